@@ -1,0 +1,1 @@
+"""The model repository: a folder that Triton loads as it is."""

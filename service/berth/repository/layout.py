@@ -1,0 +1,74 @@
+"""Names, versions and where their files lie."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from berth.errors import BerthError, clip
+
+CONFIG_FILE = "config.pbtxt"
+GRAPH_FILE = "model.onnx"
+WEIGHTS_FILE = "model.onnx.data"
+TOKENIZER_FILE = "tokenizer.json"
+MANIFEST_FILE = "manifest.json"
+
+MAX_VERSION = 10**18 - 1  # Triton holds a version in an int64.
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_VERSION = re.compile(r"[1-9][0-9]{0,17}")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise BerthError(
+            f"{clip(name)!r} is not a model name: use up to 128 ASCII letters, digits, dots, "
+            "dashes and underscores, starting with a letter or a digit."
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`NAME` or `NAME@VERSION`."""
+
+    name: str
+    version: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, at, version = text.partition("@")
+        if at and not _VERSION.fullmatch(version):
+            raise BerthError(f"{clip(text)!r}: the version after @ must be a number from 1.")
+        return cls(check_name(name), int(version) if at else None)
+
+    def __str__(self) -> str:
+        return self.name if self.version is None else f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    def names(self) -> list[str]:
+        """The models that have a version."""
+        names = (path.name for path in _folders(self.root))
+        return sorted(name for name in names if _NAME.fullmatch(name) and self.versions(name))
+
+    def versions(self, name: str) -> list[int]:
+        """Oldest first."""
+        names = (path.name for path in _folders(self.model_folder(name)))
+        return sorted(int(name) for name in names if _VERSION.fullmatch(name))
+
+    def model_folder(self, name: str) -> Path:
+        return self.root / check_name(name)
+
+    def version_folder(self, name: str, version: int) -> Path:
+        return self.model_folder(name) / str(version)
+
+
+def _folders(parent: Path) -> list[Path]:
+    try:
+        return [path for path in parent.iterdir() if path.is_dir()]
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,132 @@
+"""`manifest.json`: all that a server needs to know about one version.
+
+The format is permanent. New fields must be optional, since readers ignore those they do not know;
+only a change of meaning raises `FORMAT`.
+"""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from berth.errors import BerthError, describe_invalid
+from berth.repository.layout import MANIFEST_FILE
+
+FORMAT = 1
+
+
+class TensorSpec(BaseModel):
+    name: str
+    dtype: Literal["int64", "float32"]
+    shape: list[int | str]
+    """Batch first. A name stands for a dynamic axis."""
+
+
+class Source(BaseModel):
+    id: str
+    """A hub id, or a folder as the user wrote it."""
+    revision: str
+    """The hub commit, or `sha256:` and a digest of the folder's model files."""
+
+
+class SpecialTokens(BaseModel):
+    pad_id: int
+    unknown_id: int | None = None
+    mask_id: int | None = None
+
+    def require_mask(self) -> int:
+        if self.mask_id is None:
+            raise BerthError("the tokenizer has no mask token. Set mask_token and save it again.")
+        return self.mask_id
+
+
+class Limits(BaseModel):
+    max_length: int
+    """Tokens in a row, special tokens included."""
+    fixed_length: int | None = None
+    fixed_batch: int | None = None
+    paddable: bool = True
+    """Whether rows of different lengths may share a batch."""
+
+
+class Probe(BaseModel):
+    """Inputs, and a sample of the output that they gave at export."""
+
+    inputs: dict[str, list[list[int]]]
+    indices: list[int]
+    """Into the flattened output."""
+    values: list[float]
+
+
+class Check(BaseModel):
+    """A check that export ran. All of them passed, or the version would not exist."""
+
+    name: str
+    measured: dict[str, JsonValue]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    exported_by: str
+    created: int
+    """Seconds since the Unix epoch."""
+    source: Source
+    settings: dict[str, JsonValue]
+    """The export options that the user gave, by which a plan knows what is up to date."""
+    architecture: str
+    task: str
+    labels: list[str] = []
+    multi_label: bool = False
+    precision: str = "fp32"
+    target: str = "onnx"
+    layout: str = "unpadded"
+    limits: Limits
+    special_tokens: SpecialTokens
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    checksums: dict[str, str] = {}
+    """SHA-256 of every other file in the version."""
+    probes: list[Probe] = []
+    checks: list[Check] = []
+
+
+class _AnyFormat(BaseModel):
+    format: int
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        content = path.read_bytes()
+        if (found := _AnyFormat.model_validate_json(content).format) > FORMAT:
+            raise BerthError(
+                f"{path} is in repository format {found}, and this Berth reads up to {FORMAT}. "
+                "Upgrade Berth."
+            )
+        return Manifest.model_validate_json(content)
+    except OSError as error:
+        raise BerthError(f"cannot read {path}: {error.strerror}") from error
+    except ValidationError as error:
+        raise BerthError(f"{path} is damaged: {describe_invalid(error)}") from error
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write the manifest, with the checksums of the files that are already in `folder`."""
+    checksums = {path.name: sha256(path) for path in sorted(folder.iterdir())}
+    sealed = manifest.model_copy(update={"checksums": checksums})
+    (folder / MANIFEST_FILE).write_text(sealed.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def verify_checksums(folder: Path, manifest: Manifest) -> None:
+    for name, expected in manifest.checksums.items():
+        path = folder / name
+        if not path.is_file():
+            raise BerthError(f"{path} is missing. Export the model again.")
+        if sha256(path) != expected:
+            raise BerthError(f"{path} has changed since it was exported. Export the model again.")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,63 @@
+"""`config.pbtxt`, written and read through Triton's own protobuf."""
+
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2 as triton
+
+from berth.errors import BerthError, first_line
+from berth.repository.manifest import Manifest, TensorSpec
+
+MAX_BATCH_SIZE = 256
+
+_PLATFORMS = {"onnx": "onnxruntime_onnx"}
+_DATA_TYPES = {"int64": triton.TYPE_INT64, "float32": triton.TYPE_FP32}
+
+
+def render_config(name: str, manifest: Manifest) -> str:
+    return text_format.MessageToString(_build(name, manifest), use_short_repeated_primitives=True)
+
+
+def check_config_fits(path: Path, manifest: Manifest) -> None:
+    """All versions of a name share one config, so their tensors and target must agree."""
+    try:
+        existing = text_format.Parse(
+            path.read_text(encoding="utf-8-sig"), triton.ModelConfig(), allow_unknown_field=True
+        )
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise BerthError(f"{path} cannot be parsed: {first_line(error)}") from error
+    name = path.parent.name
+    theirs, ours = _signature(existing), _signature(_build(name, manifest))
+    if theirs != ours:
+        raise BerthError(
+            f"the earlier versions of {name} are {theirs}, but this export is {ours}. "
+            "Choose another name with --name."
+        )
+
+
+def _build(name: str, manifest: Manifest) -> Any:
+    fixed_batch = manifest.limits.fixed_batch
+
+    def describe(spec: TensorSpec) -> dict[str, object]:
+        # Triton adds the batch axis itself, unless batching is off.
+        axes = spec.shape if fixed_batch else spec.shape[1:]
+        dims = [axis if isinstance(axis, int) else -1 for axis in axes]
+        return {"name": spec.name, "data_type": _DATA_TYPES[spec.dtype], "dims": dims}
+
+    return triton.ModelConfig(
+        name=name,
+        platform=_PLATFORMS[manifest.target],
+        version_policy={"all": {}},
+        max_batch_size=0 if fixed_batch else MAX_BATCH_SIZE,
+        input=[describe(spec) for spec in manifest.inputs],
+        output=[describe(spec) for spec in manifest.outputs],
+        dynamic_batching=None if fixed_batch else {},
+    )
+
+
+def _signature(config: Any) -> str:
+    def listed(tensors: Any) -> str:
+        return ", ".join(sorted(f"{tensor.name}{list(tensor.dims)}" for tensor in tensors))
+
+    return f"{config.platform} ({listed(config.input)}) -> {listed(config.output)}"

@@ -1,0 +1,159 @@
+"""The one way from text to model inputs, shared by export checks and serving."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from berth.text.tokenizer import Integers, Tokens, tokenize
+
+Tensors = dict[str, Integers]
+
+SPECIAL = -1
+
+# When both sides of a pair must be cut, the longer keeps the odd token. Past this many rows'
+# worth of tokens, finding out which is longer is not worth the tokenizing.
+_PAIR_LOOKAHEAD_ROWS = 16
+
+
+@dataclass(slots=True)
+class Row:
+    """One sequence as the model reads it, special tokens included."""
+
+    ids: Integers
+    segments: Integers
+    offsets: Integers
+    """`[n, 2]`: each token's code points in its own text."""
+    sources: Integers
+    """Which text each token came from: 0, 1 or `SPECIAL`."""
+    truncated: bool = False
+    mask_positions: list[int] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def positions(self) -> Integers:
+        """Each token's place in the row. The graph adds its family's own offset."""
+        return np.arange(len(self.ids))
+
+
+class _Template:
+    """Where a tokenizer puts its special tokens around one text or two, found by example."""
+
+    def __init__(self, tokenizer: Tokenizer, text: str, text_pair: str | None = None) -> None:
+        encoding = tokenizer.encode(text, text_pair)
+        sources = [
+            SPECIAL if added else source
+            for added, source in zip(
+                encoding.special_tokens_mask, encoding.sequence_ids, strict=True
+            )
+        ]
+        self._parts: list[Tokens | int] = []
+        runs = []
+        for (source, segment), run in groupby(
+            range(len(sources)), lambda place: (sources[place], encoding.type_ids[place])
+        ):
+            places = list(run)
+            specials = Tokens.of(encoding)[places[0] : places[-1] + 1]
+            self._parts.append(specials if source == SPECIAL else source)
+            runs.append((source, segment))
+        self._runs = np.array(runs, np.int64).T
+        self.special_count = sources.count(SPECIAL)
+
+    def fill(self, texts: Sequence[Tokens]) -> Row:
+        parts = [texts[part] if isinstance(part, int) else part for part in self._parts]
+        sources, segments = self._runs.repeat([len(part) for part in parts], axis=1)
+        return Row(
+            ids=np.concatenate([part.ids for part in parts]),
+            segments=segments,
+            offsets=np.concatenate([part.offsets for part in parts]),
+            sources=sources,
+        )
+
+
+class Tensorizer:
+    """Safe to share between threads: it never changes its tokenizer."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, *, max_length: int, pad_id: int, input_names: Sequence[str]
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        self._pad_id = pad_id
+        self._input_names = input_names
+        word = str(tokenizer.id_to_token(pad_id))
+        self._templates = {1: _Template(tokenizer, word), 2: _Template(tokenizer, word, word)}
+
+    def tokenize(self, text: str, limit: int | None = None) -> Tokens:
+        """Tokenize `text`, stopping early once there are more than `limit` tokens."""
+        return tokenize(self.tokenizer, text, limit)
+
+    def room(self, text_count: int, length: int | None = None) -> int:
+        """How many tokens of text fit in a row of `length`, beside its special tokens."""
+        return (length or self.max_length) - self._templates[text_count].special_count
+
+    def join(self, *texts: Tokens) -> Row:
+        """Put special tokens around one text or two, which must fit."""
+        return self._templates[len(texts)].fill(texts)
+
+    def numberize(self, text: str, text_pair: str | None = None) -> Row:
+        """Turn a text or a pair into a row. A pair that is too long loses from its longer side."""
+        if text_pair is None:
+            room = self.room(1)
+            texts = [self.tokenize(text, room)]
+            lengths: Sequence[int] = [room]
+        else:
+            room = self.room(2)
+            texts = [self.tokenize(side, room * _PAIR_LOOKAHEAD_ROWS) for side in (text, text_pair)]
+            lengths = share_room(len(texts[0]), len(texts[1]), room)
+        row = self.join(*(tokens[:length] for tokens, length in zip(texts, lengths, strict=True)))
+        row.truncated = sum(map(len, texts)) > room
+        return row
+
+    def tensorize(
+        self,
+        rows: Sequence[Row],
+        *,
+        length_buckets: Sequence[int] = (),
+        batch_buckets: Sequence[int] = (),
+    ) -> Tensors:
+        """Pad rows into exactly the graph's inputs, up to the smallest buckets that hold them."""
+        # Spare rows repeat a real one, since attention over no tokens at all is undefined.
+        spare = _bucket(len(rows), batch_buckets) - len(rows)
+        rows = [*rows, *[min(rows, key=len)] * spare]
+        lengths = np.array([len(row) for row in rows])
+        real = np.arange(_bucket(int(lengths.max()), length_buckets)) < lengths[:, None]
+        tensors = {
+            "input_ids": _pad([row.ids for row in rows], real, self._pad_id),
+            "attention_mask": real.astype(np.int64),
+        }
+        if "token_type_ids" in self._input_names:
+            tensors["token_type_ids"] = _pad([row.segments for row in rows], real, 0)
+        if "mask_positions" in self._input_names:
+            masks = max(1, *(len(row.mask_positions) for row in rows))
+            tensors["mask_positions"] = np.array(
+                [row.mask_positions + [0] * (masks - len(row.mask_positions)) for row in rows],
+                np.int64,
+            )
+        return tensors
+
+
+def share_room(first: int, second: int, room: int) -> tuple[int, int]:
+    """How many tokens each side of a pair may keep: the shorter gets up to half of the room."""
+    kept = min(first, second, room // 2)
+    return (room - kept, kept) if first > second else (kept, room - kept)
+
+
+def _pad(values: list[Integers], real: np.ndarray, filler: int) -> Integers:
+    padded = np.full(real.shape, filler, np.int64)
+    padded[real] = np.concatenate(values)
+    return padded
+
+
+def _bucket(size: int, buckets: Sequence[int]) -> int:
+    if buckets and size > max(buckets):
+        raise ValueError(f"{size} does not fit the largest bucket, {max(buckets)}")
+    return min((bucket for bucket in buckets if bucket >= size), default=size)

@@ -1,0 +1,78 @@
+"""Loads a tokenizer and runs it over texts of any size, in bounded memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Encoding, Tokenizer
+from tokenizers.models import BPE
+
+Integers = NDArray[np.int64]
+
+# A long text is tokenized in pieces, each with a margin of its neighbours' characters, so that
+# the tokens at a seam are the ones that the whole text would give.
+PIECE_CHARACTERS = 8192
+MARGIN_CHARACTERS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """The tokens of one text, without special tokens. Offsets are `[n, 2]`, in code points."""
+
+    ids: Integers
+    offsets: Integers
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> Self:
+        offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
+        return cls(np.array(encoding.ids, np.int64), offsets)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, span: slice) -> "Tokens":
+        return Tokens(self.ids[span], self.offsets[span])
+
+
+def parse_tokenizer(serialized: str) -> Tokenizer:
+    """Read a `tokenizer.json`, less any settings left over from training."""
+    tokenizer: Tokenizer = Tokenizer.from_str(serialized)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if isinstance(tokenizer.model, BPE):
+        tokenizer.model.dropout = None
+    return tokenizer
+
+
+def tokenize(tokenizer: Tokenizer, text: str, limit: int | None = None) -> Tokens:
+    """Tokenize `text`, stopping early once there are more than `limit` tokens."""
+    if len(text) <= PIECE_CHARACTERS:
+        return _tokenize_whole(tokenizer, text)
+    pieces, count = [], 0
+    for piece in _pieces(tokenizer, text):
+        pieces.append(piece)
+        count += len(piece)
+        if limit is not None and count > limit:
+            break
+    return Tokens(
+        np.concatenate([piece.ids for piece in pieces]),
+        np.concatenate([piece.offsets for piece in pieces]),
+    )
+
+
+def _pieces(tokenizer: Tokenizer, text: str) -> Iterator[Tokens]:
+    # One past the end: a token of trailing space may have an empty span that starts there.
+    for start in range(0, len(text) + 1, PIECE_CHARACTERS):
+        stop = start + PIECE_CHARACTERS
+        origin = max(0, start - MARGIN_CHARACTERS)
+        tokens = _tokenize_whole(tokenizer, text[origin : stop + MARGIN_CHARACTERS])
+        offsets = tokens.offsets + origin
+        own = (offsets[:, 0] >= start) & (offsets[:, 0] < stop)
+        yield Tokens(tokens.ids[own], offsets[own])
+
+
+def _tokenize_whole(tokenizer: Tokenizer, text: str) -> Tokens:
+    # encode_batch releases the GIL; encode does not.
+    return Tokens.of(tokenizer.encode_batch([text], add_special_tokens=False)[0])

@@ -1,0 +1,30 @@
+"""Cuts token sequences that do not fit one row.
+
+The tokenizer library's own overflow is not used: some releases drop windows, and it panics when
+the stride does not fit.
+"""
+
+from collections.abc import Iterator, Sequence
+
+
+def sliding(count: int, size: int, overlap: int) -> Iterator[slice]:
+    """Windows of at most `size` that cover `count` tokens. An empty text has one empty window."""
+    step = size - overlap
+    for start in range(0, max(count - overlap, 1), step):
+        yield slice(start, min(start + size, count))
+
+
+def around(places: Sequence[int], count: int, size: int) -> Iterator[tuple[slice, list[int]]]:
+    """Windows of `size`, each centred on the run of ascending `places` that it is yielded with."""
+    # A run spans at most half a window, which leaves each place context on both sides.
+    reach = count if count <= size else size // 2
+    runs: list[list[int]] = []
+    for place in places:
+        if runs and place - runs[-1][0] < reach:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    for run in runs:
+        centred = (run[0] + run[-1] + 1 - size) // 2
+        start = max(0, min(centred, count - size))
+        yield slice(start, min(start + size, count)), run
