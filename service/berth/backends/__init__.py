@@ -1,0 +1,1 @@
+"""Runtimes. A backend knows only tensors."""

@@ -1,0 +1,63 @@
+"""One request on its way through the scheduler."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from berth.tasks.base import Encoded, Logits
+from berth.text.tensorizer import Row
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ticket:
+    """A row, and where its output goes."""
+
+    job: "Job"
+    input_index: int
+    row_index: int
+    row: Row
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+class Job:
+    """Decodes each input as soon as its rows have run, so that large outputs do not pile up."""
+
+    def __init__(self, inputs: Sequence[Encoded[Any]]) -> None:
+        self.future: Future[list[Any]] = Future()
+        self.queued_at = time.perf_counter()
+        self.started_at: float | None = None
+        self._inputs = inputs
+        self._outputs: list[dict[int, Logits]] = [{} for _ in inputs]
+        self._results: dict[int, Any] = {}
+        self._lock = threading.Lock()
+
+    def tickets(self) -> list[Ticket]:
+        return [
+            Ticket(self, input_index, row_index, row)
+            for input_index, encoded in enumerate(self._inputs)
+            for row_index, row in enumerate(encoded.rows)
+        ]
+
+    def deliver(self, ticket: Ticket, output: Logits) -> None:
+        encoded, outputs = self._inputs[ticket.input_index], self._outputs[ticket.input_index]
+        with self._lock:
+            outputs[ticket.row_index] = output
+            if len(outputs) < len(encoded.rows) or self.future.done():
+                return
+        result = encoded.decode([outputs.pop(index) for index in range(len(encoded.rows))])
+        with self._lock:
+            self._results[ticket.input_index] = result
+            if len(self._results) < len(self._inputs):
+                return
+        with suppress(InvalidStateError):  # The caller may have just given up.
+            self.future.set_result([self._results[index] for index in range(len(self._inputs))])
+
+    def fail(self, error: Exception) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_exception(error)

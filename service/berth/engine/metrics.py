@@ -1,0 +1,84 @@
+"""Prometheus metrics. Labels come from the repository and from Berth, never from a request."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from berth.errors import BerthError
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_POWERS_OF_TWO = tuple(2**power for power in range(15))
+_CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(slots=True)
+class Trace:
+    """What is learnt about one request as it goes. Times are in seconds."""
+
+    model: str = ""
+    tokenize: float = 0.0
+    queue: float = 0.0
+    inference: float = 0.0
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"berth_{name}", meaning, ["model", *labels], registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: Sequence[float] = _SECONDS) -> Histogram:
+            return Histogram(
+                f"berth_{name}", meaning, ["model"], registry=registry, buckets=buckets
+            )
+
+        self._requests = counter("requests", "Finished requests.", "task", "code")
+        self._request_seconds = histogram("request_seconds", "Time to answer a request.")
+        self._tokenize_seconds = histogram("tokenize_seconds", "Time to encode a request.")
+        self._queue_seconds = histogram("queue_seconds", "Time until a request's first row ran.")
+        self._inference_seconds = histogram("inference_seconds", "Time to run a batch.")
+        self._batch_rows = histogram("batch_rows", "Rows in a batch.", _POWERS_OF_TWO[:9])
+        self._batch_tokens = histogram("batch_tokens", "Tokens in a batch.", _POWERS_OF_TWO[3:])
+        self._truncated = counter("truncated_inputs", "Inputs that were not read whole.")
+        self._predictions = counter("predictions", "Best labels.", "label")
+        self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
+        self.queue_rows = Gauge("berth_queue_rows", "Rows waiting to run.", registry=registry)
+
+    @contextmanager
+    def trace(self, task: str) -> Iterator[Trace]:
+        """Count a request and time it, however it ends."""
+        trace, started, code = Trace(), time.perf_counter(), BerthError.code
+        try:
+            yield trace
+            code = "ok"
+            self._request_seconds.labels(trace.model).observe(time.perf_counter() - started)
+            self._tokenize_seconds.labels(trace.model).observe(trace.tokenize)
+            self._queue_seconds.labels(trace.model).observe(trace.queue)
+        except BerthError as error:
+            code = error.code
+            raise
+        except asyncio.CancelledError:
+            code = "cancelled"
+            raise
+        finally:
+            self._requests.labels(trace.model, task, code).inc()
+
+    def observe_batch(self, model: str, rows: int, tokens: int, seconds: float) -> None:
+        self._batch_rows.labels(model).observe(rows)
+        self._batch_tokens.labels(model).observe(tokens)
+        self._inference_seconds.labels(model).observe(seconds)
+
+    def observe_results(self, model: str, results: Sequence[Mapping[str, Any]]) -> None:
+        for result in results:
+            if result["truncated"]:
+                self._truncated.labels(model).inc()
+            if "label" in result:
+                self._predictions.labels(model, result["label"]).inc()
+                self._confidence.labels(model).observe(result["confidence"])

@@ -1,0 +1,89 @@
+"""One version of a model, loaded and ready to run."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from berth.backends.base import Backend, Floats
+from berth.backends.onnx_runtime import OnnxRuntime
+from berth.engine.policy import BatchLimits
+from berth.engine.probes import probe_feeds, replay_probes
+from berth.engine.settings import Settings
+from berth.errors import BerthError
+from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
+from berth.repository.manifest import Manifest, read_manifest, verify_checksums
+from berth.tasks import TASKS
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import parse_tokenizer
+
+# The estimate of speed follows about this many of the latest tokens.
+_SPEED_MEMORY_TOKENS = 4096
+
+
+class Model:
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        manifest: Manifest,
+        tensorizer: Tensorizer,
+        backend: Backend,
+        settings: Settings,
+    ) -> None:
+        self.name = name
+        self.version = version
+        self.reference = Reference(name, version)
+        self.manifest = manifest
+        self.tensorizer = tensorizer
+        self.backend = backend
+        self.task = TASKS[manifest.task](manifest, tensorizer)
+        limits = manifest.limits
+        self.batch_limits = BatchLimits(
+            max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
+            max_tokens=settings.max_batch_tokens,
+            paddable=limits.paddable,
+        )
+        self._length_buckets = [limits.fixed_length] if limits.fixed_length else []
+        self._batch_buckets = [limits.fixed_batch] if limits.fixed_batch else []
+        self.seconds_per_token = 0.0
+        """On one core."""
+
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Floats:
+        feeds = self.tensorizer.tensorize(
+            rows, length_buckets=self._length_buckets, batch_buckets=self._batch_buckets
+        )
+        return self.backend.run(feeds, wide=wide)[: len(rows)]
+
+    def note_speed(self, tokens: int, core_seconds: float) -> None:
+        weight = tokens / (tokens + _SPEED_MEMORY_TOKENS) if self.seconds_per_token else 1.0
+        self.seconds_per_token += weight * (core_seconds / tokens - self.seconds_per_token)
+
+    def warm_up(self) -> None:
+        """Check the stored answers on both kinds of run, and take a first measure of speed."""
+        replay_probes(self.backend, self.manifest, wide=True)
+        started = time.perf_counter()
+        replay_probes(self.backend, self.manifest)
+        masks = (probe_feeds(probe)["attention_mask"] for probe in self.manifest.probes)
+        if tokens := sum(int(mask.sum()) for mask in masks):
+            self.note_speed(tokens, time.perf_counter() - started)
+
+
+def load_model(repository: Repository, name: str, version: int, settings: Settings) -> Model:
+    folder = repository.version_folder(name, version)
+    manifest = read_manifest(folder)
+    if manifest.task not in TASKS:
+        raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
+    verify_checksums(folder, manifest)
+    backend = OnnxRuntime(folder / GRAPH_FILE, settings.wide_threads)
+    model = Model(name, version, manifest, load_tensorizer(folder, manifest), backend, settings)
+    model.warm_up()
+    return model
+
+
+def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
+    return Tensorizer(
+        parse_tokenizer((folder / TOKENIZER_FILE).read_text(encoding="utf-8")),
+        max_length=manifest.limits.max_length,
+        pad_id=manifest.special_tokens.pad_id,
+        input_names=[spec.name for spec in manifest.inputs],
+    )

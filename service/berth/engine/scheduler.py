@@ -1,0 +1,158 @@
+"""Runs the queue of all models on one device, with a worker thread for each core."""
+
+import logging
+import math
+import sys
+import threading
+import time
+
+import numpy as np
+
+from berth.engine.job import Job, Ticket
+from berth.engine.metrics import Metrics
+from berth.engine.model import Model
+from berth.engine.policy import Queue
+from berth.errors import ModelFailedError, NotReadyError, OverloadedError
+
+logger = logging.getLogger(__name__)
+
+
+class Scheduler:
+    """There is no timer: a free worker takes what waits, and batches form while all are busy.
+
+    Under load each batch runs on one core. A batch that leaves nothing waiting runs wide, on
+    `wide_cores`, and holds them all.
+    """
+
+    def __init__(self, *, cores: int, wide_cores: int, max_wait: float, metrics: Metrics) -> None:
+        self._cores = self._free_cores = cores
+        self._wide_cores = wide_cores
+        self._wide_running = False
+        self._max_wait = max_wait
+        self._metrics = metrics
+        self._queue: Queue[Model, Ticket] = Queue()
+        self._changed = threading.Condition()
+        self._closed = False
+        self.crashed = False
+        metrics.queue_rows.set_function(lambda: self._queue.rows)
+        self._workers = [
+            threading.Thread(target=self._work, name=f"berth-worker-{index}", daemon=True)
+            for index in range(cores)
+        ]
+        for worker in self._workers:
+            worker.start()
+
+    def submit(self, model: Model, job: Job) -> None:
+        """Queue all of a job's rows, or none. Cancelling its future drops those that still wait."""
+        tickets = job.tickets()
+        with self._changed:
+            if self._closed:
+                raise NotReadyError("the server is stopping")
+            self._admit(model, len(tickets), sum(map(len, tickets)))
+            self._queue.add(model, job, tickets)
+            self._changed.notify()
+        job.future.add_done_callback(lambda _: self._discard(model, job))
+
+    def close(self) -> None:
+        self._abandon_queue()
+        for worker in self._workers:
+            worker.join()
+
+    def _admit(self, model: Model, rows: int, tokens: int) -> None:
+        ahead = {
+            other: count * other.seconds_per_token
+            for other, count in self._queue.tokens_ahead(rows)
+        }
+        own = ahead.pop(model, 0.0)
+        # Models take turns, so another model delays this one by no more than this one's own work.
+        turn = own + max(tokens, model.batch_limits.max_tokens) * model.seconds_per_token
+        wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores
+        if wait > self._max_wait:
+            raise OverloadedError(
+                f"the expected wait, {wait:.1f} s, is over the limit of {self._max_wait:g} s "
+                "(--max-queue-wait). Try again later.",
+                retry_after=math.ceil(wait - self._max_wait),
+            )
+
+    def _discard(self, model: Model, job: Job) -> None:
+        with self._changed:
+            self._queue.discard(model, job)
+
+    def _work(self) -> None:
+        batch: list[Ticket] = []
+        try:
+            while work := self._next_batch():
+                model, batch, cores = work
+                self._run(model, batch, cores)
+                self._release(cores)
+                # An idle worker must not keep a model or a request alive.
+                del work, model
+                batch = []
+        except BaseException:
+            logger.exception("A worker died. This server must be restarted.")
+            self.crashed = True
+            for ticket in batch:
+                ticket.job.fail(NotReadyError("the worker that ran this request died"))
+            self._abandon_queue()
+
+    def _next_batch(self) -> tuple[Model, list[Ticket], int] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or (self._queue.rows and self._free_cores))
+            if self._closed:
+                return None
+            model, batch = self._queue.take(self._free_cores)
+            idle = not self._queue.rows and not self._wide_running
+            cores = self._wide_cores if idle and self._free_cores >= self._wide_cores else 1
+            self._wide_running |= cores > 1
+            self._free_cores -= cores
+            if self._queue.rows and self._free_cores:
+                self._changed.notify()
+            return model, batch, cores
+
+    def _release(self, cores: int) -> None:
+        with self._changed:
+            self._free_cores += cores
+            self._wide_running &= cores == 1
+
+    def _run(self, model: Model, batch: list[Ticket], cores: int) -> None:
+        started = time.perf_counter()
+        for ticket in batch:
+            ticket.job.started_at = ticket.job.started_at or started
+        try:
+            outputs = model.run([ticket.row for ticket in batch], wide=cores > 1)
+        except Exception as error:
+            if len(batch) == 1:
+                self._fail(model, batch[0], f"the runtime raised {type(error).__name__}")
+                return
+            # Find the row at fault, so that its neighbours are still answered.
+            for ticket in batch:
+                if not ticket.job.future.done():
+                    self._run(model, [ticket], cores)
+            return
+
+        seconds, tokens = time.perf_counter() - started, sum(map(len, batch))
+        model.note_speed(tokens, seconds * cores)
+        self._metrics.observe_batch(model.name, len(batch), tokens, seconds)
+        for ticket, output in zip(batch, outputs, strict=True):
+            if not np.isfinite(output).all():
+                self._fail(model, ticket, "its output is NaN or infinite")
+                continue
+            try:
+                ticket.job.deliver(ticket, output)
+            except Exception as error:
+                self._fail(model, ticket, f"decoding its output raised {type(error).__name__}")
+
+    def _fail(self, model: Model, ticket: Ticket, cause: str) -> None:
+        message = f"inputs[{ticket.input_index}]: {model.reference} failed on this input: {cause}"
+        logger.error(message, exc_info=sys.exception())
+        ticket.job.fail(ModelFailedError(message))
+
+    def _abandon_queue(self) -> None:
+        abandoned = []
+        with self._changed:
+            self._closed = True
+            while self._queue.rows:
+                abandoned += self._queue.take()[1]
+            self._changed.notify_all()
+        for ticket in abandoned:
+            ticket.job.fail(NotReadyError("the server is stopping"))

@@ -1,0 +1,145 @@
+"""What every task has in common: the shape of a request, and its two halves."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from berth.errors import LimitExceededError
+from berth.repository.manifest import Manifest
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import Tokens
+
+Logits = NDArray[np.floating[Any]]
+
+# With a length rule pydantic reads the string, and so refuses half of a surrogate pair.
+Text = Annotated[str, Field(min_length=0)]
+Confidence = Annotated[float, Field(ge=0, le=1)]
+Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
+
+ItemT = TypeVar("ItemT")
+RequestT = TypeVar("RequestT", bound="Request")
+ResultT = TypeVar("ResultT")
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
+
+
+class Request(Strict):
+    model: Text | None = Field(
+        None,
+        description="A name, NAME@VERSION or a source id. "
+        "May be left out when only one loaded model fits the route.",
+    )
+    inputs: list[Any]
+
+
+def one_or_many(item: Any) -> BeforeValidator:
+    """Let one item stand in place of the list of inputs."""
+    many = Annotated[list[item], Field(min_length=1)]
+    return BeforeValidator(
+        lambda value: value if isinstance(value, list) else [value],
+        json_schema_input_type=item | many,
+    )
+
+
+NOT_EMPTY = Field(min_length=1, fail_fast=True)
+
+
+@dataclass(frozen=True)
+class RequestLimits:
+    max_inputs: int = 1024
+    max_request_tokens: int = 1024 * 512
+    max_top_k: int = 100
+    max_masks: int = 64
+
+
+class Allowance:
+    """Holds one request to the limits while it is encoded, so that refusing it is cheap."""
+
+    def __init__(self, limits: RequestLimits) -> None:
+        self.limits = limits
+        self.tokens = 0
+
+    def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
+        """Tokenize a text that is needed whole."""
+        tokens = tensorizer.tokenize(text, self.limits.max_request_tokens - self.tokens)
+        self._check_tokens(self.tokens + len(tokens))
+        return tokens
+
+    def take(self, rows: Iterable[Row]) -> list[Row]:
+        """Count rows towards the request as they are made."""
+        taken = []
+        for row in rows:
+            self.tokens += len(row)
+            self._check_tokens(self.tokens)
+            taken.append(row)
+        return taken
+
+    def check(self, what: str, count: int, limit_name: str) -> None:
+        if count > (limit := getattr(self.limits, limit_name)):
+            flag = limit_name.replace("_", "-")
+            raise LimitExceededError(f"{what}: {count} is over the limit of {limit} (--{flag})")
+
+    def _check_tokens(self, count: int) -> None:
+        if count > (limit := self.limits.max_request_tokens):
+            raise LimitExceededError(
+                f"the request needs more than the limit of {limit} tokens (--max-request-tokens)"
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded(Generic[ResultT]):
+    """One input's rows, and the way from their outputs to its result.
+
+    An output may be longer than its row, by the padding of the batch that it ran in.
+    """
+
+    rows: list[Row]
+    decode: Callable[[Sequence[Logits]], ResultT]
+
+
+class Task(ABC, Generic[ItemT, RequestT, ResultT]):
+    """One task on one model. It knows no transport and no backend."""
+
+    name: ClassVar[str]
+    route: ClassVar[str]
+    summary: ClassVar[str]
+    request_type: ClassVar[type[Request]]
+    result_type: ClassVar[Any]
+
+    def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
+        self.manifest = manifest
+        self.tensorizer = tensorizer
+
+    def check_options(self, request: RequestT, allowance: Allowance) -> None:
+        """Refuse options that this model or this server cannot honour."""
+
+    @abstractmethod
+    def encode(self, item: ItemT, request: RequestT, allowance: Allowance) -> Encoded[ResultT]: ...
+
+
+def softmax(logits: Logits) -> Logits:
+    powers: Logits = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    powers /= powers.sum(axis=-1, keepdims=True)
+    return powers
+
+
+def sigmoid(logits: Logits) -> Logits:
+    probabilities: Logits = np.exp(-np.logaddexp(0, -logits, dtype=np.float64))
+    return probabilities
+
+
+def best_first(scores: Logits, count: int) -> list[int]:
+    """The indices of the `count` highest scores."""
+    if count >= len(scores):
+        chosen = np.arange(len(scores))
+    else:
+        chosen = np.sort(np.argpartition(-scores, count)[:count])
+    ranked: list[int] = chosen[np.argsort(-scores[chosen], kind="stable")].tolist()
+    return ranked

@@ -1,0 +1,97 @@
+"""Labels for a text or a pair."""
+
+from collections.abc import Sequence
+from typing import Annotated, NotRequired
+
+import numpy as np
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from berth.errors import InvalidRequestError
+from berth.tasks.base import (
+    Allowance,
+    Confidence,
+    Encoded,
+    Logits,
+    Task,
+    Truncated,
+    best_first,
+    sigmoid,
+    softmax,
+)
+from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
+
+DEFAULT_THRESHOLD = 0.5
+
+
+class ClassifyRequest(SequenceRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"inputs": ["A warm, funny film.", "I want a refund."]}]}
+    )
+
+    top_k: int | None = Field(None, ge=1, description="Labels in `scores`; all if left out.")
+    threshold: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Multi-label models only: the least confidence for `labels`; 0.5 if left out.",
+    )
+
+
+class LabelScore(TypedDict):
+    label: str
+    confidence: Confidence
+
+
+class Classified(TypedDict):
+    label: str
+    label_id: int
+    confidence: Confidence
+    scores: Annotated[list[LabelScore], Field(description="Best first.")]
+    labels: NotRequired[
+        Annotated[list[str], Field(description="Multi-label models: all at or above `threshold`.")]
+    ]
+    truncated: Truncated
+
+
+class Classification(Task[TextPair, ClassifyRequest, Classified]):
+    name = "classification"
+    route = "classify"
+    summary = "Classify texts or pairs"
+    request_type = ClassifyRequest
+    result_type = Classified
+
+    def check_options(self, request: ClassifyRequest, allowance: Allowance) -> None:
+        if request.threshold is not None and not self.manifest.multi_label:
+            raise InvalidRequestError(
+                "threshold: only for multi-label models, and this model picks one label"
+            )
+
+    def encode(
+        self, item: TextPair, request: ClassifyRequest, allowance: Allowance
+    ) -> Encoded[Classified]:
+        rows = encode_rows(self.tensorizer, item, request, allowance)
+        labels = self.manifest.labels
+        # A softmax over a single output would always say 1.
+        activation = sigmoid if self.manifest.multi_label or len(labels) == 1 else softmax
+
+        def decode(outputs: Sequence[Logits]) -> Classified:
+            probabilities = average_by_length(activation(np.array(outputs)), rows)
+            confidences = probabilities.tolist()
+            ranking = best_first(probabilities, len(labels))
+            result = Classified(
+                label=labels[ranking[0]],
+                label_id=ranking[0],
+                confidence=confidences[ranking[0]],
+                scores=[
+                    LabelScore(label=labels[index], confidence=confidences[index])
+                    for index in ranking[: request.top_k]
+                ],
+                truncated=rows[0].truncated,
+            )
+            if self.manifest.multi_label:
+                least = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
+                result["labels"] = [labels[i] for i in ranking if confidences[i] >= least]
+            return result
+
+        return Encoded(rows, decode)

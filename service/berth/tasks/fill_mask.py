@@ -1,0 +1,177 @@
+"""Candidates for each mask in a text."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from berth.errors import InvalidRequestError, clip
+from berth.repository.manifest import Manifest
+from berth.tasks.base import (
+    NOT_EMPTY,
+    Allowance,
+    Confidence,
+    Encoded,
+    Logits,
+    Request,
+    Task,
+    Text,
+    Truncated,
+    best_first,
+    one_or_many,
+    softmax,
+)
+from berth.text import windows
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import Integers, Tokens
+
+UNIVERSAL_MASK = "[MASK]"
+
+
+class FillMaskRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"inputs": "The boat left the [MASK] at dawn.", "top_k": 3}]
+        }
+    )
+
+    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    top_k: int = Field(5, ge=1, description="Candidates per mask.")
+    targets: list[Annotated[str, Field(min_length=1, max_length=100)]] | None = Field(
+        None,
+        min_length=1,
+        fail_fast=True,
+        description="Consider only these words. Each must be one token of the model's vocabulary.",
+    )
+
+
+class Candidate(TypedDict):
+    token: str
+    token_id: int
+    confidence: Confidence
+
+
+class Mask(TypedDict):
+    start: int
+    end: int
+    candidates: Annotated[list[Candidate], Field(description="Best first.")]
+
+
+class Filled(TypedDict):
+    text: Annotated[str, Field(description="The input with each mask's best candidate in place.")]
+    masks: list[Mask]
+    truncated: Truncated
+
+
+class FillMask(Task[str, FillMaskRequest, Filled]):
+    name = "fill_mask"
+    route = "fill-mask"
+    summary = "Fill the masks in texts"
+    request_type = FillMaskRequest
+    result_type = Filled
+
+    def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
+        super().__init__(manifest, tensorizer)
+        self._tokenizer = tensorizer.tokenizer
+        self._mask_id = manifest.special_tokens.require_mask()
+        self._mask_token = str(self._tokenizer.id_to_token(self._mask_id))
+        self._any_mask = re.compile(f"{re.escape(UNIVERSAL_MASK)}|{re.escape(self._mask_token)}")
+        self._piece_prefix = getattr(self._tokenizer.model, "continuing_subword_prefix", None) or ""
+        # A model may have more outputs than its tokenizer has tokens.
+        self._vocabulary_size: int = self._tokenizer.get_vocab_size()
+
+    def check_options(self, request: FillMaskRequest, allowance: Allowance) -> None:
+        allowance.check("top_k", request.top_k, "max_top_k")
+        allowance.check("targets", len(request.targets or ()), "max_top_k")
+
+    def encode(self, item: str, request: FillMaskRequest, allowance: Allowance) -> Encoded[Filled]:
+        allowance.check("masks", self._any_mask.subn("", item)[1], "max_masks")
+        spans = [match.span() for match in self._any_mask.finditer(item)]
+        if not spans:
+            raise InvalidRequestError(f"the text has no mask. Write {UNIVERSAL_MASK} in it.")
+        rows, truncated = self._rows(item, allowance)
+        after_space = [item[start - 1 : start].isspace() for start, _ in spans]
+        targets = {spaced: self._target_ids(request.targets, spaced) for spaced in set(after_space)}
+
+        def decode(outputs: Sequence[Logits]) -> Filled:
+            per_mask = (
+                logits
+                for row, output in zip(rows, outputs, strict=True)
+                for logits in output[: len(row.mask_positions)]
+            )
+            masks = [
+                Mask(
+                    start=start,
+                    end=end,
+                    candidates=self._candidates(logits, targets[spaced], request.top_k),
+                )
+                for (start, end), spaced, logits in zip(spans, after_space, per_mask, strict=True)
+            ]
+            words = (self._as_text(mask["candidates"][0]["token"]) for mask in masks)
+            text = self._any_mask.sub(lambda _: next(words), item)
+            return Filled(text=text, masks=masks, truncated=truncated)
+
+        return Encoded(rows, decode)
+
+    def _rows(self, text: str, allowance: Allowance) -> tuple[list[Row], bool]:
+        text = text.replace(UNIVERSAL_MASK, self._mask_token)
+        tokens = allowance.read(self.tensorizer, text)
+        places = self._mask_places(text, tokens)
+        rows, read = [], np.zeros(len(tokens), bool)
+        for span, own in windows.around(places, len(tokens), self.tensorizer.room(1)):
+            row = self.tensorizer.join(tokens[span])
+            row.mask_positions = row.positions[row.sources == 0][
+                np.array(own) - span.start
+            ].tolist()
+            rows.append(row)
+            read[span] = True
+        return allowance.take(rows), not read.all()
+
+    def _mask_places(self, text: str, tokens: Tokens) -> list[int]:
+        """The token for each written mask. A normaliser may turn other text into masks as well."""
+        places = np.flatnonzero(tokens.ids == self._mask_id)
+        starts, ends = tokens.offsets[places].T
+        found = []
+        for match in self._any_mask.finditer(text):
+            covering = places[(starts < match.end()) & (ends > match.start())]
+            if not len(covering):
+                raise InvalidRequestError("this model reads a mask only with spaces around it")
+            found.append(int(covering[0]))
+        return found
+
+    def _target_ids(self, targets: list[str] | None, after_space: bool) -> Integers | None:
+        if targets is None:
+            return None
+        return np.unique([self._target_id(target.strip(), after_space) for target in targets])
+
+    def _target_id(self, word: str, after_space: bool) -> int:
+        # Byte-level vocabularies hold a word twice: with the space before it, and without.
+        ids = self.tensorizer.tokenize(f" {word}" if after_space else word).ids
+        if word and len(ids) == 1 and ids[0] != self.manifest.special_tokens.unknown_id:
+            return int(ids[0])
+        if (exact := self._tokenizer.token_to_id(word)) is not None:
+            return int(exact)
+        raise InvalidRequestError(
+            f"targets: {clip(word)!r} is not one token in this model's vocabulary"
+        )
+
+    def _candidates(self, logits: Logits, targets: Integers | None, top_k: int) -> list[Candidate]:
+        probabilities = softmax(logits)
+        if targets is None:
+            ids = best_first(logits[: self._vocabulary_size], top_k)
+        else:
+            ids = targets[best_first(logits[targets], top_k)].tolist()
+        return [
+            Candidate(
+                token=self._tokenizer.decode([token_id], skip_special_tokens=False).strip(),
+                token_id=token_id,
+                confidence=float(probabilities[token_id]),
+            )
+            for token_id in ids
+        ]
+
+    def _as_text(self, token: str) -> str:
+        return token.removeprefix(self._piece_prefix) or token

@@ -1,0 +1,143 @@
+"""Answer spans from a context of any length."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated, NotRequired
+
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from berth.errors import InvalidRequestError
+from berth.tasks.answer_spans import SpanRanking
+from berth.tasks.base import (
+    NOT_EMPTY,
+    Allowance,
+    Confidence,
+    Encoded,
+    Logits,
+    Request,
+    Strict,
+    Task,
+    Truncated,
+    one_or_many,
+)
+from berth.text import windows
+from berth.text.spans import whole_words
+from berth.text.tokenizer import Tokens
+
+DEFAULT_WINDOW = 384
+
+# Spans that widen to the same words count once. This bounds the search when nearly all do.
+_SPANS_TRIED_PER_ANSWER = 500
+
+
+class Question(Strict):
+    question: str = Field(min_length=1)
+    context: str = Field(min_length=1)
+
+
+class AnswerRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "inputs": {
+                        "question": "Where is the key?",
+                        "context": "The key is under the mat.",
+                    }
+                }
+            ]
+        }
+    )
+
+    inputs: Annotated[list[Question], NOT_EMPTY, one_or_many(Question)]
+    top_k: int = Field(1, ge=1, description="Answers per input.")
+    max_answer_length: int = Field(30, ge=1, description="In tokens.")
+    max_length: int | None = Field(
+        None,
+        ge=8,
+        description="Tokens in a window, question included. "
+        "If left out: 384, or the model's limit where that is lower.",
+    )
+    stride: int = Field(
+        128,
+        ge=0,
+        description="Tokens that neighbouring windows share; at most half of a window's context.",
+    )
+    allow_no_answer: bool = Field(
+        False, description="Give no answer when every window prefers none."
+    )
+
+
+class Answer(TypedDict):
+    text: str
+    start: int
+    end: int
+    confidence: Confidence
+
+
+class Answered(TypedDict):
+    answers: Annotated[list[Answer], Field(description="Best first; context[start:end] == text.")]
+    no_answer_confidence: NotRequired[
+        Annotated[Confidence, Field(description="Only with `allow_no_answer`.")]
+    ]
+    truncated: Truncated
+
+
+class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
+    name = "question_answering"
+    route = "answer"
+    summary = "Find answers in contexts"
+    request_type = AnswerRequest
+    result_type = Answered
+
+    def check_options(self, request: AnswerRequest, allowance: Allowance) -> None:
+        allowance.check("top_k", request.top_k, "max_top_k")
+        if (request.max_length or 0) > self.tensorizer.max_length:
+            raise InvalidRequestError(
+                f"max_length: over the model's limit of {self.tensorizer.max_length} tokens"
+            )
+
+    def encode(
+        self, item: Question, request: AnswerRequest, allowance: Allowance
+    ) -> Encoded[Answered]:
+        for field in ("question", "context"):
+            if getattr(item, field).isspace():
+                raise InvalidRequestError(f"the {field} is empty")
+        tensorizer = self.tensorizer
+        room = tensorizer.room(2, request.max_length or min(DEFAULT_WINDOW, tensorizer.max_length))
+        context = allowance.read(tensorizer, item.context)
+        whole_question = tensorizer.tokenize(item.question, room)
+        # A long question gives way to a long context, but keeps half of the window.
+        question = whole_question[: max(room // 2, room - len(context))]
+        truncated = len(question) < len(whole_question)
+        size = max(1, room - len(question))
+        spans = list(windows.sliding(len(context), size, min(request.stride, size // 2)))
+        rows = allowance.take(tensorizer.join(question, context[span]) for span in spans)
+
+        def decode(outputs: Sequence[Logits]) -> Answered:
+            ranking = SpanRanking(rows, spans, outputs)
+            answers = _distinct_answers(ranking, item.context, context, request)
+            result = Answered(answers=answers, truncated=truncated)
+            if request.allow_no_answer:
+                result["no_answer_confidence"] = ranking.no_answer_confidence
+                if answers and answers[0]["confidence"] < ranking.no_answer_confidence:
+                    answers.clear()
+            return result
+
+        return Encoded(rows, decode)
+
+
+def _distinct_answers(
+    ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest
+) -> list[Answer]:
+    answers: dict[tuple[int, int], Answer] = {}
+    spans = ranking.best_first(request.max_answer_length)
+    for first, last, confidence in islice(spans, request.top_k * _SPANS_TRIED_PER_ANSWER):
+        start, end = whole_words(text, int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1]))
+        if start < end:
+            answer = Answer(text=text[start:end], start=start, end=end, confidence=confidence)
+            answers.setdefault((start, end), answer)
+        if len(answers) == request.top_k:
+            break
+    return list(answers.values())

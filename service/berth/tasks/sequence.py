@@ -1,0 +1,78 @@
+"""What classification and regression share: one output for a whole text or pair."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from berth.errors import LimitExceededError
+from berth.tasks.base import NOT_EMPTY, Allowance, Logits, Request, Strict, Text, one_or_many
+from berth.text import windows
+from berth.text.tensorizer import Row, Tensorizer, share_room
+
+_OVERLAP_FRACTION = 8
+
+
+class TextPair(Strict):
+    text: Text
+    text_pair: Text | None = None
+
+
+def _as_pair(value: object) -> object:
+    if isinstance(value, str):
+        return {"text": value}
+    if isinstance(value, dict):
+        return value
+    raise ValueError('must be a string, or an object with "text" and "text_pair"')
+
+
+Item = Annotated[TextPair, BeforeValidator(_as_pair)]
+
+
+class SequenceRequest(Request):
+    inputs: Annotated[list[Item], NOT_EMPTY, one_or_many(str | TextPair)]
+    overflow: Literal["truncate", "window", "error"] = Field(
+        "truncate",
+        description="For an input longer than the model reads: cut it, "
+        "read all of it in windows and average them by length, or refuse it.",
+    )
+
+
+def encode_rows(
+    tensorizer: Tensorizer, item: TextPair, request: SequenceRequest, allowance: Allowance
+) -> list[Row]:
+    if request.overflow == "window":
+        return allowance.take(_windows(tensorizer, item, allowance))
+    row = tensorizer.numberize(item.text, item.text_pair)
+    if row.truncated and request.overflow == "error":
+        raise LimitExceededError(
+            f"longer than the model's limit of {tensorizer.max_length} tokens. "
+            'Set overflow to "truncate" or "window".'
+        )
+    return allowance.take([row])
+
+
+def average_by_length(values: Logits, rows: list[Row]) -> Logits:
+    """Merge `[rows, outputs]` into `[outputs]`."""
+    lengths = np.array([len(row) for row in rows])
+    merged: Logits = (values * lengths[:, None]).sum(axis=0) / lengths.sum()
+    return merged
+
+
+def _windows(tensorizer: Tensorizer, item: TextPair, allowance: Allowance) -> Iterator[Row]:
+    """Every window of the text, beside every window of its pair."""
+    texts = [
+        allowance.read(tensorizer, text) for text in (item.text, item.text_pair) if text is not None
+    ]
+    room = tensorizer.room(len(texts))
+    sizes = share_room(len(texts[0]), len(texts[1]), room) if len(texts) == 2 else (room,)
+    sides = [
+        [
+            tokens[span]
+            for span in windows.sliding(len(tokens), size or 1, size // _OVERLAP_FRACTION)
+        ]
+        for tokens, size in zip(texts, sizes, strict=True)
+    ]
+    return (tensorizer.join(*parts) for parts in product(*sides))
