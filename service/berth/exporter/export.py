@@ -1,0 +1,51 @@
+"""Exports one model, unless the repository already holds the same."""
+
+import logging
+import time
+
+from berth.errors import BerthError
+from berth.exporter.options import ExportOptions
+from berth.exporter.source import locate, pinned_commit
+from berth.repository.layout import Reference, Repository
+from berth.repository.manifest import read_manifest
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    repository: Repository, options: ExportOptions, *, skip_if_current: bool = False
+) -> Reference:
+    commit = pinned_commit(options.source)
+    if skip_if_current and commit and (current := _current(repository, options, commit)):
+        return current
+    logger.info("Reading %s", options.source)
+    folder, source = locate(options.source)
+    if skip_if_current and (current := _current(repository, options, source.revision)):
+        return current
+
+    started = time.perf_counter()
+    # Imported late: transformers takes seconds to load, and a skipped export has no use for it.
+    from berth.exporter.build import build_and_publish
+
+    published = build_and_publish(repository, options, folder, source)
+    seconds = time.perf_counter() - started
+    logger.info("Published %s to %s in %.1f s", published, repository.root, seconds)
+    return published
+
+
+def _current(repository: Repository, options: ExportOptions, revision: str) -> Reference | None:
+    """The wanted version, or else the newest, if it was made from this revision in this way."""
+    name = options.reference.name
+    version = options.version or max(repository.versions(name), default=None)
+    if version is None:
+        return None
+    folder = repository.version_folder(name, version)
+    try:
+        manifest = read_manifest(folder)
+    except BerthError:
+        return None
+    whole = all((folder / file).is_file() for file in manifest.checksums)
+    if not whole or (manifest.source.revision, manifest.settings) != (revision, options.settings):
+        return None
+    logger.info("%s is up to date", current := Reference(name, version))
+    return current

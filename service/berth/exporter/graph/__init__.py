@@ -1,0 +1,1 @@
+"""Writes an encoder's ONNX graph straight from its weights."""

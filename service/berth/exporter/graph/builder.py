@@ -1,0 +1,70 @@
+"""A graph under construction."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnxscript import GraphBuilder
+
+from berth import __version__
+from berth.repository.layout import GRAPH_FILE, WEIGHTS_FILE
+from berth.repository.manifest import TensorSpec
+
+# The first opset with LayerNormalization: old enough for every Triton and TensorRT in use.
+OPSET = 17
+_IR_VERSION = 8
+_PAGE_BYTES = 4096
+
+Value = ir.Value
+
+_DATA_TYPES = {"int64": ir.DataType.INT64, "float32": ir.DataType.FLOAT}
+
+
+class _Operators(Protocol):
+    def __getattr__(self, op_type: str) -> Callable[..., Value]: ...
+
+
+class Graph:
+    """`op.Add(x, y)` appends a node. Python numbers and lists become constants."""
+
+    def __init__(self) -> None:
+        self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth")
+        self._builder = GraphBuilder(self._graph)
+        self.op: _Operators = self._builder.op
+
+    def input(self, spec: TensorSpec) -> Value:
+        return self._builder.input(spec.name, _DATA_TYPES[spec.dtype], spec.shape)
+
+    def output(self, spec: TensorSpec, value: Value) -> None:
+        value.dtype, value.shape = _DATA_TYPES[spec.dtype], ir.Shape(spec.shape)
+        self._builder.add_output(value, spec.name)
+
+    def weight(self, name: str, array: NDArray[Any]) -> Value:
+        """A name that is used again gives the same tensor, which is how weights are tied."""
+        if name in self._graph.initializers:
+            return self._graph.initializers[name]
+        return self._builder.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
+
+    def integers(self, values: int | Sequence[int]) -> Value:
+        return self.weight(f"int64 {values}", np.array(values, np.int64))
+
+    def save(self, folder: Path) -> None:
+        """Weights go in a file of their own, aligned so that runtimes can map it."""
+        # Runtimes infer inner shapes themselves; the builder's names for unknown axes mislead them.
+        for node in self._graph:
+            for value in node.outputs:
+                if not value.is_graph_output():
+                    value.shape = None
+        model = ir.Model(
+            self._graph, ir_version=_IR_VERSION, producer_name="berth", producer_version=__version__
+        )
+        ir.save(
+            model,
+            folder / GRAPH_FILE,
+            external_data=WEIGHTS_FILE,
+            alignment=_PAGE_BYTES,
+            align_threshold=_PAGE_BYTES,
+        )

@@ -1,0 +1,97 @@
+"""Each task's head, and the tensors of the graph that ends in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from berth.exporter.checkpoint import Checkpoint
+from berth.exporter.families import ANSWER_HEAD
+from berth.exporter.graph.blocks import Affine, linear
+from berth.exporter.graph.builder import Graph, Value
+from berth.exporter.graph.encoder import WORDS, Encoder
+from berth.exporter.graph.packing import Packing
+from berth.repository.manifest import TensorSpec
+
+# Saved by older releases of transformers, which now makes them anew.
+_BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
+
+
+def _sequence_logits(encoder: Encoder) -> Value:
+    head, hidden = encoder.family.sequence_head, encoder.hidden
+    first = encoder.encode(encoder.packing.first_positions())
+    pooled = encoder.activate(head.activation, encoder.linear(head.dense, first, hidden, hidden))
+    return encoder.linear(head.output, pooled, encoder.config.num_labels, hidden)
+
+
+def token_logits(g: Graph, packing: Packing, x: Value, head: Affine) -> Value:
+    """`[batch, sequence, outputs]`. For answers, start and end logits stack on the last axis."""
+    return packing.spread(linear(g, x, head))
+
+
+def _answer_logits(encoder: Encoder) -> Value:
+    head = encoder.affine(ANSWER_HEAD, 2, encoder.hidden)
+    return token_logits(encoder.g, encoder.packing, encoder.encode(), head)
+
+
+def _mask_logits(encoder: Encoder) -> Value:
+    g, head, size = encoder.g, encoder.family.mask_head, encoder.embedding_size
+    positions = encoder.inputs["mask_positions"]
+    x = encoder.linear(head.dense, encoder.encode(positions), size, encoder.hidden)
+    x = encoder.norm(head.norm, encoder.activate(head.activation, x), size)
+    shape = g.op.Concat(g.op.Shape(positions), g.integers([encoder.config.vocab_size]), axis=0)
+    return g.op.Reshape(linear(g, x, _decoder(encoder)), shape)
+
+
+def _decoder(encoder: Encoder) -> Affine:
+    """A decoder that is tied to the word embeddings takes their name, and is stored once."""
+    weights, head, words = encoder.weights, encoder.family.mask_head, encoder.words
+    own_weight, own_bias = f"{head.decoder}.weight", f"{head.decoder}.bias"
+    tied = encoder.config.tie_word_embeddings and own_weight not in weights
+    weight = words if tied else weights.read(own_weight, *words.shape)
+    bias = weights.read(own_bias if own_bias in weights else head.shared_bias, len(words))
+    return Affine(WORDS if tied or np.array_equal(weight, words) else head.decoder, weight, bias)
+
+
+@dataclass(frozen=True)
+class _Head:
+    build: Callable[[Encoder], Value]
+    output_shape: Callable[[Checkpoint], list[int | str]]
+    reads_masks: bool = False
+
+
+_SEQUENCE = _Head(_sequence_logits, lambda checkpoint: ["batch", checkpoint.config.num_labels])
+
+_HEADS = {
+    "classification": _SEQUENCE,
+    "regression": _SEQUENCE,
+    "question_answering": _Head(_answer_logits, lambda _: ["batch", "sequence", 2]),
+    "fill_mask": _Head(
+        _mask_logits,
+        lambda checkpoint: ["batch", "masks", checkpoint.config.vocab_size],
+        reads_masks=True,
+    ),
+}
+
+
+def input_specs(checkpoint: Checkpoint, task: str) -> list[TensorSpec]:
+    axes = {"input_ids": "sequence", "attention_mask": "sequence"}
+    if checkpoint.takes_segments:
+        axes["token_type_ids"] = "sequence"
+    if _HEADS[task].reads_masks:
+        axes["mask_positions"] = "masks"
+    return [
+        TensorSpec(name=name, dtype="int64", shape=["batch", axis]) for name, axis in axes.items()
+    ]
+
+
+def output_spec(checkpoint: Checkpoint, task: str) -> TensorSpec:
+    return TensorSpec(name="logits", dtype="float32", shape=_HEADS[task].output_shape(checkpoint))
+
+
+def build_graph(checkpoint: Checkpoint, task: str) -> Graph:
+    g = Graph()
+    inputs = {spec.name: g.input(spec) for spec in input_specs(checkpoint, task)}
+    g.output(output_spec(checkpoint, task), _HEADS[task].build(Encoder(g, checkpoint, inputs)))
+    checkpoint.weights.refuse_unread([*_BUFFERS, *checkpoint.family.pretraining_heads])
+    return g

@@ -1,0 +1,47 @@
+"""A TOML file that lists the models to export."""
+
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from berth.errors import BerthError, describe_invalid
+from berth.exporter.options import ExportOptions
+
+
+class _Plan(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    models: list[ExportOptions] = Field(min_length=1)
+
+
+def read_plan(path: Path) -> list[ExportOptions]:
+    try:
+        plan = _Plan.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise BerthError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise BerthError(f"{path} is not TOML: {error}") from error
+    except ValidationError as error:
+        raise BerthError(
+            f"{path}: {describe_invalid(error)}. "
+            "Each [[models]] table has a source, and flags of berth export as its other keys."
+        ) from error
+    models = [_anchored(options, path.parent) for options in plan.models]
+    check_distinct(models)
+    return models
+
+
+def check_distinct(models: list[ExportOptions]) -> None:
+    """Two exports under one name would replace each other on every run."""
+    for reference, count in Counter(options.reference for options in models).items():
+        if count > 1:
+            raise BerthError(f"{count} models would be named {reference}. Give each its own name.")
+
+
+def _anchored(options: ExportOptions, base: Path) -> ExportOptions:
+    """A folder in a plan is relative to the plan."""
+    folder = base / options.source
+    is_local = options.source.startswith(".") or folder.is_dir()
+    return options.model_copy(update={"source": str(folder.resolve())}) if is_local else options
