@@ -1,0 +1,1 @@
+"""Benchmarks and load tests. They run by hand, on an otherwise idle machine."""

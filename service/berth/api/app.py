@@ -1,0 +1,33 @@
+"""Puts the routes together."""
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from berth import __version__
+from berth.api.auth import RequireKey
+from berth.api.errors import add_error_handlers
+from berth.api.openapi import complete_schema
+from berth.api.predict import add_predict_routes
+from berth.api.settings import GatewaySettings
+from berth.api.status import add_status_routes
+from berth.engine.engine import Engine
+
+
+def create_app(engine: Engine, settings: GatewaySettings) -> FastAPI:
+    # FastAPIOffline serves the assets of /docs itself, where FastAPI would use a CDN.
+    app: FastAPI = FastAPIOffline(
+        title="Berth",
+        summary="A server for BERT-family encoders.",
+        version=__version__,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    add_error_handlers(app)
+    add_predict_routes(app, engine, settings.max_body_bytes)
+    add_status_routes(app, engine)
+    if settings.api_key:
+        app.add_middleware(RequireKey, api_key=settings.api_key)
+    complete_schema(app, needs_key=bool(settings.api_key))
+    return app

@@ -1,0 +1,67 @@
+"""Every failure leaves as `{"error", "code"}`."""
+
+import json
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import Field
+from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
+
+from berth.errors import BerthError, OverloadedError, UnauthorizedError, clip
+
+_MEANINGS = {
+    400: "The body is not JSON.",
+    401: "The API key is missing or wrong.",
+    404: "There is no such model.",
+    413: "The body is too large.",
+    422: "A field is wrong or over a limit, or the model is for another task.",
+    429: "The server is overloaded. Wait for the seconds in `Retry-After`.",
+    500: "The model failed on this input.",
+    503: "The server or the model is not ready.",
+    504: "The deadline passed.",
+}
+
+
+class Error(TypedDict):
+    error: Annotated[str, Field(description="What is wrong, where, and the limit if there is one.")]
+    code: str
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The given error statuses, or all of them, as a route's `responses`."""
+    return {
+        status: {"model": Error, "description": _MEANINGS[status]}
+        for status in statuses or _MEANINGS
+    }
+
+
+def error_response(error: BerthError) -> Response:
+    headers = {}
+    if isinstance(error, OverloadedError):
+        headers["Retry-After"] = str(error.retry_after)
+    if isinstance(error, UnauthorizedError):
+        headers["WWW-Authenticate"] = "Bearer"
+    return _respond(error.status, Error(error=str(error), code=error.code), headers)
+
+
+def add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(BerthError)
+    async def expected(_: Request, error: BerthError) -> Response:
+        return error_response(error)
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        status = HTTPStatus(error.status_code)
+        message = f"{request.method} {clip(request.scope['path'])}: {status.phrase}. See /docs."
+        return _respond(status, Error(error=message, code=status.name.lower()), error.headers)
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> Response:
+        return error_response(BerthError(f"Berth failed with {type(error).__name__}. See its log."))
+
+
+def _respond(status: int, body: Error, headers: Any) -> Response:
+    # The standard encoder escapes to ASCII, so even half of a surrogate pair can be quoted.
+    return Response(json.dumps(body), status, headers, "application/json")

@@ -1,0 +1,26 @@
+"""The `berth` command. Each subcommand imports its heavy libraries only when it runs."""
+
+import os
+import signal
+import sys
+
+# Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+# transformers warns that torch is missing, which Berth does not need.
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+def main() -> None:
+    from berth.cli.app import app
+    from berth.errors import BerthError
+
+    # Leave through `finally` blocks, so that a terminated export clears its scratch files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        app(prog_name="berth")
+    except BerthError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        sys.exit(f"Error: {error.strerror or error}{place}")
