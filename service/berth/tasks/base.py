@@ -18,6 +18,9 @@ Logits = NDArray[np.floating[Any]]
 
 # With a length rule pydantic reads the string, and so refuses half of a surrogate pair.
 Text = Annotated[str, Field(min_length=0)]
+# JSON has one kind of number, and some clients write 3 as 3.0.
+WHOLE = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
+Count = Annotated[int, Field(ge=1), WHOLE]
 Confidence = Annotated[float, Field(ge=0, le=1)]
 Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
 

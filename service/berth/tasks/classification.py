@@ -11,6 +11,7 @@ from berth.errors import InvalidRequestError
 from berth.tasks.base import (
     Allowance,
     Confidence,
+    Count,
     Encoded,
     Logits,
     Task,
@@ -29,7 +30,7 @@ class ClassifyRequest(SequenceRequest):
         json_schema_extra={"examples": [{"inputs": ["A warm, funny film.", "I want a refund."]}]}
     )
 
-    top_k: int | None = Field(None, ge=1, description="Labels in `scores`; all if left out.")
+    top_k: Count | None = Field(None, description="Labels in `scores`; all if left out.")
     threshold: float | None = Field(
         None,
         ge=0,

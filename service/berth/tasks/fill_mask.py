@@ -14,6 +14,7 @@ from berth.tasks.base import (
     NOT_EMPTY,
     Allowance,
     Confidence,
+    Count,
     Encoded,
     Logits,
     Request,
@@ -39,7 +40,7 @@ class FillMaskRequest(Request):
     )
 
     inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
-    top_k: int = Field(5, ge=1, description="Candidates per mask.")
+    top_k: Count = Field(5, description="Candidates per mask.")
     targets: list[Annotated[str, Field(min_length=1, max_length=100)]] | None = Field(
         None,
         min_length=1,

@@ -11,8 +11,10 @@ from berth.errors import InvalidRequestError
 from berth.tasks.answer_spans import SpanRanking
 from berth.tasks.base import (
     NOT_EMPTY,
+    WHOLE,
     Allowance,
     Confidence,
+    Count,
     Encoded,
     Logits,
     Request,
@@ -51,17 +53,15 @@ class AnswerRequest(Request):
     )
 
     inputs: Annotated[list[Question], NOT_EMPTY, one_or_many(Question)]
-    top_k: int = Field(1, ge=1, description="Answers per input.")
-    max_answer_length: int = Field(30, ge=1, description="In tokens.")
-    max_length: int | None = Field(
+    top_k: Count = Field(1, description="Answers per input.")
+    max_answer_length: Count = Field(30, description="In tokens.")
+    max_length: Annotated[int, Field(ge=8), WHOLE] | None = Field(
         None,
-        ge=8,
         description="Tokens in a window, question included. "
         "If left out: 384, or the model's limit where that is lower.",
     )
-    stride: int = Field(
+    stride: Annotated[int, Field(ge=0), WHOLE] = Field(
         128,
-        ge=0,
         description="Tokens that neighbouring windows share; at most half of a window's context.",
     )
     allow_no_answer: bool = Field(

@@ -1,0 +1,66 @@
+import socket
+
+import pytest
+import typer
+
+from berth.cli.app import app
+from tests.support.serving import run_berth, running_server
+
+
+def test_export_list_and_remove(tmp_path, checkpoints):
+    def berth(*arguments):
+        outcome = run_berth(*arguments, cwd=tmp_path)
+        assert outcome.returncode == 0, outcome.stderr
+        return outcome
+
+    exported = berth("export", checkpoints["topics"], "--name=mine", "--labels=x,y,z")
+    assert "Published mine@1 to model_repo" in exported.stderr
+    _, row = berth("models").stdout.splitlines()
+    assert row.split()[:4] == ["mine", "1", "classification", "fp32"]
+    assert row.endswith("ragged_batch, transformers")
+    assert berth("remove", "mine").stdout == "Removed mine@1\n"
+    assert "no models" in berth("models").stdout
+
+
+def test_serve_exports_a_source_once(repo, checkpoints):
+    for progress in ("Published stars@1", "stars@1 is up to date"):
+        with running_server(checkpoints["stars"], "--repo", repo) as server:
+            assert progress in server.log
+            assert server.post("/v1/regress", json={"inputs": "a"}).json()["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["export"], "give a SOURCE"),
+        (["export", "./missing"], "there is no folder ./missing"),
+        (["export", "not/a/model"], "neither a folder nor a hub id"),
+        (["export", "owner/model"], "cannot be downloaded"),
+        (["export", "a/b", "--max-length=2"], "--max-length: Input should be greater"),
+        (["export", "--plan=missing.toml"], "No such file or directory: missing.toml"),
+        (["export", "--plan=plan.toml", "--name=a"], "--plan takes name from the plan"),
+        (["remove", "missing"], "there is no model missing"),
+        (["serve", "--http-port=0"], "Add one with: berth export"),
+        (["serve", "--model=a@latest"], "must be a number"),
+        (["serve", "--api-key="], "--api-key is empty"),
+    ],
+    ids=str,
+)
+def test_a_mistake_gets_a_short_message(tmp_path, arguments, words):
+    outcome = run_berth(*arguments, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert outcome.returncode == 1
+    assert words in outcome.stderr.splitlines()[-1]
+    assert len(outcome.stderr.splitlines()) <= 2
+
+
+def test_a_taken_port_is_named(tiny_repo):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        outcome = run_berth("serve", "--repo", tiny_repo, "--http-port", port)
+    assert outcome.stderr.startswith(f"Error: cannot listen on 127.0.0.1:{port}")
+
+
+def test_every_serve_flag_is_a_variable():
+    flags = [p for p in typer.main.get_command(app).commands["serve"].params if p.name != "sources"]
+    assert [flag.envvar for flag in flags] == [f"BERTH_{flag.name.upper()}" for flag in flags]
+    assert "port" not in [flag.name for flag in flags]  # Kubernetes sets BERTH_PORT itself.

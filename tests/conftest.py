@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import berth  # noqa: F401  Turns telemetry off before any library is imported.
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.checkpoints import constant_output, make_checkpoint  # noqa: E402
+from tests.support.serving import export_to, open_engine, running_server  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+LONG = {"max_position_embeddings": 514}
+TINY_MODELS = {
+    "topics": {"id2label": {0: "news", 1: "sport", 2: "weather"}},
+    "tags": {
+        "id2label": {0: "a", 1: "b", 2: "c"},
+        "problem_type": "multi_label_classification",
+        "edit": constant_output(4, 4, -4),
+    },
+    "score": {"task": "regression"},
+    "stars": {"task": "regression", "edit": constant_output(4.7)},
+    "answers": {"task": "question_answering", **LONG},
+    "answers-bpe": {"family": "roberta", "task": "question_answering", **LONG},
+    "answers-unigram": {"family": "xlm-roberta", "task": "question_answering", **LONG},
+    "masks": {"task": "fill_mask"},
+}
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    return {name: make_checkpoint(folder / name, **recipe) for name, recipe in TINY_MODELS.items()}
+
+
+@pytest.fixture(scope="session")
+def tiny_repo(tmp_path_factory, checkpoints):
+    """Shared: a test that changes a repository works on a copy."""
+    root = tmp_path_factory.mktemp("tiny_repo")
+    for folder in checkpoints.values():
+        export_to(root, folder)
+    return root
+
+
+@pytest.fixture(scope="session")
+def engine(tiny_repo):
+    with open_engine(tiny_repo) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def server(tiny_repo):
+    with running_server("--repo", tiny_repo) as server:
+        yield server
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return tmp_path / "repo"

@@ -1,0 +1,154 @@
+"""The scheduler on real models, with faults injected between it and the backend."""
+
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
+from tests.support.faults import Tap
+from tests.support.parity import numbers_in
+from tests.support.serving import ask, open_engine, predictor
+
+POISON = "the cat sat on the mat"  # The only text of 8 tokens in these tests.
+
+
+@pytest.fixture
+def engine(tiny_repo):
+    with open_engine(tiny_repo, "topics") as engine:
+        yield engine
+
+
+def tap_into(engine, fault=None):
+    return Tap(engine.catalog.find("topics"), fault)
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
+async def queue_behind_a_held_run(engine, tap, inputs):
+    """Returns the tasks, whose rows wait until `tap.open` is set."""
+    tap.open.clear()
+    first = asyncio.create_task(ask(engine, "topics", "first"))
+    await until(lambda: tap.batches)
+    tasks = [asyncio.create_task(ask(engine, "topics", item)) for item in inputs]
+    await asyncio.sleep(0)
+    return first, tasks
+
+
+def run_together(engine, tap, inputs):
+    async def scenario():
+        first, tasks = await queue_behind_a_held_run(engine, tap, inputs)
+        tap.open.set()
+        return (await asyncio.gather(first, *tasks, return_exceptions=True))[1:]
+
+    return asyncio.run(scenario())
+
+
+def test_a_lone_request_runs_alone_and_wide(engine):
+    tap = tap_into(engine)
+    predictor(engine, "topics")("the key")
+    assert (tap.batches, tap.wide) == ([[4]], [True])
+
+
+def test_waiting_requests_share_a_batch_and_get_their_own_answers(engine):
+    texts = ["the key", "rain", "the sky is blue", ""]
+    alone = [predictor(engine, "topics")(text) for text in texts]
+    tap = tap_into(engine)
+    together = run_together(engine, tap, texts)
+    assert tap.batches[1:] == [[4, 3, 6, 2]]
+    assert numbers_in(together) == pytest.approx(numbers_in(alone), abs=1e-5)
+
+
+def test_under_load_each_core_runs_its_own_batch(engine):
+    both_running = threading.Barrier(2, timeout=30)
+    tap = tap_into(engine, lambda *_: both_running.wait())
+    predictor(engine, "topics")(["rain " * 120] * 2)
+    assert tap.wide == [False, False]
+
+
+def raise_on_poison(feeds, _):
+    if 8 in feeds["attention_mask"].sum(axis=1):
+        raise RuntimeError("injected")
+
+
+def nan_on_poison(feeds, output):
+    output[feeds["attention_mask"].sum(axis=1) == 8, 0] = np.nan
+
+
+@pytest.mark.parametrize("fault", [raise_on_poison, nan_on_poison])
+def test_a_bad_row_fails_only_its_own_request(engine, fault):
+    tap = tap_into(engine, fault)
+    before, poisoned, after = run_together(engine, tap, ["rain", ["rain", POISON], "rain"])
+    assert len(tap.batches[1]) == 4
+    assert isinstance(poisoned, ModelFailedError)
+    assert str(poisoned).startswith("inputs[1]: topics@1 failed")
+    assert before[0]["label"] == after[0]["label"]
+    engine.check_alive()
+
+
+def test_a_dead_worker_answers_every_waiter_and_fails_liveness(engine):
+    def die(*_):
+        raise SystemExit
+
+    outcomes = run_together(engine, tap_into(engine, die), ["rain"] * 5)
+    assert [type(outcome) for outcome in outcomes] == [NotReadyError] * 5
+    with pytest.raises(NotReadyError, match="worker has died"):
+        engine.check_alive()
+    with pytest.raises(NotReadyError):
+        predictor(engine, "topics")("rain")
+
+
+def test_a_cancelled_request_never_runs(engine):
+    tap = tap_into(engine)
+
+    async def scenario():
+        first, (abandoned, kept) = await queue_behind_a_held_run(engine, tap, [POISON, "rain"])
+        abandoned.cancel()
+        await until(lambda: engine.metrics.registry.get_sample_value("berth_queue_rows") == 1)
+        tap.open.set()
+        await asyncio.gather(first, kept)
+
+    asyncio.run(scenario())
+    assert tap.batches[1:] == [[3]]
+
+
+def test_a_request_past_its_deadline_is_dropped(tiny_repo):
+    with open_engine(tiny_repo, "topics", request_timeout=0.2) as engine:
+        tap = tap_into(engine)
+
+        async def scenario():
+            first, [waiting] = await queue_behind_a_held_run(engine, tap, [POISON])
+            return await asyncio.gather(first, waiting, return_exceptions=True)
+
+        outcomes = asyncio.run(scenario())
+        tap.open.set()
+    assert [type(outcome) for outcome in outcomes] == [DeadlineExceededError] * 2
+    assert len(tap.batches) == 1
+
+
+def test_a_long_expected_wait_refuses_a_large_request_but_not_a_small_one(tiny_repo):
+    with open_engine(tiny_repo, "topics", max_queue_wait=10) as engine:
+        engine.catalog.find("topics").seconds_per_token = 1.0
+        outcomes = run_together(engine, tap_into(engine), [["rain"] * 10, ["rain"] * 10, "rain"])
+    assert [type(outcome) for outcome in outcomes] == [list, OverloadedError, list]
+    assert outcomes[1].retry_after == 5
+
+
+def test_long_texts_are_tokenized_off_the_event_loop(engine, monkeypatch):
+    tensorizer, threads = engine.catalog.find("topics").tensorizer, []
+    tokenize = tensorizer.tokenize
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return tokenize(*arguments)
+
+    monkeypatch.setattr(tensorizer, "tokenize", watched)
+    for inputs in ("rain", "rain " * 1000, ["rain"] * 100):
+        predictor(engine, "topics")(inputs)
+    assert threads[0] is threading.current_thread()
+    assert threading.current_thread() not in threads[1:]

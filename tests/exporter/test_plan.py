@@ -1,0 +1,59 @@
+import shutil
+
+import pytest
+
+from berth.errors import BerthError
+from berth.exporter.export import export
+from berth.exporter.plan import read_plan
+from berth.repository.layout import Repository
+from tests.support.checkpoints import edit_json
+
+PLAN = '[[models]]\nsource = "./topics"\nmax-length = 32\nlabels = ["é", "b", "c"]\n'
+
+
+@pytest.fixture
+def plan(tmp_path, checkpoints):
+    shutil.copytree(checkpoints["topics"], tmp_path / "topics")
+    path = tmp_path / "plan.toml"
+    path.write_text(PLAN, encoding="utf-8")
+    return path
+
+
+def test_only_a_change_of_content_or_options_is_exported_again(plan, repo):
+    def apply():
+        [options] = read_plan(plan)
+        return export(Repository(repo), options, skip_if_current=True).version
+
+    assert [apply(), apply()] == [1, 1]
+    (plan.parent / "topics/notes.md").write_text("not part of the model")
+    (plan.parent / "topics/config.json").touch()
+    assert apply() == 1
+    edit_json(plan.parent / "topics/config.json", layer_norm_eps=1e-6)
+    assert [apply(), apply()] == [2, 2]
+    plan.write_text(PLAN.replace("32", "64"), encoding="utf-8")
+    assert [apply(), apply()] == [3, 3]
+    (repo / "topics/3/model.onnx.data").unlink()
+    assert apply() == 4
+
+
+def test_a_plan_saved_on_windows_reads_the_same(plan):
+    clean = read_plan(plan)
+    plan.write_text(PLAN.replace("max-length", "max_length"), encoding="utf-8-sig", newline="\r\n")
+    assert read_plan(plan) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (PLAN.encode("utf-16"), "not UTF-8"),
+        (b"[[models]\n", "not TOML.*line 1"),
+        (b"", "models: Field required"),
+        (b'[[models]]\nname = "a"\n', r"models\[0\].source: Field required"),
+        (b'[[models]]\nsource = "a/b"\nlenght = 3\n', r"models\[0\].lenght: unknown field"),
+        (b'[[models]]\nsource = "a/b"\n[[models]]\nsource = "c/b"\n', "2 models would be named b"),
+    ],
+)
+def test_a_bad_plan_names_its_fault(plan, content, message):
+    plan.write_bytes(content)
+    with pytest.raises(BerthError, match=message):
+        read_plan(plan)

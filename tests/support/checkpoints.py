@@ -1,0 +1,124 @@
+"""Small random checkpoints, saved by transformers itself, with tokenizers of all three kinds."""
+
+import io
+import json
+import re
+import string
+from pathlib import Path
+
+import sentencepiece
+import torch
+import transformers
+from tokenizers import ByteLevelBPETokenizer
+
+SENTENCES = [
+    "The ferry left at dawn, and nobody on the quay was sorry to see it go.",
+    "Where is the key? The key is under the mat.",
+    "Every tide brings 12 new boats into the old harbour.",
+    "The cat sat on the mat. The sky is blue, and the rain is a filler.",
+    "Très bien, merci! Größe und Straße.",
+    "図書館は 九時に 開きます 请查 订单 AB20481 的 状态",
+]
+TOKENIZER_KINDS = {
+    "bert": "wordpiece",
+    "distilbert": "wordpiece",
+    "ernie": "wordpiece",
+    "electra": "wordpiece",
+    "roberta": "bpe",
+    "xlm-roberta": "sentencepiece",
+    "camembert": "sentencepiece",
+}
+MODEL_CLASSES = {
+    "classification": transformers.AutoModelForSequenceClassification,
+    "regression": transformers.AutoModelForSequenceClassification,
+    "question_answering": transformers.AutoModelForQuestionAnswering,
+    "fill_mask": transformers.AutoModelForMaskedLM,
+    None: transformers.AutoModel,
+}
+
+
+def write_vocabulary(folder, kind):
+    """Only the files that a tokenizer had before tokenizer.json."""
+    if kind == "wordpiece":
+        letters = sorted(
+            {*string.ascii_lowercase, *string.digits, *"".join(SENTENCES).lower()} - {" "}
+        )
+        words = sorted(set(re.findall("[a-z]+", " ".join(SENTENCES).lower())))
+        specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+        pieces = dict.fromkeys([*specials, *letters, *(f"##{c}" for c in letters), *words])
+        (folder / "vocab.txt").write_text("\n".join(pieces) + "\n", encoding="utf-8")
+    elif kind == "bpe":
+        bpe = ByteLevelBPETokenizer()
+        specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        bpe.train_from_iterator(SENTENCES, 500, 1, show_progress=False, special_tokens=specials)
+        bpe.save_model(str(folder))
+    else:
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(SENTENCES * 5),
+            model_writer=model,
+            vocab_size=150,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            minloglevel=2,
+        )
+        (folder / "sentencepiece.bpe.model").write_bytes(model.getvalue())
+
+
+def make_checkpoint(
+    folder,
+    family="bert",
+    task="classification",
+    *,
+    edit=None,
+    vocabulary_only=False,
+    save=None,
+    **config,
+):
+    """`edit` may change the model before it is saved; `save` goes to save_pretrained."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_vocabulary(folder, TOKENIZER_KINDS[family])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        folder, config=transformers.AutoConfig.for_model(family)
+    )
+    if not vocabulary_only:
+        tokenizer.save_pretrained(folder)
+
+    values = {
+        "vocab_size": max(tokenizer.get_vocab().values()) + 1,
+        "pad_token_id": tokenizer.pad_token_id,
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "hidden_dim" if family == "distilbert" else "intermediate_size": 48,
+        "max_position_embeddings": 128,
+        "num_labels": {"classification": 3, "regression": 1}.get(task, 2),
+    }
+    values |= {"electra": {"embedding_size": 16}, "ernie": {"use_task_id": True}}.get(family, {})
+    torch.manual_seed(0)
+    model = MODEL_CLASSES[task].from_config(
+        transformers.AutoConfig.for_model(family, **values | config)
+    )
+    with torch.no_grad():
+        # As initialised, biases are zero and norms are one, which would hide their loss.
+        for parameter in model.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+        if edit:
+            edit(model)
+    model.save_pretrained(folder, **save or {})
+    return folder
+
+
+def constant_output(*values):
+    """An `edit` after which a BERT classifier gives `values` for every text."""
+
+    def edit(model):
+        model.classifier.weight.zero_()
+        model.classifier.bias.copy_(torch.tensor(values))
+
+    return edit
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

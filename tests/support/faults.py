@@ -1,0 +1,23 @@
+"""Stands between the scheduler and a real backend, to watch it or to break it."""
+
+import threading
+
+
+class Tap:
+    def __init__(self, model, fault=None):
+        """`fault(feeds, output)` may raise, or change the output."""
+        self._backend, self._fault = model.backend, fault
+        model.backend = self
+        self.batches = []
+        self.wide = []
+        self.open = threading.Event()
+        self.open.set()
+
+    def run(self, feeds, *, wide=False):
+        self.batches.append(feeds["attention_mask"].sum(axis=1).tolist())
+        self.wide.append(wide)
+        assert self.open.wait(60)
+        output = self._backend.run(feeds, wide=wide)
+        if self._fault:
+            self._fault(feeds, output)
+        return output

@@ -1,0 +1,70 @@
+"""Holds Berth's answers against transformers', task by task."""
+
+from pytest import approx
+
+TOLERANCE = 1e-4
+
+TEXTS = [
+    ("The ferry left at dawn, and nobody on the quay was sorry to see it go.", None),
+    ("Where is the key?", "The key is under the mat."),
+    ("", None),
+    ("Très bien, 図書館! <pad> [PAD] 😀", None),
+    ("rain " * 600, None),
+    ("Every tide. " * 150, "The sky is blue. " * 200),
+]
+QUESTIONS = [
+    ("Where is the key?", "The key is under the mat, and the cat sat on the mat."),
+    ("When?", "The ferry left at dawn."),
+]
+MASKED = [
+    "The [MASK] sat on the [MASK].",
+    "[MASK]",
+    "Every tide brings new [MASK] into the harbour.",
+]
+
+
+def assert_matches_transformers(predict, oracle, task, max_length):
+    """`predict(inputs, **options)` gives Berth's results."""
+    if task in ("classification", "regression"):
+        results = predict([{"text": text, "text_pair": pair} for text, pair in TEXTS])
+        for texts, result in zip(TEXTS, results, strict=True):
+            _check_sequence(result, oracle, oracle.logits(*texts, max_length))
+    elif task == "question_answering":
+        inputs = [{"question": question, "context": context} for question, context in QUESTIONS]
+        for texts, result in zip(QUESTIONS, predict(inputs), strict=True):
+            spans, _ = oracle.span_probabilities(*texts)
+            start, end, probability = max(spans, key=lambda span: span[2])
+            answer = result["answers"][0]
+            assert answer["confidence"] == approx(probability, abs=TOLERANCE)
+            assert texts[1][start:end].strip() in answer["text"]
+    else:
+        for text, result in zip(MASKED, predict(MASKED), strict=True):
+            for mask, expected in zip(
+                result["masks"], oracle.mask_probabilities(text), strict=True
+            ):
+                best = expected.topk(5)
+                assert [c["token_id"] for c in mask["candidates"]] == best.indices.tolist()
+                confidences = [c["confidence"] for c in mask["candidates"]]
+                assert confidences == approx(best.values.tolist(), abs=TOLERANCE)
+
+
+def _check_sequence(result, oracle, logits):
+    if "score" in result:
+        assert result["score"] == approx(logits.item(), abs=TOLERANCE)
+        return
+    config = oracle.model.config
+    multi_label = config.problem_type == "multi_label_classification"
+    probabilities = (logits.sigmoid() if multi_label else logits.softmax(-1)).tolist()
+    expected = {config.id2label[index]: value for index, value in enumerate(probabilities)}
+    scores = {score["label"]: score["confidence"] for score in result["scores"]}
+    assert scores == approx(expected, abs=TOLERANCE)
+    assert result["label_id"] == logits.argmax().item()
+
+
+def numbers_in(value):
+    """Every number in a result, in order."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [number for part in value for number in numbers_in(part)]
+    return [] if isinstance(value, str) else [float(value)]

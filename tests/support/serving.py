@@ -1,0 +1,96 @@
+"""Ways to run Berth in a test: its engine in this process, or its server in another."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import httpx
+
+from berth.engine.engine import Engine
+from berth.engine.settings import Settings
+from berth.exporter.export import export
+from berth.exporter.options import ExportOptions
+from berth.repository.layout import Reference, Repository
+from berth.tasks import TASKS
+
+BERTH = [sys.executable, "-m", "berth"]
+
+
+def export_to(root, source, **options):
+    return export(Repository(root), ExportOptions(source=str(source), **options))
+
+
+def open_engine(root, *wanted, **settings):
+    references = [Reference.parse(text) for text in wanted]
+    return closing(Engine(Repository(root), Settings(**{"threads": 2} | settings), references))
+
+
+async def ask(engine, name, inputs, **options):
+    task = TASKS[engine.catalog.find(name).manifest.task]
+    reply = await engine.predict(task, {"model": name, "inputs": inputs, **options})
+    return reply["results"]
+
+
+def predictor(engine, name):
+    return lambda inputs, **options: asyncio.run(ask(engine, name, inputs, **options))
+
+
+def run_berth(*arguments, command=BERTH, env=None, **options):
+    return subprocess.run(
+        [*command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        timeout=300,
+        **options,
+    )
+
+
+def wait_until(condition, seconds=60):
+    """The limit only ends a test that would hang. It measures nothing."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return outcome
+
+
+class Server(httpx.Client):
+    def __init__(self, process, log_path):
+        self.process, self._log_path = process, log_path
+        super().__init__(
+            base_url=wait_until(self._announced_url, 180), timeout=120, trust_env=False
+        )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.log
+        announcement = re.search(r"Serving on (https?://[\d.:]+)", self.log)
+        return announcement and announcement[1]
+
+
+@contextmanager
+def running_server(*arguments, command=BERTH, env=None, **options):
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            [*command, "serve", "--http-port=0", *map(str, arguments)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | (env or {}),
+            **options,
+        )
+        try:
+            with Server(process, Path(log.name)) as server:
+                yield server
+        finally:
+            process.kill()
+            process.wait()

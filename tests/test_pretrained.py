@@ -1,0 +1,96 @@
+"""Real checkpoints from the hub, end to end."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from berth.exporter.plan import read_plan
+from tests.support.oracle import Oracle
+from tests.support.parity import MASKED, QUESTIONS, TEXTS, assert_matches_transformers, numbers_in
+from tests.support.serving import export_to, open_engine, predictor, run_berth
+
+pytestmark = pytest.mark.hub
+
+PLAN = Path(__file__).parents[1] / "model_repo/models.toml"
+SOURCES = {options.name: options.source for options in read_plan(PLAN)} | {
+    "nli": "cross-encoder/nli-MiniLM2-L6-H768",
+    "bert": "google-bert/bert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "chinese": "google-bert/bert-base-chinese",
+}
+
+
+@pytest.fixture(scope="module")
+def real_repo(tmp_path_factory):
+    root = tmp_path_factory.mktemp("real_repo")
+    for name, source in SOURCES.items():
+        export_to(root, source, name=name)
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="module")
+def engine(real_repo):
+    with open_engine(real_repo) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_answers_equal_transformers(engine, name):
+    manifest = engine.catalog.find(name).manifest
+    oracle = Oracle(manifest.source.id, manifest.task)
+    assert manifest.limits.max_length == 512
+    assert_matches_transformers(predictor(engine, name), oracle, manifest.task, 512)
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_an_answer_does_not_depend_on_its_neighbours(engine, name):
+    inputs = {
+        "fill_mask": MASKED,
+        "question_answering": [{"question": q, "context": c} for q, c in QUESTIONS],
+    }.get(engine.catalog.find(name).manifest.task, [text for text, _ in TEXTS[:4]])
+    predict = predictor(engine, name)
+    alone = [predict(item) for item in inputs]
+    assert numbers_in(predict(inputs)) == approx(numbers_in(alone), abs=1e-5)
+
+
+def test_a_second_run_of_the_plan_needs_no_network_and_no_cache(real_repo, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    outcome = run_berth("export", "--plan", PLAN, "--repo", real_repo, env=offline)
+    assert (outcome.returncode, outcome.stderr.count("is up to date")) == (0, 4)
+
+
+def test_roberta_reads_512_tokens(engine):
+    results = predictor(engine, "nli")([" rain" * 510, " rain" * 511, "rain " * 600])
+    assert [result["truncated"] for result in results] == [False, True, True]
+
+
+def test_an_answer_after_many_windows(engine):
+    context = "Nothing happened. " * 300 + "The  key\n\n\nis   under the mat."
+    [result] = predictor(engine, "answers")({"question": "Where is the key?", "context": context})
+    assert result["answers"][0]["text"] == "under the mat"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "filled"),
+    [
+        ("roberta", "The capital of France is [MASK].", "The capital of France is Paris."),
+        ("roberta", "<mask> is the capital of [MASK]!", None),
+        ("bert", "The capital of FRANCE is [MASK].", "The capital of FRANCE is paris."),
+        ("chinese", "北京是[MASK]国的首都。", "北京是中国的首都。"),
+    ],
+)
+def test_masks_of_either_spelling_are_filled(engine, name, text, filled):
+    [result] = predictor(engine, name)(text)
+    written = [text[mask["start"] : mask["end"]] for mask in result["masks"]]
+    assert written == (["[MASK]"] if filled else ["<mask>", "[MASK]"])
+    assert filled in (None, result["text"])
+    assert "  " not in result["text"]
+
+
+def test_a_target_after_a_space_means_the_token_with_that_space(engine):
+    fill, text = predictor(engine, "roberta"), "The capital of France is [MASK]."
+    best = fill(text, top_k=1)[0]["masks"]
+    assert fill(text, targets=["Paris"])[0]["masks"] == best

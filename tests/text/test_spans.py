@@ -1,0 +1,28 @@
+import pytest
+
+from berth.text.spans import whole_words
+
+
+@pytest.mark.parametrize(
+    ("text", "marked", "expected"),
+    [
+        ("We flew to Ouagadougou.", "gadou", "Ouagadougou"),
+        ("is \n under the mat ", " \n under the mat ", "under the mat"),
+        ("a cafe\u0301s sign", "caf", "cafe\u0301s"),
+        ("the well-known key", "known", "known"),
+        ("Привет, Москва!", "оск", "Москва"),
+        ("नमस्ते दुनिया", "दुन", "दुनिया"),
+        ("図書館は九時に開きます", "九時", "九時"),
+        ("図書館は九時に開きます", "きま", "きま"),
+        ("コーヒーショップで", "ヒー", "ヒー"),
+        ("请查订单AB20481的状态", "204", "AB20481"),
+        ("ห้องสมุดเปิดเก้าโมง", "เก้า", "เก้า"),
+        ("서울에서 왔어요", "서울", "서울"),
+        ("x" * 200 + "KEY" + "x" * 200, "KEY", "KEY"),
+        ("a  b", "  ", ""),
+    ],
+)
+def test_a_span_widens_to_words_only_where_words_are_spaced(text, marked, expected):
+    start = text.index(marked)
+    start, end = whole_words(text, start, start + len(marked))
+    assert text[start:end] == expected
