@@ -10,8 +10,7 @@ from transformers.models.roberta.modeling_roberta import RobertaEmbeddings
 
 from berth.exporter.graph import blocks
 from berth.exporter.graph.attention import attend, attend_from
-from berth.exporter.graph.blocks import Affine
-from berth.exporter.graph.builder import Graph
+from berth.exporter.graph.builder import Affine, Graph
 from berth.exporter.graph.heads import token_logits
 from berth.exporter.graph.packing import Packing
 from berth.repository.manifest import TensorSpec
@@ -95,14 +94,14 @@ def test_layer_norm(check, shape, epsilon):
 @shapes
 def test_linear(check, shape):
     x, layer = torch.randn(shape), affine("layer", 6, shape[-1])
-    check(lambda g, x: blocks.linear(g, x, layer), [x], apply(layer, x))
+    check(lambda g, x: g.linear(x, layer), [x], apply(layer, x))
 
 
 @shapes
 def test_embedding_lookup(check, shape):
     ids, table = torch.randint(50, shape), torch.randn(50, 8)
     expected = functional.embedding(ids, table)
-    check(lambda g, ids: blocks.embedding(g, "words", table.numpy(), ids), [ids], expected)
+    check(lambda g, ids: g.lookup("words", table.numpy(), ids), [ids], expected)
 
 
 @shapes

@@ -37,6 +37,14 @@ def export(
     multi_label: Annotated[
         bool | None, typer.Option("--multi-label", help="Score each label on its own.")
     ] = None,
+    precision: Annotated[str | None, typer.Option(help="fp32 (the default), fp16 or int8.")] = None,
+    validate: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="JSON Lines to judge fp16 or int8 on, against fp32."),
+    ] = None,
+    min_agreement: Annotated[
+        float | None, typer.Option(help="The share of answers that must equal fp32's.")
+    ] = None,
     if_changed: Annotated[
         bool, typer.Option("--if-changed", help="Do nothing if the newest version is up to date.")
     ] = False,
@@ -50,6 +58,9 @@ def export(
         "max-length": max_length,
         "labels": labels,
         "multi-label": multi_label,
+        "precision": precision,
+        "validate": validate,
+        "min-agreement": min_agreement,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     if plan and given:
@@ -59,7 +70,7 @@ def export(
     try:
         wanted = read_plan(plan) if plan else [ExportOptions.model_validate(given)]
     except ValidationError as error:
-        raise BerthError(f"--{describe_invalid(error)}") from error
+        raise BerthError(f"--{describe_invalid(error).removeprefix('--')}") from error
 
     from berth.exporter.export import export as export_one
 

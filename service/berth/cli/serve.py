@@ -10,6 +10,7 @@ import typer
 from berth.api.settings import GatewaySettings
 from berth.backends.cores import usable_cores
 from berth.cli.flags import DEFAULT_REPO, Repo, setting
+from berth.engine.runtimes import RUNTIMES
 from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.repository.layout import Reference, Repository
@@ -26,6 +27,7 @@ def serve(
         list[str] | None,
         setting("model", "Serve only these, and be ready only with all.", metavar="NAME[@VERSION]"),
     ] = None,
+    backend: Annotated[str, setting("backend", f"{', '.join(RUNTIMES)}.")] = Settings.backend,
     host: Annotated[str, setting("host", "The address to listen on.")] = GatewaySettings.host,
     http_port: Annotated[
         int, setting("http-port", "0 takes a free one.", min=0, max=65535)
@@ -72,6 +74,7 @@ def serve(
         raise BerthError("--api-key is empty. Give a key, or leave the flag out.")
     gateway = GatewaySettings(host, http_port, api_key, max_body_bytes)
     settings = Settings(
+        backend=backend,
         threads=threads or usable_cores(),
         max_batch_size=max_batch_size,
         max_batch_tokens=max_batch_tokens,

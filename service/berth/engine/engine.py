@@ -14,6 +14,7 @@ from berth.engine.catalog import Catalog
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics, Trace
 from berth.engine.model import Model, load_model
+from berth.engine.runtimes import start_runtime
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import (
@@ -50,9 +51,10 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self.catalog = Catalog(
-            repository, partial(load_model, repository, settings=settings), wanted
+        load = partial(
+            load_model, repository, settings=settings, open_backend=start_runtime(settings)
         )
+        self.catalog = Catalog(repository, load, wanted)
         self.catalog.load()
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._scheduler = Scheduler(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from berth.backends.base import Backend, Floats
-from berth.backends.onnx_runtime import OnnxRuntime
 from berth.engine.policy import BatchLimits
 from berth.engine.probes import probe_feeds, replay_probes
+from berth.engine.runtimes import OpenBackend
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
+from berth.repository.layout import TOKENIZER_FILE, Reference, Repository
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
 from berth.tasks import TASKS
 from berth.text.tensorizer import Row, Tensorizer
@@ -68,13 +68,15 @@ class Model:
             self.note_speed(tokens, time.perf_counter() - started)
 
 
-def load_model(repository: Repository, name: str, version: int, settings: Settings) -> Model:
+def load_model(
+    repository: Repository, name: str, version: int, settings: Settings, open_backend: OpenBackend
+) -> Model:
     folder = repository.version_folder(name, version)
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
     verify_checksums(folder, manifest)
-    backend = OnnxRuntime(folder / GRAPH_FILE, settings.wide_threads)
+    backend = open_backend(folder)
     model = Model(name, version, manifest, load_tensorizer(folder, manifest), backend, settings)
     model.warm_up()
     return model

@@ -7,7 +7,8 @@ from berth.errors import BerthError
 from berth.repository.manifest import Manifest, Probe
 
 _STORED_VALUES = 64
-_TOLERANCE = {"fp32": 1e-3}
+# Other CPUs round differently, and in int8 one rounding can move a value by a whole step.
+_TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
 
 
 def record_probe(backend: Backend, feeds: Feeds) -> Probe:

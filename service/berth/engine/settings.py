@@ -11,6 +11,7 @@ _MAX_WIDE_THREADS = 8
 
 @dataclass(frozen=True)
 class Settings:
+    backend: str = "onnxruntime"
     threads: int = field(default_factory=usable_cores)
     max_batch_size: int = 64
     max_batch_tokens: int = 512

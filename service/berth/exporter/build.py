@@ -10,8 +10,10 @@ from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
 from berth.engine.model import load_tensorizer
 from berth.exporter.checkpoint import Checkpoint, open_checkpoint
+from berth.exporter.graph.builder import Graph
 from berth.exporter.graph.heads import build_graph, input_specs, output_spec
 from berth.exporter.options import ExportOptions
+from berth.exporter.precision.gate import Gate
 from berth.exporter.purpose import decide_purpose
 from berth.exporter.verification import Verifier, torch_is_installed
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
@@ -29,11 +31,17 @@ def build_and_publish(
     manifest = _describe(checkpoint, options, source)
     check_publishable(repository, wanted, manifest)
     with TemporaryDirectory(prefix="berth-") as scratch:
-        built = Path(scratch)
+        built = Path(scratch, "fp32")
+        built.mkdir()
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
-        build_graph(checkpoint, manifest.task).save(built)
+        build_graph(checkpoint, manifest.task, Graph()).save(built)
         (built / TOKENIZER_FILE).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
         _verify(wanted, built, manifest, checkpoint)
+        if options.precision != "fp32":
+            reduced = Gate(checkpoint, manifest, options, built).first_to_pass()
+            built, manifest.precision = reduced.folder, options.precision
+            _verify(wanted, built, manifest, checkpoint)
+            manifest.checks.append(reduced.check)
         write_manifest(built, manifest)
         return publish(repository, wanted, built)
 
@@ -58,11 +66,13 @@ def _describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) ->
 
 def _verify(wanted: Reference, built: Path, manifest: Manifest, checkpoint: Checkpoint) -> None:
     """Check the files as a server would load them, and record the outcome in `manifest`."""
-    logger.info("%s: checking lengths and batching", wanted)
+    logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
     backend = OnnxRuntime(built / GRAPH_FILE, usable_cores())
     verifier = Verifier(manifest, load_tensorizer(built, manifest), backend)
-    manifest.checks += verifier.check_graph()
-    if torch_is_installed():
+    # Only fp32 can be held against transformers, so that check stands for what is made from it.
+    inherited = [check for check in manifest.checks if check.name == "transformers"]
+    manifest.checks = [*verifier.check_graph(), *inherited]
+    if manifest.precision == "fp32" and torch_is_installed():
         logger.info("%s: comparing with transformers", wanted)
         manifest.checks.append(verifier.check_against_transformers(checkpoint))
     manifest.probes = verifier.probes()

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from berth.repository.layout import MAX_VERSION, Reference, check_name
+from berth.repository.manifest import sha256
 
 
 def _split_commas(labels: object) -> object:
@@ -29,6 +30,15 @@ class ExportOptions(BaseModel):
     max_length: int | None = Field(None, ge=8)
     labels: Annotated[list[str] | None, BeforeValidator(_split_commas)] = None
     multi_label: bool = False
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    validation_file: Path | None = Field(None, alias="validate", strict=False)
+    min_agreement: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _gate_needs_reduced_precision(self) -> Self:
+        if self.precision == "fp32" and (self.validation_file or self.min_agreement is not None):
+            raise ValueError("--validate and --min-agreement need --precision fp16 or int8")
+        return self
 
     @property
     def reference(self) -> Reference:
@@ -42,4 +52,7 @@ class ExportOptions(BaseModel):
     @property
     def settings(self) -> dict[str, JsonValue]:
         """The options that shape the exported files, where they differ from their defaults."""
-        return self.model_dump(exclude={"source", "name", "version"}, exclude_defaults=True)
+        settings = self.model_dump(exclude={"source", "name", "version"}, exclude_defaults=True)
+        if self.validation_file:
+            settings["validation_file"] = f"sha256:{sha256(self.validation_file)}"
+        return settings

@@ -1,5 +1,6 @@
 """A TOML file that lists the models to export."""
 
+import os
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -41,7 +42,10 @@ def check_distinct(models: list[ExportOptions]) -> None:
 
 
 def _anchored(options: ExportOptions, base: Path) -> ExportOptions:
-    """A folder in a plan is relative to the plan."""
-    folder = base / options.source
-    is_local = options.source.startswith(".") or folder.is_dir()
-    return options.model_copy(update={"source": str(folder.resolve())}) if is_local else options
+    """A path in a plan is relative to the plan."""
+    paths: dict[str, object] = {}
+    if options.source.startswith(".") or (base / options.source).is_dir():
+        paths["source"] = os.path.abspath(base / options.source)
+    if options.validation_file:
+        paths["validation_file"] = base / options.validation_file
+    return options.model_copy(update=paths)

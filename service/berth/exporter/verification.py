@@ -13,8 +13,9 @@ from berth.repository.manifest import Check, Manifest, Probe
 from berth.text.tensorizer import Row, Tensorizer
 
 # As shares of the largest logit. Rounding stays a hundred times lower; a wrong graph is far above.
-_RAGGED_TOLERANCE = 1e-4
 _TRANSFORMERS_TOLERANCE = 5e-4
+# Reduced precision can turn a difference in the last bit into one of a whole step.
+_RAGGED_TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3, "int8": 2e-2}
 
 _TEXTS = [
     ("The ferry left at dawn, and nobody on the quay was sorry to see it go.", None),
@@ -66,7 +67,8 @@ class Verifier:
 
     def _compare_batch_with_rows(self) -> dict[str, float]:
         rows = [*self._ragged, self._shortest]
-        return _compare(self._run(rows), [self._run([row])[0] for row in rows], _RAGGED_TOLERANCE)
+        alone = [self._run([row])[0] for row in rows]
+        return _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
 
     def _compare_with_transformers(self, checkpoint: Checkpoint) -> dict[str, float]:
         from berth.exporter.reference import TransformersModel  # Needs torch, which is optional.

@@ -1,8 +1,9 @@
 """What every task has in common: the shape of a request, and its two halves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -115,6 +116,9 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]
     result_type: ClassVar[Any]
+    agreement_on: ClassVar[str]
+    min_agreement: ClassVar[float]
+    """The least `agreement` with fp32 that a reduced precision needs, unless the user says."""
 
     def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
         self.manifest = manifest
@@ -125,6 +129,22 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
 
     @abstractmethod
     def encode(self, item: ItemT, request: RequestT, allowance: Allowance) -> Encoded[ResultT]: ...
+
+    @abstractmethod
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        """A row of a data file, as a request's item."""
+
+    @abstractmethod
+    def agreement(self, expected: Sequence[ResultT], actual: Sequence[ResultT]) -> float:
+        """How far two models give the same answers, from 0 to 1."""
+
+
+def fields_of(item_type: type[BaseModel], record: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: record[name] for name in item_type.model_fields if name in record}
+
+
+def share_equal(expected: Iterable[object], actual: Iterable[object]) -> float:
+    return fmean(ours == theirs for ours, theirs in zip(expected, actual, strict=True))
 
 
 def softmax(logits: Logits) -> Logits:

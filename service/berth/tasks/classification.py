@@ -1,7 +1,7 @@
 """Labels for a text or a pair."""
 
-from collections.abc import Sequence
-from typing import Annotated, NotRequired
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -17,6 +17,8 @@ from berth.tasks.base import (
     Task,
     Truncated,
     best_first,
+    fields_of,
+    share_equal,
     sigmoid,
     softmax,
 )
@@ -61,6 +63,8 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     summary = "Classify texts or pairs"
     request_type = ClassifyRequest
     result_type = Classified
+    agreement_on = "labels"
+    min_agreement = 0.98
 
     def check_options(self, request: ClassifyRequest, allowance: Allowance) -> None:
         if request.threshold is not None and not self.manifest.multi_label:
@@ -96,3 +100,12 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
             return result
 
         return Encoded(rows, decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return fields_of(TextPair, record)
+
+    def agreement(self, expected: Sequence[Classified], actual: Sequence[Classified]) -> float:
+        def decision(result: Classified) -> object:
+            return set(result["labels"]) if self.manifest.multi_label else result["label"]
+
+        return share_equal(map(decision, expected), map(decision, actual))

@@ -1,8 +1,9 @@
 """Candidates for each mask in a text."""
 
+import random
 import re
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -23,6 +24,7 @@ from berth.tasks.base import (
     Truncated,
     best_first,
     one_or_many,
+    share_equal,
     softmax,
 )
 from berth.text import windows
@@ -30,6 +32,9 @@ from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Integers, Tokens
 
 UNIVERSAL_MASK = "[MASK]"
+
+# A run of spaced letters, or one character of a script that has no spaces.
+_WORD = re.compile(r"[^\W\u3000-\u9fff]+|\w")
 
 
 class FillMaskRequest(Request):
@@ -73,6 +78,8 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
     summary = "Fill the masks in texts"
     request_type = FillMaskRequest
     result_type = Filled
+    agreement_on = "top tokens"
+    min_agreement = 0.92
 
     def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
         super().__init__(manifest, tensorizer)
@@ -116,6 +123,23 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             return Filled(text=text, masks=masks, truncated=truncated)
 
         return Encoded(rows, decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        """A text with no mask gets one, in place of a word that its content chooses."""
+        text = record.get("text")
+        if not isinstance(text, str):
+            raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
+        if self._any_mask.search(text) or not (words := list(_WORD.finditer(text))):
+            return text
+        start, end = random.Random(ascii(text)).choice(words).span()
+        return text[:start] + UNIVERSAL_MASK + text[end:]
+
+    def agreement(self, expected: Sequence[Filled], actual: Sequence[Filled]) -> float:
+        def top_tokens(results: Sequence[Filled]) -> list[int]:
+            masks = (mask for result in results for mask in result["masks"])
+            return [mask["candidates"][0]["token_id"] for mask in masks]
+
+        return share_equal(top_tokens(expected), top_tokens(actual))
 
     def _rows(self, text: str, allowance: Allowance) -> tuple[list[Row], bool]:
         text = text.replace(UNIVERSAL_MASK, self._mask_token)

@@ -1,8 +1,8 @@
 """Answer spans from a context of any length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Annotated, NotRequired
+from typing import Annotated, Any, NotRequired
 
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
@@ -21,7 +21,9 @@ from berth.tasks.base import (
     Strict,
     Task,
     Truncated,
+    fields_of,
     one_or_many,
+    share_equal,
 )
 from berth.text import windows
 from berth.text.spans import whole_words
@@ -90,6 +92,8 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
     summary = "Find answers in contexts"
     request_type = AnswerRequest
     result_type = Answered
+    agreement_on = "spans"
+    min_agreement = 0.95
 
     def check_options(self, request: AnswerRequest, allowance: Allowance) -> None:
         allowance.check("top_k", request.top_k, "max_top_k")
@@ -126,6 +130,15 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
             return result
 
         return Encoded(rows, decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return fields_of(Question, record)
+
+    def agreement(self, expected: Sequence[Answered], actual: Sequence[Answered]) -> float:
+        def best_span(result: Answered) -> object:
+            return [(answer["start"], answer["end"]) for answer in result["answers"][:1]]
+
+        return share_equal(map(best_span, expected), map(best_span, actual))
 
 
 def _distinct_answers(

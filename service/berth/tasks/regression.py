@@ -1,13 +1,14 @@
 """A score for a text or a pair."""
 
-from collections.abc import Sequence
-from typing import Annotated
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from berth.tasks.base import Allowance, Encoded, Logits, Task, Truncated
+from berth.tasks.base import Allowance, Encoded, Logits, Task, Truncated, fields_of
 from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
 
 
@@ -32,6 +33,8 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
     summary = "Score texts or pairs"
     request_type = RegressRequest
     result_type = Scored
+    agreement_on = "rank order"
+    min_agreement = 0.98
 
     def encode(
         self, item: TextPair, request: RegressRequest, allowance: Allowance
@@ -43,3 +46,17 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
             return Scored(score=score, truncated=rows[0].truncated)
 
         return Encoded(rows, decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return fields_of(TextPair, record)
+
+    def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
+        """The share of pairs of inputs that both put in the same order."""
+        scores = np.array(
+            [[result["score"] for result in results] for results in (expected, actual)]
+        )
+        same = 0
+        for index in range(1, len(expected)):
+            ours, theirs = np.sign(scores[:, :index] - scores[:, [index]])
+            same += int(np.count_nonzero(ours == theirs))
+        return same / math.comb(len(expected), 2)

@@ -3,8 +3,7 @@
 import math
 from dataclasses import replace
 
-from berth.exporter.graph.blocks import Affine, linear
-from berth.exporter.graph.builder import Graph, Value
+from berth.exporter.graph.builder import Affine, Graph, Value
 from berth.exporter.graph.packing import Packing
 
 
@@ -14,7 +13,7 @@ def attend(
     """Every token attends to its own row: `[tokens, hidden]` in and out."""
     op = g.op
     q, k, v = (
-        packing.split_heads(linear(g, x, layer)) for layer in (_scaled(query, packing), key, value)
+        packing.split_heads(g.linear(x, layer)) for layer in (_scaled(query, packing), key, value)
     )
     scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
     attention = op.Softmax(op.Add(scores, packing.attention_bias), axis=-1)
@@ -37,10 +36,11 @@ def attend_from(
     by_row = op.Concat(op.Shape(rows, end=1), g.integers([-1, hidden]), axis=0)
 
     def each_head(slices: Value, width: int, weights: Value) -> Value:
-        by_head = op.Transpose(op.Reshape(slices, [-1, heads, width]), perm=[1, 0, 2])
-        return op.Transpose(op.MatMul(by_head, weights), perm=[1, 0, 2])
+        # One reader at a time: a lone row and a batch would take kernels that round differently,
+        # and int8 would turn that last bit into a whole step.
+        return op.MatMul(op.Reshape(slices, [-1, heads, 1, width]), weights)
 
-    q = linear(g, readers, _scaled(query, packing))
+    q = g.linear(readers, _scaled(query, packing))
     qk = op.Reshape(each_head(q, size, keys), by_row)  # [batch, picks * heads, hidden]
     scores = op.MatMul(qk, op.Transpose(rows, perm=[0, 2, 1]))
     attention = op.Softmax(op.Add(scores, op.Squeeze(packing.attention_bias, [1])), axis=-1)

@@ -2,27 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from berth.backends.base import Floats
-from berth.exporter.graph.builder import Graph, Value
+from berth.exporter.graph.builder import Affine, Graph, Value
 
-
-@dataclass(frozen=True)
-class Affine:
-    """The weight and bias of a linear layer (`[out, in]`, as torch keeps it) or a LayerNorm."""
-
-    name: str
-    weight: Floats
-    bias: Floats
-
-
-def linear(g: Graph, x: Value, layer: Affine) -> Value:
-    """`x` is `[rows, in]`."""
-    weight = g.weight(f"{layer.name}.weight", layer.weight)
-    return g.op.Gemm(x, weight, g.weight(f"{layer.name}.bias", layer.bias), transB=1)
+Activation = Callable[[Graph, Value], Value]
 
 
 def layer_norm(g: Graph, x: Value, norm: Affine, epsilon: float) -> Value:
@@ -42,34 +28,41 @@ def gelu_tanh(g: Graph, x: Value) -> Value:
     return op.Mul(op.Mul(x, 0.5), op.Add(op.Tanh(inner), 1.0))
 
 
+def relu(g: Graph, x: Value) -> Value:
+    return g.op.Relu(x)
+
+
 def silu(g: Graph, x: Value) -> Value:
     return g.op.Mul(x, g.op.Sigmoid(x))
 
 
 # By their names in transformers.
-ACTIVATIONS: dict[str, Callable[[Graph, Value], Value]] = {
+ACTIVATIONS: dict[str, Activation] = {
     "gelu": gelu,
     "gelu_python": gelu,
     "gelu_new": gelu_tanh,
     "gelu_fast": gelu_tanh,
     "gelu_accurate": gelu_tanh,
     "gelu_pytorch_tanh": gelu_tanh,
-    "relu": lambda g, x: g.op.Relu(x),
+    "relu": relu,
     "silu": silu,
     "swish": silu,
     "tanh": lambda g, x: g.op.Tanh(x),
 }
-
-
-def embedding(g: Graph, name: str, table: Floats, ids: Value) -> Value:
-    return g.op.Gather(g.weight(f"{name}.weight", table), ids)
+# The least value of each activation that has one near zero.
+ACTIVATION_FLOORS: dict[Activation, float] = {
+    gelu: -0.171,
+    gelu_tanh: -0.171,
+    relu: 0.0,
+    silu: -0.279,
+}
 
 
 def segment_embedding(g: Graph, name: str, table: Floats, segments: Value | None) -> Value:
     """With no segment ids, every token is in segment 0: one row, which broadcasts."""
     if segments is None:
         return g.weight(f"{name}.first", table[0])
-    return embedding(g, name, table, segments)
+    return g.lookup(name, table, segments)
 
 
 def axis_range(g: Graph, x: Value, axis: int) -> Value:

@@ -1,6 +1,8 @@
 """A graph under construction."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from onnxscript import GraphBuilder
 
 from berth import __version__
+from berth.backends.base import Floats
 from berth.repository.layout import GRAPH_FILE, WEIGHTS_FILE
 from berth.repository.manifest import TensorSpec
 
@@ -23,12 +26,37 @@ Value = ir.Value
 _DATA_TYPES = {"int64": ir.DataType.INT64, "float32": ir.DataType.FLOAT}
 
 
+class Role(Enum):
+    """What a linear layer is for, by which a precision chooses how to treat it."""
+
+    ATTENTION = auto()
+    EXPAND = auto()
+    CONTRACT = auto()
+    DECODER = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The weight and bias of a linear layer (`[out, in]`, as torch keeps it) or a LayerNorm."""
+
+    name: str
+    weight: Floats
+    bias: Floats
+    role: Role = Role.OTHER
+    input_floor: float | None = None
+    """A value that the layer's input never falls below, where one is known."""
+
+
 class _Operators(Protocol):
     def __getattr__(self, op_type: str) -> Callable[..., Value]: ...
 
 
 class Graph:
-    """`op.Add(x, y)` appends a node. Python numbers and lists become constants."""
+    """`op.Add(x, y)` appends a node. Python numbers and lists become constants.
+
+    This graph is in fp32. Other precisions override `linear` and `lookup`.
+    """
 
     def __init__(self) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth")
@@ -44,12 +72,21 @@ class Graph:
 
     def weight(self, name: str, array: NDArray[Any]) -> Value:
         """A name that is used again gives the same tensor, which is how weights are tied."""
+        name = f"{name} {array.dtype}"
         if name in self._graph.initializers:
             return self._graph.initializers[name]
         return self._builder.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
 
     def integers(self, values: int | Sequence[int]) -> Value:
-        return self.weight(f"int64 {values}", np.array(values, np.int64))
+        return self.weight(str(values), np.array(values, np.int64))
+
+    def linear(self, x: Value, layer: Affine) -> Value:
+        """`x` is `[rows, in]`."""
+        weight = self.weight(f"{layer.name}.weight", layer.weight)
+        return self.op.Gemm(x, weight, self.weight(f"{layer.name}.bias", layer.bias), transB=1)
+
+    def lookup(self, name: str, table: Floats, ids: Value) -> Value:
+        return self.op.Gather(self.weight(f"{name}.weight", table), ids)
 
     def save(self, folder: Path) -> None:
         """Weights go in a file of their own, aligned so that runtimes can map it."""

@@ -1,6 +1,7 @@
 """The encoder: embeddings, then its layers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 
 from berth.backends.base import Floats
@@ -9,8 +10,7 @@ from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.families import CONFIGURED
 from berth.exporter.graph import blocks
 from berth.exporter.graph.attention import attend, attend_from
-from berth.exporter.graph.blocks import Affine
-from berth.exporter.graph.builder import Graph, Value
+from berth.exporter.graph.builder import Affine, Graph, Role, Value
 from berth.exporter.graph.packing import Packing
 
 WORDS = "embeddings.word_embeddings"
@@ -47,21 +47,23 @@ class Encoder:
         g, op, names, hidden = self.g, self.g.op, self.family.layer, self.hidden
         inner = getattr(self.config, self.family.config_intermediate_size)
         at = f"{names.prefix}.{index}."
-        qkv = [
-            self.affine(at + name, hidden, hidden) for name in (names.query, names.key, names.value)
-        ]
+        *qkv, output = (
+            self.affine(at + name, hidden, hidden, role=Role.ATTENTION)
+            for name in (names.query, names.key, names.value, names.attention_output)
+        )
+        activation = self.activation(CONFIGURED)
+        expand = self.affine(at + names.expand, inner, hidden, role=Role.EXPAND)
+        contract = self.affine(at + names.contract, hidden, inner, role=Role.CONTRACT)
+        contract = replace(contract, input_floor=blocks.ACTIVATION_FLOORS.get(activation))
 
         if positions is None:
             attended = attend(g, self.packing, x, *qkv)
         else:
             context, x = x, self.packing.pick(x, positions)
             attended = attend_from(g, self.packing, x, context, *qkv)
-        attended = self.linear(at + names.attention_output, attended, hidden, hidden)
-        x = self.norm(at + names.attention_norm, op.Add(attended, x), hidden)
-
-        expanded = self.activate(CONFIGURED, self.linear(at + names.expand, x, inner, hidden))
-        contracted = self.linear(at + names.contract, expanded, hidden, inner)
-        return self.norm(at + names.output_norm, op.Add(contracted, x), hidden)
+        x = self.norm(at + names.attention_norm, op.Add(g.linear(attended, output), x), hidden)
+        fed_forward = g.linear(activation(g, g.linear(x, expand)), contract)
+        return self.norm(at + names.output_norm, op.Add(fed_forward, x), hidden)
 
     def _embed(self) -> Value:
         g, config, gather = self.g, self.config, self.packing.gather
@@ -71,14 +73,14 @@ class Encoder:
         else:
             positions = blocks.positions_from_zero(g, ids)
 
-        terms = [blocks.embedding(g, WORDS, self.words, gather(ids))]
+        terms = [g.lookup(WORDS, self.words, gather(ids))]
         if self.family.has_segments:
             given = self.inputs.get("token_type_ids")
             table = self._table(_SEGMENTS, config.type_vocab_size)
             segments = None if given is None else gather(given)
             terms.append(blocks.segment_embedding(g, _SEGMENTS, table, segments))
         table = self._table(_POSITIONS, config.max_position_embeddings)
-        terms.append(blocks.embedding(g, _POSITIONS, table, gather(positions)))
+        terms.append(g.lookup(_POSITIONS, table, gather(positions)))
         if self.family.has_task_types and config.use_task_id:
             table = self._table(_TASK_TYPES, config.task_type_vocab_size)
             terms.append(blocks.segment_embedding(g, _TASK_TYPES, table, None))
@@ -94,24 +96,24 @@ class Encoder:
         tied = only_decoder and self.config.tie_word_embeddings
         return self._table(decoder if tied else WORDS, self.config.vocab_size)
 
-    def affine(self, name: str, *shape: int) -> Affine:
+    def affine(self, name: str, *shape: int, role: Role = Role.OTHER) -> Affine:
         read = self.weights.read
-        return Affine(name, read(f"{name}.weight", *shape), read(f"{name}.bias", shape[0]))
+        return Affine(name, read(f"{name}.weight", *shape), read(f"{name}.bias", shape[0]), role)
 
     def linear(self, name: str, x: Value, outputs: int, inputs: int) -> Value:
-        return blocks.linear(self.g, x, self.affine(name, outputs, inputs))
+        return self.g.linear(x, self.affine(name, outputs, inputs))
 
     def norm(self, name: str, x: Value, size: int) -> Value:
         epsilon = self.family.fixed_epsilon or self.config.layer_norm_eps
         return blocks.layer_norm(self.g, x, self.affine(name, size), float(epsilon))
 
-    def activate(self, name: str, x: Value) -> Value:
+    def activation(self, name: str) -> blocks.Activation:
         if name == CONFIGURED:
             name = getattr(self.config, self.family.config_activation)
         if name not in blocks.ACTIVATIONS:
             known = ", ".join(blocks.ACTIVATIONS)
             raise BerthError(f"the model's activation is {name!r}. Berth builds: {known}.")
-        return blocks.ACTIVATIONS[name](self.g, x)
+        return blocks.ACTIVATIONS[name]
 
     def _table(self, name: str, rows: int) -> Floats:
         return self.weights.read(f"{name}.weight", rows, self.embedding_size)

@@ -7,8 +7,7 @@ import numpy as np
 
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.families import ANSWER_HEAD
-from berth.exporter.graph.blocks import Affine, linear
-from berth.exporter.graph.builder import Graph, Value
+from berth.exporter.graph.builder import Affine, Graph, Role, Value
 from berth.exporter.graph.encoder import WORDS, Encoder
 from berth.exporter.graph.packing import Packing
 from berth.repository.manifest import TensorSpec
@@ -20,13 +19,15 @@ _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 def _sequence_logits(encoder: Encoder) -> Value:
     head, hidden = encoder.family.sequence_head, encoder.hidden
     first = encoder.encode(encoder.packing.first_positions())
-    pooled = encoder.activate(head.activation, encoder.linear(head.dense, first, hidden, hidden))
+    pooled = encoder.activation(head.activation)(
+        encoder.g, encoder.linear(head.dense, first, hidden, hidden)
+    )
     return encoder.linear(head.output, pooled, encoder.config.num_labels, hidden)
 
 
 def token_logits(g: Graph, packing: Packing, x: Value, head: Affine) -> Value:
     """`[batch, sequence, outputs]`. For answers, start and end logits stack on the last axis."""
-    return packing.spread(linear(g, x, head))
+    return packing.spread(g.linear(x, head))
 
 
 def _answer_logits(encoder: Encoder) -> Value:
@@ -38,9 +39,9 @@ def _mask_logits(encoder: Encoder) -> Value:
     g, head, size = encoder.g, encoder.family.mask_head, encoder.embedding_size
     positions = encoder.inputs["mask_positions"]
     x = encoder.linear(head.dense, encoder.encode(positions), size, encoder.hidden)
-    x = encoder.norm(head.norm, encoder.activate(head.activation, x), size)
+    x = encoder.norm(head.norm, encoder.activation(head.activation)(g, x), size)
     shape = g.op.Concat(g.op.Shape(positions), g.integers([encoder.config.vocab_size]), axis=0)
-    return g.op.Reshape(linear(g, x, _decoder(encoder)), shape)
+    return g.op.Reshape(g.linear(x, _decoder(encoder)), shape)
 
 
 def _decoder(encoder: Encoder) -> Affine:
@@ -50,7 +51,8 @@ def _decoder(encoder: Encoder) -> Affine:
     tied = encoder.config.tie_word_embeddings and own_weight not in weights
     weight = words if tied else weights.read(own_weight, *words.shape)
     bias = weights.read(own_bias if own_bias in weights else head.shared_bias, len(words))
-    return Affine(WORDS if tied or np.array_equal(weight, words) else head.decoder, weight, bias)
+    name = WORDS if tied or np.array_equal(weight, words) else head.decoder
+    return Affine(name, weight, bias, Role.DECODER)
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,8 @@ def output_spec(checkpoint: Checkpoint, task: str) -> TensorSpec:
     return TensorSpec(name="logits", dtype="float32", shape=_HEADS[task].output_shape(checkpoint))
 
 
-def build_graph(checkpoint: Checkpoint, task: str) -> Graph:
-    g = Graph()
+def build_graph(checkpoint: Checkpoint, task: str, g: Graph) -> Graph:
+    """Fill the empty graph `g`, whose class decides the precision."""
     inputs = {spec.name: g.input(spec) for spec in input_specs(checkpoint, task)}
     g.output(output_spec(checkpoint, task), _HEADS[task].build(Encoder(g, checkpoint, inputs)))
     checkpoint.weights.refuse_unread([*_BUFFERS, *checkpoint.family.pretraining_heads])

@@ -1,0 +1,82 @@
+"""What is sent: items from the user's files, or made up from Berth's built-in sample."""
+
+import random
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from load_tests.data import read_records
+
+_MADE_UP_ITEMS = 2000
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    task: str
+    items: list[Any]
+    """All different, in a seeded random order."""
+    requests: dict[int, int]
+    """For each number of clients, the requests in one round."""
+
+    def deal(self, rounds: int, spare: int) -> tuple[list[Any], list[dict[int, list[Any]]]]:
+        """Spare items for warming up, and each round's items by number of clients."""
+        needed = spare + rounds * sum(self.requests.values())
+        if needed > len(self.items):
+            raise SystemExit(
+                f"{self.name} has {len(self.items)} different items, and needs {needed}."
+            )
+        deck = iter(self.items)
+
+        def draw(count: int) -> list[Any]:
+            return [next(deck) for _ in range(count)]
+
+        return draw(spare), [
+            {clients: draw(count) for clients, count in self.requests.items()}
+            for _ in range(rounds)
+        ]
+
+
+def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -> list[Load]:
+    sample = tomllib.loads(files("berth.exporter.precision").joinpath("sample.toml").read_text())
+    rng = random.Random(0)
+
+    def texts(path: Path | None, sentence_counts: list[int]) -> list[str]:
+        if path:
+            return _shuffled([record["text"] for record in read_records(path)])
+        counts = rng.choices(sentence_counts, k=_MADE_UP_ITEMS)
+        return _shuffled([" ".join(rng.choices(sample["opinions"], k=count)) for count in counts])
+
+    if questions:
+        pairs = [(record["question"], record["context"]) for record in read_records(questions)]
+    else:
+        draws = (rng.sample(sample["passages"], 4) for _ in range(_MADE_UP_ITEMS))
+        pairs = [
+            (rng.choice(rng.choice(four)["questions"]), " ".join(part["text"] for part in four))
+            for four in draws
+        ]
+    short_texts = texts(short, [1, 2, 2, 3])
+    masked = [_mask_a_word(text, rng) for text in short_texts]
+    asked = [{"question": question, "context": context} for question, context in _shuffled(pairs)]
+    numbered = [f"{text} {number}" for number in range(40) for text in short_texts]
+    return [
+        Load("short", "classification", short_texts, {1: 50, 32: 220}),
+        Load("mixed", "classification", texts(mixed, [2] * 16 + [10] * 3 + [60]), {1: 20, 32: 105}),
+        Load("answers", "question_answering", asked, {1: 10, 32: 48}),
+        Load("masks", "fill_mask", _shuffled(masked), {1: 30, 32: 128}),
+        Load("gateway", "gateway", numbered, {32: 6000}),
+    ]
+
+
+def _shuffled(items: list[Any]) -> list[Any]:
+    distinct = list(dict.fromkeys(items))
+    random.Random(0).shuffle(distinct)
+    return distinct
+
+
+def _mask_a_word(text: str, rng: random.Random) -> str:
+    start, end = rng.choice([word.span() for word in re.finditer(r"\w+", text)] or [(0, 0)])
+    return f"{text[:start]}[MASK]{text[end:]}"

@@ -1,0 +1,78 @@
+"""Starts a contender on loopback, and keeps it off the CPU while another is measured."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+import psutil
+
+from load_tests.contenders import Contender
+from load_tests.models import WORKSPACE
+
+_START_LIMIT_SECONDS = 180
+_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
+
+
+class Server:
+    def __init__(self, contender: Contender, process: subprocess.Popen, port: int) -> None:
+        self.contender, self.pid = contender, process.pid
+        self.url = f"http://127.0.0.1:{port}{contender.route}"
+        self.start_seconds = 0.0
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        os.killpg(self.pid, signal.SIGCONT)
+        try:
+            yield
+        finally:
+            os.killpg(self.pid, signal.SIGSTOP)
+
+    def megabytes(self) -> float:
+        """PSS, over all its processes."""
+        root = psutil.Process(self.pid)
+        return sum(p.memory_full_info().pss for p in [root, *root.children(recursive=True)]) / 1e6
+
+
+@contextmanager
+def started(
+    contender: Contender, first_item: Any, cores: set[int] | None = None
+) -> Iterator[Server]:
+    """Yields the server asleep, once it has answered `first_item`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    log_path = WORKSPACE / f"{contender.name}.log"
+    with log_path.open("w") as log, httpx.Client(trust_env=False, timeout=60) as client:
+        begun = time.perf_counter()
+        process = subprocess.Popen(
+            [*contender.command, str(port)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | _QUIET,
+            start_new_session=True,
+            preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
+        )
+        try:
+            server = Server(contender, process, port)
+            while not _answers(client, server, first_item):
+                if process.poll() is not None or time.perf_counter() - begun > _START_LIMIT_SECONDS:
+                    raise SystemExit(f"{contender.name} did not start. See {log_path}.")
+                time.sleep(0.05)
+            server.start_seconds = time.perf_counter() - begun
+            os.killpg(process.pid, signal.SIGSTOP)
+            yield server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _answers(client: httpx.Client, server: Server, item: Any) -> bool:
+    with suppress(httpx.TransportError):
+        return client.post(server.url, json=server.contender.body(item)).is_success
+    return False

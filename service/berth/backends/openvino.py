@@ -1,0 +1,42 @@
+"""Embedded OpenVINO, on the CPU."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import openvino
+
+from berth.backends.base import Feeds, Floats
+
+_EXACT = {
+    # Left alone, OpenVINO chooses bf16 or quantizes by itself where the CPU makes that faster.
+    "INFERENCE_PRECISION_HINT": "f32",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+    # Each model would pin its threads to the same cores. Berth's scheduler shares them out.
+    "ENABLE_CPU_PINNING": False,
+}
+
+
+class OpenVino:
+    """Compiled twice: with a stream for each core, and with one wide stream."""
+
+    def __init__(self, graph: Path, threads: int, wide_threads: int) -> None:
+        core = openvino.Core()
+        model = core.read_model(graph)
+
+        def compiled(streams: int, cores: int) -> Any:
+            layout = {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": cores}
+            return core.compile_model(model, "CPU", _EXACT | layout)
+
+        self._narrow = compiled(threads, threads)
+        self._wide = compiled(1, wide_threads) if wide_threads > 1 else self._narrow
+        self._requests = threading.local()
+
+    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
+        # An inference request serves one thread at a time.
+        requests = vars(self._requests)
+        kind = "wide" if wide else "narrow"
+        if kind not in requests:
+            requests[kind] = (self._wide if wide else self._narrow).create_infer_request()
+        output: Floats = requests[kind].infer(dict(feeds))[0]
+        return output

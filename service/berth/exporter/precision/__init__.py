@@ -1,0 +1,1 @@
+"""Reduced precision, and the gate that it must pass."""
