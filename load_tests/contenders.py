@@ -54,17 +54,18 @@ def contenders(task: str) -> list[Contender]:
         for name, graph in (("stock ONNX", graphs.fp32), ("quantize_dynamic", graphs.int8))
         for layout, flags in layouts.items()
     ]
+    # Beside the strongest peers in the running order, so that the machine drifts least between.
+    entries[2:2] = [_berth(f"Berth {p}", task, f"{task}-{p}") for p in ("fp32", "int8")]
     lit = [f"--model={graphs.fp32}", f"--task={task}", f"--runs={cores}", "--batch-size=2"]
     entries.append(Contender("LitServe", _peer("behind_litserve", *lit)))
     if task != "question_answering":  # transformers has no pipeline for it.
-        flags = [f"--model={SOURCES[task]}", f"--task={task}", f"--threads={cores}"]
-        entries.append(
-            Contender("transformers pipeline", _peer("behind_fastapi", "pipeline", *flags))
-        )
+        pipeline = ["behind_fastapi", "pipeline", f"--model={SOURCES[task]}", f"--task={task}"]
+        entries += [
+            Contender(f"pipeline, {layout}", _peer(*pipeline, *flags))
+            for layout, flags in layouts.items()
+        ]
     if task == "classification" and INFINITY.exists():
         entries.append(_infinity())
-    entries.append(_berth("Berth fp32", task, f"{task}-fp32"))
-    entries.append(_berth("Berth int8", task, f"{task}-int8"))
     if find_spec("openvino"):
         entries.append(_berth("Berth fp32, OpenVINO", task, f"{task}-fp32", "--backend=openvino"))
     return entries

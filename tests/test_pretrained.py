@@ -7,8 +7,13 @@ import pytest
 from pytest import approx
 
 from berth.exporter.plan import read_plan
+from tests.support.checkpoints import SENTENCES
 from tests.support.oracle import Oracle
-from tests.support.parity import MASKED, QUESTIONS, TEXTS, assert_matches_transformers, numbers_in
+from tests.support.parity import (
+    assert_matches_transformers,
+    numbers_in,
+    sample_inputs,
+)
 from tests.support.serving import export_to, open_engine, predictor, run_berth
 
 pytestmark = pytest.mark.hub
@@ -47,10 +52,7 @@ def test_answers_equal_transformers(engine, name):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_an_answer_does_not_depend_on_its_neighbours(engine, name):
-    inputs = {
-        "fill_mask": MASKED,
-        "question_answering": [{"question": q, "context": c} for q, c in QUESTIONS],
-    }.get(engine.catalog.find(name).manifest.task, [text for text, _ in TEXTS[:4]])
+    inputs = sample_inputs(engine.catalog.find(name).manifest.task)
     predict = predictor(engine, name)
     alone = [predict(item) for item in inputs]
     assert numbers_in(predict(inputs)) == approx(numbers_in(alone), abs=1e-5)
@@ -94,3 +96,16 @@ def test_a_target_after_a_space_means_the_token_with_that_space(engine):
     fill, text = predictor(engine, "roberta"), "The capital of France is [MASK]."
     best = fill(text, top_k=1)[0]["masks"]
     assert fill(text, targets=["Paris"])[0]["masks"] == best
+
+
+def test_int8_passes_its_gate_and_ignores_its_neighbours(repo, engine):
+    export_to(repo, SOURCES["sentiment"], name="small", precision="int8")
+    texts = [" ".join(SENTENCES[:3])[:length] for length in range(1, 160)]
+    with open_engine(repo) as reduced:
+        predict = predictor(reduced, "small")
+        together, alone = predict(texts), [predict(text) for text in texts]
+    assert numbers_in(together) == approx(numbers_in(alone), abs=1e-6)
+    exact = predictor(engine, "sentiment")(texts)
+    assert sum(
+        a["label"] == b["label"] for a, b in zip(together, exact, strict=True)
+    ) >= 0.95 * len(texts)

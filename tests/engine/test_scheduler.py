@@ -152,3 +152,33 @@ def test_long_texts_are_tokenized_off_the_event_loop(engine, monkeypatch):
         predictor(engine, "topics")(inputs)
     assert threads[0] is threading.current_thread()
     assert threading.current_thread() not in threads[1:]
+
+
+def test_busy_models_together_never_use_more_than_the_cores(tiny_repo):
+    lock, in_use, peaks = threading.Lock(), [], []
+
+    class Counted:
+        def __init__(self, backend):
+            self._backend = backend
+
+        def run(self, feeds, *, wide):
+            with lock:
+                in_use.append(3 if wide else 1)
+                peaks.append(sum(in_use))
+            output = self._backend.run(feeds, wide=wide)
+            with lock:
+                in_use.remove(3 if wide else 1)
+            return output
+
+    async def client(engine, name):
+        for count in range(1, 20):
+            await ask(engine, name, ["rain " * 100] * count)
+
+    async def scenario(engine):
+        await asyncio.gather(*(client(engine, model.name) for model in engine.catalog.models))
+
+    with open_engine(tiny_repo, "topics", "tags", "score", "stars", threads=3) as engine:
+        for model in engine.catalog.models:
+            model.backend = Counted(model.backend)
+        asyncio.run(scenario(engine))
+    assert max(peaks) <= 3

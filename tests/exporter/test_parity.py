@@ -24,17 +24,15 @@ def folder(tmp_path):
 
 @pytest.fixture
 def assert_right(repo, folder):
-    def check(task, oracle=None):
+    def check(task, oracle=None, backends=("onnxruntime",)):
         export_to(repo, folder)
-        with open_engine(repo) as engine:
-            manifest = engine.catalog.find("model").manifest
-            assert manifest.task == task
-            assert_matches_transformers(
-                predictor(engine, "model"),
-                oracle or Oracle(folder, task),
-                task,
-                manifest.limits.max_length,
-            )
+        oracle = oracle or Oracle(folder, task)
+        for backend in backends:
+            with open_engine(repo, backend=backend) as engine:
+                manifest = engine.catalog.find("model").manifest
+                assert manifest.task == task
+                predict = predictor(engine, "model")
+                assert_matches_transformers(predict, oracle, task, manifest.limits.max_length)
         return manifest
 
     return check
@@ -49,7 +47,7 @@ def rename_weights(folder, rename):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_and_head(assert_right, repo, folder, family, task):
     make_checkpoint(folder, family, task)
-    manifest = assert_right(task)
+    manifest = assert_right(task, backends=["onnxruntime", "openvino"])
     assert [check.name for check in manifest.checks] == [
         "shortest_length",
         "longest_length",

@@ -61,6 +61,13 @@ def _check_sequence(result, oracle, logits):
     assert result["label_id"] == logits.argmax().item()
 
 
+def sample_inputs(task):
+    return {
+        "fill_mask": MASKED,
+        "question_answering": [{"question": q, "context": c} for q, c in QUESTIONS],
+    }.get(task, [text for text, _ in TEXTS[:4]])
+
+
 def numbers_in(value):
     """Every number in a result, in order."""
     if isinstance(value, dict):

@@ -1,5 +1,6 @@
 """Runs the gateway until it is told to stop."""
 
+import gc
 import logging
 import socket
 
@@ -39,6 +40,8 @@ def serve(engine: Engine, settings: GatewaySettings, listener: socket.socket) ->
         proxy_headers=False,
         ws="none",
     )
+    # What start-up made stays for good. Searching it for garbage would stall requests.
+    gc.freeze()
     listener.listen(config.backlog)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     logger.info("Serving on http://%s:%d (try /docs)", host, listener.getsockname()[1])

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -31,12 +32,19 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"berth_{name}", meaning, ["model", *labels], registry=registry)
+        # Each gives a function from label values to a series, cached because `labels` is slow.
+        def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+            return cache(
+                Counter(f"berth_{name}", meaning, ["model", *labels], registry=registry).labels
+            )
 
-        def histogram(name: str, meaning: str, buckets: Sequence[float] = _SECONDS) -> Histogram:
-            return Histogram(
-                f"berth_{name}", meaning, ["model"], registry=registry, buckets=buckets
+        def histogram(
+            name: str, meaning: str, buckets: Sequence[float] = _SECONDS
+        ) -> Callable[[str], Histogram]:
+            return cache(
+                Histogram(
+                    f"berth_{name}", meaning, ["model"], registry=registry, buckets=buckets
+                ).labels
             )
 
         self._requests = counter("requests", "Finished requests.", "task", "code")
@@ -58,9 +66,9 @@ class Metrics:
         try:
             yield trace
             code = "ok"
-            self._request_seconds.labels(trace.model).observe(time.perf_counter() - started)
-            self._tokenize_seconds.labels(trace.model).observe(trace.tokenize)
-            self._queue_seconds.labels(trace.model).observe(trace.queue)
+            self._request_seconds(trace.model).observe(time.perf_counter() - started)
+            self._tokenize_seconds(trace.model).observe(trace.tokenize)
+            self._queue_seconds(trace.model).observe(trace.queue)
         except BerthError as error:
             code = error.code
             raise
@@ -68,17 +76,17 @@ class Metrics:
             code = "cancelled"
             raise
         finally:
-            self._requests.labels(trace.model, task, code).inc()
+            self._requests(trace.model, task, code).inc()
 
     def observe_batch(self, model: str, rows: int, tokens: int, seconds: float) -> None:
-        self._batch_rows.labels(model).observe(rows)
-        self._batch_tokens.labels(model).observe(tokens)
-        self._inference_seconds.labels(model).observe(seconds)
+        self._batch_rows(model).observe(rows)
+        self._batch_tokens(model).observe(tokens)
+        self._inference_seconds(model).observe(seconds)
 
     def observe_results(self, model: str, results: Sequence[Mapping[str, Any]]) -> None:
         for result in results:
             if result["truncated"]:
-                self._truncated.labels(model).inc()
+                self._truncated(model).inc()
             if "label" in result:
-                self._predictions.labels(model, result["label"]).inc()
-                self._confidence.labels(model).observe(result["confidence"])
+                self._predictions(model, result["label"]).inc()
+                self._confidence(model).observe(result["confidence"])

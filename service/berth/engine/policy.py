@@ -41,6 +41,11 @@ class Queue(Generic[ModelT, RowT]):
         self.rows = 0
         self.tokens = 0
 
+    @property
+    def models(self) -> Iterable[ModelT]:
+        """Those that have rows waiting."""
+        return self._waiting.keys()
+
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
         by_length = deque(sorted(rows, key=len))
         self._waiting.setdefault(model, OrderedDict())[request] = by_length

@@ -59,6 +59,9 @@ class Scheduler:
             worker.join()
 
     def _admit(self, model: Model, rows: int, tokens: int) -> None:
+        slowest = max((other.seconds_per_token for other in self._queue.models), default=0)
+        if self._queue.tokens * slowest / self._cores < self._max_wait:
+            return  # The whole queue runs in less time, so there is no need to look closer.
         ahead = {
             other: count * other.seconds_per_token
             for other, count in self._queue.tokens_ahead(rows)
@@ -133,8 +136,9 @@ class Scheduler:
         seconds, tokens = time.perf_counter() - started, sum(map(len, batch))
         model.note_speed(tokens, seconds * cores)
         self._metrics.observe_batch(model.name, len(batch), tokens, seconds)
+        all_finite = np.isfinite(outputs).all()
         for ticket, output in zip(batch, outputs, strict=True):
-            if not np.isfinite(output).all():
+            if not (all_finite or np.isfinite(output).all()):
                 self._fail(model, ticket, "its output is NaN or infinite")
                 continue
             try:

@@ -16,7 +16,6 @@ from berth.tasks.base import (
     Logits,
     Task,
     Truncated,
-    best_first,
     fields_of,
     share_equal,
     sigmoid,
@@ -81,9 +80,8 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
         activation = sigmoid if self.manifest.multi_label or len(labels) == 1 else softmax
 
         def decode(outputs: Sequence[Logits]) -> Classified:
-            probabilities = average_by_length(activation(np.array(outputs)), rows)
-            confidences = probabilities.tolist()
-            ranking = best_first(probabilities, len(labels))
+            confidences = average_by_length(activation(np.array(outputs)), rows).tolist()
+            ranking = sorted(range(len(labels)), key=confidences.__getitem__, reverse=True)
             result = Classified(
                 label=labels[ranking[0]],
                 label_id=ranking[0],

@@ -56,6 +56,8 @@ def encode_rows(
 
 def average_by_length(values: Logits, rows: list[Row]) -> Logits:
     """Merge `[rows, outputs]` into `[outputs]`."""
+    if len(rows) == 1:
+        return values.reshape(-1)
     lengths = np.array([len(row) for row in rows])
     merged: Logits = (values * lengths[:, None]).sum(axis=0) / lengths.sum()
     return merged

@@ -109,8 +109,10 @@ class Tensorizer:
             room = self.room(2)
             texts = [self.tokenize(side, room * _PAIR_LOOKAHEAD_ROWS) for side in (text, text_pair)]
             lengths = share_room(len(texts[0]), len(texts[1]), room)
+        if sum(map(len, texts)) <= room:
+            return self.join(*texts)
         row = self.join(*(tokens[:length] for tokens, length in zip(texts, lengths, strict=True)))
-        row.truncated = sum(map(len, texts)) > room
+        row.truncated = True
         return row
 
     def tensorize(

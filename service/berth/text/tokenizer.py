@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ Integers = NDArray[np.int64]
 # the tokens at a seam are the ones that the whole text would give.
 PIECE_CHARACTERS = 8192
 MARGIN_CHARACTERS = 512
+_SHORT_CHARACTERS = 1500
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ class Tokens:
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
+        offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int64).reshape(-1, 2)
         return cls(np.array(encoding.ids, np.int64), offsets)
 
     def __len__(self) -> int:
@@ -74,5 +76,7 @@ def _pieces(tokenizer: Tokenizer, text: str) -> Iterator[Tokens]:
 
 
 def _tokenize_whole(tokenizer: Tokenizer, text: str) -> Tokens:
-    # encode_batch releases the GIL; encode does not.
+    # encode_batch releases the GIL, which for a short text costs more than the tokenizing.
+    if len(text) <= _SHORT_CHARACTERS:
+        return Tokens.of(tokenizer.encode(text, add_special_tokens=False))
     return Tokens.of(tokenizer.encode_batch([text], add_special_tokens=False)[0])

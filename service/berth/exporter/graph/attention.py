@@ -15,7 +15,7 @@ def attend(
     q, k, v = (
         packing.split_heads(g.linear(x, layer)) for layer in (_scaled(query, packing), key, value)
     )
-    scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
+    scores = op.MatMul(q, _transposed(g, k))
     attention = op.Softmax(op.Add(scores, packing.attention_bias), axis=-1)
     return packing.merge_heads(op.MatMul(attention, v))
 
@@ -32,18 +32,17 @@ def attend_from(
     hidden = heads * size
     keys = g.weight(f"{key.name}.by_head", key.weight.reshape(heads, size, hidden))
     values = g.weight(f"{value.name}.by_head", value.weight.reshape(heads, size, hidden).mT)
-    rows = packing.spread(x)
-    by_row = op.Concat(op.Shape(rows, end=1), g.integers([-1, hidden]), axis=0)
+    rows = op.Unsqueeze(packing.spread(x), [1])  # [batch, 1, sequence, hidden]
+    by_reader = op.Concat(op.Shape(rows, end=1), g.integers([-1, heads, hidden]), axis=0)
 
     def each_head(slices: Value, width: int, weights: Value) -> Value:
-        # One reader at a time: a lone row and a batch would take kernels that round differently,
-        # and int8 would turn that last bit into a whole step.
         return op.MatMul(op.Reshape(slices, [-1, heads, 1, width]), weights)
 
-    q = g.linear(readers, _scaled(query, packing))
-    qk = op.Reshape(each_head(q, size, keys), by_row)  # [batch, picks * heads, hidden]
-    scores = op.MatMul(qk, op.Transpose(rows, perm=[0, 2, 1]))
-    attention = op.Softmax(op.Add(scores, op.Squeeze(packing.attention_bias, [1])), axis=-1)
+    # A kernel's order of summing depends on its operands' shapes, and int8 would turn that last
+    # bit into a whole step. So each reader is multiplied alone, and the rows stand on the left.
+    qk = op.Reshape(each_head(g.linear(readers, _scaled(query, packing)), size, keys), by_reader)
+    scores = _transposed(g, op.MatMul(rows, _transposed(g, qk)))  # [batch, picks, heads, sequence]
+    attention = op.Softmax(op.Add(scores, packing.attention_bias), axis=-1)
     mixed = op.Reshape(each_head(op.MatMul(attention, rows), hidden, values), [-1, hidden])
     return op.Add(mixed, g.weight(f"{value.name}.bias", value.bias))
 
@@ -52,3 +51,7 @@ def _scaled(query: Affine, packing: Packing) -> Affine:
     """Scaling the query's weights now saves scaling the scores on every run."""
     scale = 1 / math.sqrt(packing.head_size)
     return replace(query, weight=query.weight * scale, bias=query.bias * scale)
+
+
+def _transposed(g: Graph, x: Value) -> Value:
+    return g.op.Transpose(x, perm=[0, 1, 3, 2])

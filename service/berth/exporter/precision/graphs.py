@@ -99,9 +99,8 @@ class Int8Graph(_HalfTables):
         peaks = op.ReduceMax(op.Abs(x) if floor is None else x, axes=[1])
         scales = op.Max(op.Mul(peaks, 1 / (255 - zero)), least_scale)
         zero_point = self.weight(f"zero point {zero}", np.array(zero, np.uint8))
-        zero_points = op.Expand(zero_point, op.Shape(x, end=1))
-        steps = op.QuantizeLinear(x, op.Reshape(scales, [-1]), zero_points, axis=0)
-        return steps, scales, zero_point
+        # QuantizeLinear could divide by itself, but OpenVINO gets scales that vary per run wrong.
+        return op.QuantizeLinear(op.Div(x, scales), 1.0, zero_point), scales, zero_point
 
 
 class _Smoothing:

@@ -1,0 +1,199 @@
+import json
+import logging
+import random
+
+import numpy as np
+import onnx
+import pytest
+from pytest import approx
+
+from berth.backends.onnx_runtime import OnnxRuntime
+from berth.errors import BerthError
+from berth.exporter.graph.builder import Affine, Role
+from berth.exporter.precision.graphs import Channels, HalfGraph, Int8Graph
+from berth.exporter.precision.recipes import RECIPES
+from berth.exporter.precision.sample import load_sample
+from berth.repository.manifest import TensorSpec, read_manifest
+from tests.support.checkpoints import SENTENCES
+from tests.support.parity import numbers_in, sample_inputs
+from tests.support.serving import export_to, open_engine, predictor
+
+ONE_OF_EACH = ["topics", "score", "answers", "masks"]
+WORDS = " ".join(SENTENCES).split()
+
+
+@pytest.fixture
+def product(tmp_path):
+    def run(g, x, layer):
+        value = g.input(TensorSpec(name="x", dtype="float32", shape=["rows", x.shape[1]]))
+        spec = TensorSpec(name="y", dtype="float32", shape=["rows", len(layer.bias)])
+        g.output(spec, g.linear(value, layer))
+        g.save(tmp_path)
+        return OnnxRuntime(tmp_path / "model.onnx").run({"x": x})
+
+    return run
+
+
+def random_layer(floor=None):
+    rng = np.random.default_rng(0)
+    weight, bias = rng.normal(size=(24, 256)).astype("f"), rng.normal(size=24).astype("f")
+    x = rng.normal(size=(64, 256)).astype("f")
+    return x if floor is None else x.clip(floor), Affine("layer", weight, bias, Role.EXPAND, floor)
+
+
+def row_errors(actual, x, layer):
+    expected = x @ layer.weight.T + layer.bias
+    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+@pytest.mark.parametrize("floor", [None, 0.0, -0.171])
+def test_each_token_has_its_own_int8_scale(product, floor):
+    x, layer = random_layer(floor)
+    x[0] = np.abs(x[0]) * 1000
+    x[1] *= 0.3
+    x[2] = 0
+    assert row_errors(product(Int8Graph(Role), x, layer), x, layer).max() < 0.03
+
+
+def test_the_largest_int8_products_do_not_saturate(product):
+    x = np.ones((4, 256), "f")
+    layer = Affine("layer", np.repeat([[1], [-1]], 256, 1).astype("f"), np.zeros(2, "f"))
+    assert product(Int8Graph(Role), x, layer) == approx(np.array([[256, -256]] * 4), rel=1e-5)
+
+
+@pytest.mark.parametrize("floor", [None, -0.171])
+def test_smoothing_tames_outlying_channels(product, floor):
+    x, layer = random_layer(floor)
+    x[:, :2] = x[:, :2] * 20 + 100
+    layer.weight[:, :2] *= 0.05
+    plain = row_errors(product(Int8Graph(Role), x, layer), x, layer)
+    smoothed = row_errors(
+        product(Int8Graph(Role, {"layer": Channels.of(x[::4])}), x, layer), x, layer
+    )
+    assert smoothed.mean() < plain.mean() / 3
+
+
+def test_fp16_products(product):
+    x, layer = random_layer()
+    assert 0 < row_errors(product(HalfGraph(Role), x, layer), x, layer).max() < 2e-3
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("precision", RECIPES)
+def test_every_task_keeps_its_tensors_in_a_smaller_file(
+    tiny_repo, repo, checkpoints, precision, name
+):
+    export_to(repo, checkpoints[name], precision=precision, min_agreement=0.7)
+    exact, reduced = (read_manifest(root / name / "1") for root in (tiny_repo, repo))
+    assert (reduced.precision, reduced.inputs, reduced.outputs) == (
+        precision,
+        exact.inputs,
+        exact.outputs,
+    )
+    *_, gate = reduced.checks
+    assert [check.name for check in reduced.checks[:-1]] == [check.name for check in exact.checks]
+    assert gate.measured["bytes"] < gate.measured["fp32_bytes"]
+    assert reduced.probes[0].values == approx(exact.probes[0].values, abs=0.1)
+    onnx.checker.check_model(repo / name / "1/model.onnx", full_check=True)
+    if precision == "int8":
+        with open_engine(repo) as engine:
+            predict, inputs = predictor(engine, name), sample_inputs(reduced.task)
+            alone = [predict(item) for item in inputs]
+            assert numbers_in(predict(inputs)) == approx(numbers_in(alone), abs=1e-5)
+
+
+@pytest.fixture
+def judged_as(monkeypatch):
+    def script(*agreements):
+        verdicts = iter(agreements)
+        target = "berth.tasks.classification.Classification.agreement"
+        monkeypatch.setattr(target, lambda *_: next(verdicts))
+
+    return script
+
+
+@pytest.mark.parametrize("failures", range(3))
+def test_safer_recipes_are_tried_in_turn(repo, checkpoints, tiny_repo, judged_as, failures, caplog):
+    judged_as(*[0.5] * failures, 0.999)
+    with caplog.at_level(logging.INFO):
+        export_to(repo, checkpoints["topics"], precision="int8", min_agreement=0.995)
+    manifest = read_manifest(repo / "topics/1")
+    assert manifest.checks[-1].measured["recipe"] == RECIPES["int8"][failures].name
+    assert manifest.probes[0].values == approx(
+        read_manifest(tiny_repo / "topics/1").probes[0].values, abs=0.05
+    )
+    for words in ("99.90% the same labels", "x as fast", "MB", "not your own", "too small"):
+        assert words in caplog.text
+
+
+def test_when_no_recipe_passes_nothing_is_published(repo, checkpoints):
+    with pytest.raises(BerthError, match="of fp32's rank order, and --min-agreement is 1"):
+        export_to(repo, checkpoints["score"], precision="int8", min_agreement=1.0)
+    assert not repo.exists()
+
+
+def write_rows(path, count, **options):
+    rng = random.Random(0)
+    rows = [{"text": " ".join(rng.sample(WORDS, 8)), "label": 0} for _ in range(count)]
+    lines = [json.dumps(row, ensure_ascii=False) for row in rows * 2]
+    path.write_text("\n\n".join(lines), **{"encoding": "utf-8"} | options)
+    return path
+
+
+def test_a_large_sample_of_the_users_own_draws_no_warning(repo, checkpoints, tmp_path, caplog):
+    path = write_rows(tmp_path / "rows.jsonl", 400)
+    export_to(repo, checkpoints["topics"], precision="fp16", validate=path)
+    measured = read_manifest(repo / "topics/1").checks[-1].measured
+    assert (measured["sample"], measured["rows"]) == ("own", 384)
+    assert not caplog.get_records("call")
+
+
+@pytest.mark.parametrize("name", ["topics", "masks"])
+@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-8-sig", "newline": "\r\n"}], ids=str)
+def test_calibration_and_judging_share_no_row(engine, tmp_path, name, saved):
+    sample = load_sample(engine.catalog.find(name).task, write_rows(tmp_path / "rows", 50, **saved))
+    calibration, judging = (
+        {tuple(encoded.rows[0].ids) for encoded in part}
+        for part in (sample.calibration, sample.judging)
+    )
+    assert (len(calibration), len(judging), calibration & judging) == (10, 40, set())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"text": "a"}\n', "has 1 different rows. Give at least 10"),
+        (b'{"text": "a"}\n{"sentence": "b"}', "line 2: text: Field required. Its fields: sentence"),
+        (b'{"text": null}', "line 1: text: Input should be a valid string"),
+        (b"text,label\na,1\n", "line 1: not JSON Lines"),
+        ('{"text": "é"}'.encode("latin-1"), "not UTF-8"),
+    ],
+)
+def test_a_bad_sample_names_its_fault(engine, tmp_path, content, message):
+    (tmp_path / "rows").write_bytes(content)
+    with pytest.raises(BerthError, match=message):
+        load_sample(engine.catalog.find("topics").task, tmp_path / "rows")
+
+
+@pytest.mark.parametrize(
+    ("name", "results", "expected"),
+    [
+        ("topics", [{"label": label} for label in "abababaa"], 3 / 4),
+        ("tags", [{"labels": list(labels)} for labels in ("ab", "a", "ba", "ab")], 1 / 2),
+        ("score", [{"score": score} for score in (1, 2, 3, 10, 30, 20)], 2 / 3),
+        ("answers", [{"answers": [{"start": 0, "end": end}]} for end in (1, 2, 1, 3)], 1 / 2),
+        (
+            "masks",
+            [
+                {"masks": [{"candidates": [{"token_id": i}]} for i in ids]}
+                for ids in ([1, 2], [1, 3])
+            ],
+            1 / 2,
+        ),
+    ],
+)
+def test_agreement_is_on_the_tasks_own_answers(engine, name, results, expected):
+    half = len(results) // 2
+    assert engine.catalog.find(name).task.agreement(results[:half], results[half:]) == approx(
+        expected
+    )
