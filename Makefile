@@ -2,16 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+GPU_RUNTIME := $(shell sed -n 's/^onnxruntime==//p' constraints.txt)
 
-.PHONY: serve test lint bench load constraints
+# The tests run the real Triton server and the real GPU build of ONNX Runtime where they have wheels.
+ifeq ($(shell uname -sm),Linux x86_64)
+NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
+endif
+
+.PHONY: serve test test-gpu lint bench load constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
 	$(BIN)/berth export --plan model_repo/models.toml
 	$(BIN)/berth serve $(ARGS)
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(NVIDIA_WHEELS)
 	$(BIN)/pytest $(ARGS)
+
+# On a machine with an NVIDIA GPU. onnxruntime-gpu replaces onnxruntime, so it has its own environment.
+test-gpu:
+	$(MAKE) VENV=.venv-gpu .venv-gpu/.gpu
+	.venv-gpu/bin/pytest -m gpu -rs $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,7 +45,8 @@ constraints:
 		| sed 's/+.*//' > constraints.txt
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Berth needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.serve: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
@@ -46,6 +58,21 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(INSTALL) --editable '.[bench]'
+	touch $@
+
+$(VENV)/.gpu: $(VENV)/.dev
+	$(BIN)/python -m pip uninstall --yes onnxruntime
+	$(INSTALL) 'onnxruntime-gpu[cuda,cudnn]==$(GPU_RUNTIME)' 'polygraphy>=0.49' 'tensorrt>=10.13,<11'
+	touch $@
+
+$(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
+	$(INSTALL) --no-deps --upgrade --target $@ onnxruntime-gpu==$(GPU_RUNTIME)
+	touch $@
+
+# NVIDIA's wheel of the Triton server needs numpy 1.
+.venv-triton/.installed:
+	$(PYTHON) -m venv .venv-triton
+	.venv-triton/bin/pip install nvidia-pytriton==0.7.0 'numpy<2' onnxruntime==$(GPU_RUNTIME)
 	touch $@
 
 # Infinity needs older releases of numpy and transformers than Berth does.

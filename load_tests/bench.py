@@ -2,7 +2,7 @@
 
 import argparse
 import os
-import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean, median
@@ -11,11 +11,10 @@ from load_tests import ceiling, models, report
 from load_tests.contenders import Contender, contenders
 from load_tests.driver import Run, drive
 from load_tests.loads import Load, make_loads
-from load_tests.processes import started
+from load_tests.processes import Server, started
 
 _WARM_UP_ITEMS = 9
-_LEAST_AGREEMENT = {True: 0.95, False: 0.5}  # For exact contenders, and for quantized ones.
-_FOOTPRINT_REQUESTS = 64
+_FOOTPRINT_REQUESTS = 200
 _SECTIONS = ["short", "mixed", "answers", "masks", "gateway", "footprint"]
 
 
@@ -111,7 +110,10 @@ def _compare(task: str, standings: list[report.Standing], ceilings: dict[str, li
 
 def _check_answers(standings: list[report.Standing]) -> None:
     for standing in standings:
-        if mean(standing.same_answers) < _LEAST_AGREEMENT[standing.contender.exact]:
+        contender = standing.contender
+        # A quantized peer is as accurate as it is. That is for the table to show.
+        least = 0.95 if contender.exact else 0.0 if contender.is_peer else 0.85
+        if mean(standing.same_answers) < least:
             raise SystemExit(f"{standing.contender.name} gave wrong answers.")
 
 
@@ -124,14 +126,9 @@ def _print_footprints(load: Load, entrants: list[Contender], rounds: int) -> Non
             with started(contender, "A first text.") as server:
                 starts[contender.name].append(server.start_seconds)
                 if contender.name not in peaks:
-                    items = load.items[:_FOOTPRINT_REQUESTS]
-                    busy = threading.Thread(target=drive, args=(server, items, 32))
-                    busy.start()
-                    samples = []
-                    while busy.is_alive():
-                        busy.join(0.25)
-                        samples.append(server.megabytes())
-                    peaks[contender.name] = max(samples)
+                    peaks[contender.name] = _peak_megabytes(
+                        server, load.items[:_FOOTPRINT_REQUESTS]
+                    )
     rows = [
         {
             "Server": name,
@@ -141,6 +138,16 @@ def _print_footprints(load: Load, entrants: list[Contender], rounds: int) -> Non
         for name, seconds in starts.items()
     ]
     report.print_table("footprint", rows)
+
+
+def _peak_megabytes(server: Server, items: list[object]) -> float:
+    with ThreadPoolExecutor(1) as pool:
+        busy, peak = pool.submit(drive, server, items, 32), 0.0
+        while not busy.done():
+            wait([busy], 0.25)
+            peak = max(peak, server.megabytes())
+        busy.result()
+    return peak
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def _berth(name: str, task: str, model: str, *flags: str) -> Contender:
     serve = [sys.executable, "-m", "berth", "serve", f"--repo={REPOSITORY}", f"--model={model}"]
     return Contender(
         name,
-        [*serve, *flags, "--http-port"],
+        [*serve, *flags, "--grpc-port=0", "--http-port"],
         exact=model.endswith("fp32"),
         route=f"/v1/{TASKS[task].route}",
         answer=lambda reply: _BERTH_ANSWER[task](reply["results"][0]),

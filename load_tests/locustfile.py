@@ -5,8 +5,14 @@ Every request has one plainly right answer, and any other counts as a failure.
 
 import random
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
-from locust import FastHttpUser, between, task
+import grpc.experimental.gevent
+import numpy as np
+from locust import FastHttpUser, User, between, events, task
+from tritonclient.grpc import InferenceServerClient, InferInput
+
+grpc.experimental.gevent.init_gevent()
 
 OPINIONS = {
     "POSITIVE": [
@@ -38,6 +44,7 @@ def review() -> tuple[str, str]:
 
 
 class HttpClient(FastHttpUser):
+    weight = 3
     wait_time = between(0.1, 1)
 
     @task(10)
@@ -76,3 +83,28 @@ class HttpClient(FastHttpUser):
         with self.client.post(f"/v1/{route}", json=body, catch_response=True) as response:
             if response.status_code == 200 and not is_right(response.json()["results"]):
                 response.failure("wrong answer")
+
+
+@events.init_command_line_parser.add_listener
+def add_grpc_port(parser) -> None:
+    parser.add_argument("--grpc-port", type=int, default=8001, help="On the machine of --host.")
+
+
+class GrpcClient(User):
+    wait_time = between(0.1, 1)
+
+    def on_start(self) -> None:
+        port = self.environment.parsed_options.grpc_port
+        self.client = InferenceServerClient(f"{urlsplit(self.host).hostname}:{port}")
+
+    def on_stop(self) -> None:
+        self.client.close()
+
+    @task
+    def classify(self) -> None:
+        text, label = review()
+        tensor = InferInput("text", [1], "BYTES").set_data_from_numpy(np.array([text], object))
+        with self.environment.events.request.measure("gRPC", "sentiment"):
+            result = self.client.infer("sentiment", [tensor], client_timeout=60)
+            if result.as_numpy("label")[0].decode() != label:
+                raise ValueError("wrong answer")

@@ -44,8 +44,7 @@ def started(
     contender: Contender, first_item: Any, cores: set[int] | None = None
 ) -> Iterator[Server]:
     """Yields the server asleep, once it has answered `first_item`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     log_path = WORKSPACE / f"{contender.name}.log"
     with log_path.open("w") as log, httpx.Client(trust_env=False, timeout=60) as client:
         begun = time.perf_counter()
@@ -70,6 +69,11 @@ def started(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def _answers(client: httpx.Client, server: Server, item: Any) -> bool:

@@ -62,6 +62,15 @@ class NotReadyError(BerthError):
     code = "not_ready"
 
 
+class BackendAwayError(NotReadyError):
+    code = "backend_away"
+
+
+class ClientLeftError(BerthError):
+    status = 499
+    code = "cancelled"
+
+
 class DeadlineExceededError(BerthError):
     status = 504
     code = "deadline_exceeded"

@@ -6,6 +6,7 @@ from fastapi_offline import FastAPIOffline
 from berth import __version__
 from berth.api.auth import RequireKey
 from berth.api.errors import add_error_handlers
+from berth.api.oip.rest import add_oip_routes
 from berth.api.openapi import complete_schema
 from berth.api.predict import add_predict_routes
 from berth.api.settings import GatewaySettings
@@ -27,6 +28,7 @@ def create_app(engine: Engine, settings: GatewaySettings) -> FastAPI:
     add_error_handlers(app)
     add_predict_routes(app, engine, settings.max_body_bytes)
     add_status_routes(app, engine)
+    add_oip_routes(app, engine, settings.max_body_bytes)
     if settings.api_key:
         app.add_middleware(RequireKey, api_key=settings.api_key)
     complete_schema(app, needs_key=bool(settings.api_key))

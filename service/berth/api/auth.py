@@ -16,7 +16,7 @@ def check_bearer(authorization: bytes, api_key: str) -> None:
 
 def is_open(path: str) -> bool:
     """Probes and scrapers carry no key."""
-    return path == "/metrics" or path.startswith("/health/")
+    return path == "/metrics" or path.startswith(("/health/", "/v2/health/"))
 
 
 class RequireKey:

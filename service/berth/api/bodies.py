@@ -6,19 +6,21 @@ from fastapi import Request, Response
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from berth.errors import BodyTooLargeError, InvalidJsonError
+from berth.errors import BodyTooLargeError, ClientLeftError, InvalidJsonError
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
     """A declared length is refused before any of the body is read; chunks, as they add up."""
     _check_size(int(request.headers.get("content-length", 0)), max_bytes)
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise InvalidJsonError("the body is compressed (Content-Encoding). Send it as it is.")
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             _check_size(len(body), max_bytes)
     except ClientDisconnect:
-        raise InvalidJsonError("the client left before it had sent the body") from None
+        raise ClientLeftError("the client left before it had sent the body") from None
     return bytes(body)
 
 

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 
 from berth.api.bodies import json_response, parse_json, read_body
+from berth.api.disconnects import WhileConnected
 from berth.api.errors import documented
 from berth.api.openapi import request_body
 from berth.engine.engine import Engine, Reply
@@ -31,7 +32,8 @@ def _add_route(app: FastAPI, engine: Engine, task: type[AnyTask], max_body_bytes
     async def predict(request: Request) -> Response:
         with engine.metrics.trace(task.name) as trace:
             payload = parse_json(await read_body(request, max_body_bytes))
-            return json_response(await engine.predict(task, payload, trace))
+            with WhileConnected(request):
+                return json_response(await engine.predict(task, payload, trace))
 
     generic_reply: Any = Reply
     app.router.add_api_route(

@@ -11,6 +11,10 @@ Feeds = Mapping[str, NDArray[np.int64]]
 
 
 class Backend(Protocol):
+    @property
+    def available(self) -> bool:
+        """False while a run would raise `BackendAwayError`."""
+
     def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
         """Run one batch and return the graph's output. Several threads may call at once.
 

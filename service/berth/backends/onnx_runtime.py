@@ -12,6 +12,8 @@ _FATAL_ONLY = 4  # Failures are raised; the runtime need not print them as well.
 class OnnxRuntime:
     """A session's thread count is fixed, so there is one for narrow runs and one for wide."""
 
+    available = True
+
     def __init__(self, graph: Path, threads: int = 1) -> None:
         self._narrow = open_session(graph, 1)
         self._wide = open_session(graph, threads) if threads > 1 else self._narrow

@@ -20,6 +20,8 @@ _EXACT = {
 class OpenVino:
     """Compiled twice: with a stream for each core, and with one wide stream."""
 
+    available = True
+
     def __init__(self, graph: Path, threads: int, wide_threads: int) -> None:
         core = openvino.Core()
         model = core.read_model(graph)

@@ -38,6 +38,9 @@ def export(
         bool | None, typer.Option("--multi-label", help="Score each label on its own.")
     ] = None,
     precision: Annotated[str | None, typer.Option(help="fp32 (the default), fp16 or int8.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="onnx (the default), or tensorrt, which needs a GPU.")
+    ] = None,
     validate: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="JSON Lines to judge fp16 or int8 on, against fp32."),
@@ -59,6 +62,7 @@ def export(
         "labels": labels,
         "multi-label": multi_label,
         "precision": precision,
+        "target": target,
         "validate": validate,
         "min-agreement": min_agreement,
     }

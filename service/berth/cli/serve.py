@@ -1,8 +1,8 @@
 """`berth serve`"""
 
-import subprocess
-import sys
+import os
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +10,7 @@ import typer
 from berth.api.settings import GatewaySettings
 from berth.backends.cores import usable_cores
 from berth.cli.flags import DEFAULT_REPO, Repo, setting
+from berth.cli.sources import export_sources
 from berth.engine.runtimes import RUNTIMES
 from berth.engine.settings import Settings
 from berth.errors import BerthError
@@ -28,10 +29,33 @@ def serve(
         setting("model", "Serve only these, and be ready only with all.", metavar="NAME[@VERSION]"),
     ] = None,
     backend: Annotated[str, setting("backend", f"{', '.join(RUNTIMES)}.")] = Settings.backend,
+    device: Annotated[
+        str | None, setting("device", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
+    ] = None,
+    triton_url: Annotated[
+        str | None, setting("triton-url", "Triton's gRPC, for every replica.", metavar="HOST:PORT")
+    ] = None,
+    triton_tls: Annotated[bool, setting("triton-tls", "Speak TLS to Triton.")] = False,
+    triton_ca_file: Annotated[
+        Path | None, setting("triton-ca-file", "Speak TLS to Triton, and trust these authorities.")
+    ] = None,
+    triton_batches: Annotated[
+        int, setting("triton-batches", "Batches in flight to Triton.", min=1)
+    ] = Settings.triton_batches,
+    cache_dir: Annotated[
+        Path | None, setting("cache-dir", "For TensorRT's engines. Default: the user's cache.")
+    ] = None,
+    poll_interval: Annotated[
+        float,
+        setting("poll-interval", "Seconds between looks for new versions; 0 for none.", min=0),
+    ] = Settings.poll_interval,
     host: Annotated[str, setting("host", "The address to listen on.")] = GatewaySettings.host,
     http_port: Annotated[
         int, setting("http-port", "0 takes a free one.", min=0, max=65535)
     ] = GatewaySettings.http_port,
+    grpc_port: Annotated[
+        int, setting("grpc-port", "0 takes a free one.", min=0, max=65535)
+    ] = GatewaySettings.grpc_port,
     api_key: Annotated[
         str | None, setting("api-key", "Require this bearer key, except for health and metrics.")
     ] = None,
@@ -42,7 +66,7 @@ def serve(
         int, setting("max-batch-size", "Rows in a batch.", min=1)
     ] = Settings.max_batch_size,
     max_batch_tokens: Annotated[
-        int, setting("max-batch-tokens", "Tokens in a batch, not counting padding.", min=1)
+        int | None, setting("max-batch-tokens", "Default: 512 on own cores, else 8192.", min=1)
     ] = Settings.max_batch_tokens,
     max_queue_wait: Annotated[
         float, setting("max-queue-wait", "Seconds of expected wait past which to refuse.", min=0)
@@ -70,11 +94,20 @@ def serve(
     from berth.api import server
     from berth.engine.engine import Engine
 
-    if api_key is not None and not api_key.strip():
-        raise BerthError("--api-key is empty. Give a key, or leave the flag out.")
-    gateway = GatewaySettings(host, http_port, api_key, max_body_bytes)
+    # Typer takes an empty variable for an unset one, which would leave the server open.
+    api_key = os.environ.get("BERTH_API_KEY") if api_key is None else api_key
+    if api_key is not None and not (api_key := api_key.strip()):
+        raise BerthError("--api-key is empty. Give a key, or leave out the flag and BERTH_API_KEY.")
+    gateway = GatewaySettings(host, http_port, grpc_port, api_key, max_body_bytes)
     settings = Settings(
         backend=backend,
+        device=device,
+        triton_url=triton_url,
+        triton_tls=triton_tls,
+        triton_ca_file=triton_ca_file,
+        triton_batches=triton_batches,
+        cache_dir=cache_dir or Settings().cache_dir,
+        poll_interval=poll_interval,
         threads=threads or usable_cores(),
         max_batch_size=max_batch_size,
         max_batch_tokens=max_batch_tokens,
@@ -84,29 +117,10 @@ def serve(
     )
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]
-    with server.claim_port(host, http_port) as listener:
-        for source in sources or ():
-            _export(source, repository)
+    with server.claim_port(host, http_port, "--http-port") as listener:
+        server.claim_port(host, grpc_port, "--grpc-port").close()
+        export_sources(sources or [], repository)
         if not wanted and not repository.names():
             raise BerthError(f"there are no models in {repo}. Add one with: berth export SOURCE")
         with closing(Engine(repository, settings, wanted)) as engine:
             server.serve(engine, gateway, listener)
-
-
-def _export(source: str, repository: Repository) -> None:
-    """In a process of its own, so that the server never carries transformers or torch."""
-    status = subprocess.call(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "berth",
-            "export",
-            "--if-changed",
-            f"--repo={repository.root}",
-            "--",
-            source,
-        ]
-    )
-    if status:
-        raise typer.Exit(status)

@@ -1,7 +1,6 @@
 """Which versions are served, and which of them a request means."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from berth.engine.model import Model
 from berth.errors import (
@@ -10,52 +9,35 @@ from berth.errors import (
     NotReadyError,
     WrongTaskError,
     clip,
-    first_line,
 )
-from berth.repository.layout import Reference, Repository
-
-logger = logging.getLogger(__name__)
+from berth.repository.layout import Reference
 
 
 class Catalog:
-    """Serves the newest healthy version of every model, or only what is `wanted`."""
+    """Read by the event loop and replaced by the loader, so no part is changed in place."""
 
-    def __init__(
-        self,
-        repository: Repository,
-        load: Callable[[str, int], Model],
-        wanted: Sequence[Reference] = (),
-    ) -> None:
-        self._repository = repository
-        self._load = load
+    def __init__(self, wanted: Sequence[Reference]) -> None:
         self._wanted = wanted
         self.models: list[Model] = []
         """By name, and then oldest first."""
         self.failures: dict[Reference, str] = {}
 
-    def load(self) -> None:
-        loaded: dict[Reference, Model] = {}
-        for wanted in self._wanted or map(Reference, self._repository.names()):
-            present = self._repository.versions(wanted.name)
-            versions = [version for version in present if wanted.version in (None, version)]
-            if not versions:
-                self._record_failure(wanted, "it is not in the repository")
-            for version in reversed(versions):
-                reference = Reference(wanted.name, version)
-                if model := loaded.get(reference) or self._try_loading(wanted.name, version):
-                    loaded[reference] = model
-                    break
-        self.models = sorted(loaded.values(), key=lambda model: (model.name, model.version))
+    def replace(self, models: Iterable[Model], failures: dict[Reference, str]) -> None:
+        self.models = sorted(models, key=lambda model: (model.name, model.version))
+        self.failures = failures
 
     def check_ready(self) -> None:
-        if missing := [str(wanted) for wanted in self._wanted if not self._matching(str(wanted))]:
+        if missing := [str(wanted) for wanted in self._wanted if not self.matching(str(wanted))]:
             raise NotReadyError(f"not loaded: {', '.join(missing)}. /v1/models says why.")
-        if not self.models:
+        if not (models := self.models):
             raise NotReadyError("no model is loaded. /v1/models says why.")
+        if self._wanted or not any(model.backend.available for model in models):
+            for model in models:
+                model.check_available()
 
     def find(self, wanted: str) -> Model:
         """By name, `NAME@VERSION` or source id."""
-        models = self._matching(wanted) or [
+        models = self.matching(wanted) or [
             model for model in self.models if model.manifest.source.id == wanted
         ]
         if models:
@@ -81,21 +63,8 @@ class Catalog:
         known = ", ".join(f"{model.name} ({model.manifest.task})" for model in self.models)
         raise ModelNotFoundError(f"no {task} model is loaded. Models: {known}.")
 
-    def _matching(self, wanted: str) -> list[Model]:
+    def matching(self, wanted: str) -> list[Model]:
         return [model for model in self.models if wanted in (model.name, str(model.reference))]
-
-    def _try_loading(self, name: str, version: int) -> Model | None:
-        try:
-            model = self._load(name, version)
-        except Exception as error:  # One broken model must not stop the others.
-            self._record_failure(Reference(name, version), first_line(error))
-            return None
-        logger.info("Loaded %s (%s)", model.reference, model.manifest.task)
-        return model
-
-    def _record_failure(self, reference: Reference, cause: str) -> None:
-        logger.error("Cannot serve %s: %s", reference, cause)
-        self.failures[reference] = cause
 
 
 def _only(models: list[Model], context: str) -> Model:

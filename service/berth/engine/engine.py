@@ -2,18 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import accumulate, groupby
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
-from berth.engine.catalog import Catalog
 from berth.engine.job import Job
+from berth.engine.loader import Loader
 from berth.engine.metrics import Metrics, Trace
-from berth.engine.model import Model, load_model
+from berth.engine.model import Model
 from berth.engine.runtimes import start_runtime
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
@@ -30,6 +30,7 @@ from berth.tasks.base import Allowance, Encoded, Request
 # Below this, handing a request to a thread costs more than tokenizing it.
 _INLINE_CHARACTERS = 1500
 _CHARACTERS_PER_INPUT = 100
+_PART_CHARACTERS = 32_000
 
 ResultT = TypeVar("ResultT")
 
@@ -51,21 +52,22 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        load = partial(
-            load_model, repository, settings=settings, open_backend=start_runtime(settings)
-        )
-        self.catalog = Catalog(repository, load, wanted)
-        self.catalog.load()
+        self.requests_in_flight = 0
+        self._runtime = start_runtime(settings)
+        self._loader = Loader(repository, self._runtime, settings, wanted)
+        self.catalog = self._loader.catalog
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._scheduler = Scheduler(
-            cores=settings.threads,
+            cores=settings.slots,
             wide_cores=settings.wide_threads,
             max_wait=settings.max_queue_wait,
             metrics=self.metrics,
         )
 
     def close(self) -> None:
+        self._loader.close()
         self._scheduler.close()
+        self._runtime.close()
         self._encoders.shutdown(cancel_futures=True)
 
     def check_alive(self) -> None:
@@ -77,7 +79,12 @@ class Engine:
         self.catalog.check_ready()
 
     async def predict(
-        self, task: type[AnyTask], payload: object, trace: Trace | None = None
+        self,
+        task: type[AnyTask],
+        payload: object,
+        trace: Trace | None = None,
+        *,
+        timeout: float | None = None,
     ) -> Reply[Any]:
         """Answer a request given as plain data. Cancelling drops its rows from the queue."""
         trace = trace or Trace()
@@ -86,14 +93,18 @@ class Engine:
         model = self.catalog.find_for(task.name, request.model)
         trace.model = model.name
         model.task.check_options(request, allowance)
+        model.check_available()
+        limit = self.settings.request_timeout
+        seconds = min(limit, timeout or limit)
+        self.requests_in_flight += 1
         try:
-            async with asyncio.timeout(self.settings.request_timeout):
+            async with asyncio.timeout(seconds):
                 results = await self._run(model, request, allowance, trace)
         except TimeoutError:
-            raise DeadlineExceededError(
-                f"no answer within the limit of {self.settings.request_timeout:g} s "
-                "(--request-timeout)"
-            ) from None
+            whose = "--request-timeout" if seconds == limit else "the request's timeout"
+            raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
+        finally:
+            self.requests_in_flight -= 1
         self.metrics.observe_results(model.name, results)
         usage = Usage(tokens=allowance.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
@@ -102,20 +113,39 @@ class Engine:
         self, model: Model, request: Request, allowance: Allowance, trace: Trace
     ) -> list[Any]:
         started = time.perf_counter()
-        if _is_small(request):
-            inputs = _encode(model.task, request, allowance)
-        else:
-            loop = asyncio.get_running_loop()
-            inputs = await loop.run_in_executor(
-                self._encoders, _encode, model.task, request, allowance
-            )
+        inputs = await self._encode_all(model.task, request, allowance)
         job = Job(inputs)
         self._scheduler.submit(model, job)
         results = await asyncio.wrap_future(job.future)
         trace.tokenize = job.queued_at - started
         trace.queue = (job.started_at or job.queued_at) - job.queued_at
-        trace.inference = time.perf_counter() - job.queued_at - trace.queue
         return results
+
+    async def _encode_all(
+        self, task: AnyTask, request: Request, allowance: Allowance
+    ) -> list[Encoded[Any]]:
+        sizes = list(map(_characters, request.inputs))
+        if sum(sizes) <= _INLINE_CHARACTERS:
+            return _encode(task, request, allowance, range(len(sizes)))
+        # A part at a time, so that requests take turns in the pool, and a cancelled one stops.
+        loop, inputs = asyncio.get_running_loop(), []
+        for _, part in groupby(
+            enumerate(accumulate(sizes)), lambda end: end[1] // _PART_CHARACTERS
+        ):
+            indices = [index for index, _ in part]
+            inputs += await loop.run_in_executor(
+                self._encoders, _encode, task, request, allowance, indices
+            )
+        return inputs
+
+
+def holds(check: Callable[[], None]) -> bool:
+    """For transports that report health as a flag."""
+    try:
+        check()
+    except NotReadyError:
+        return False
+    return True
 
 
 def _validate(task: type[AnyTask], payload: object, allowance: Allowance) -> Request:
@@ -129,19 +159,19 @@ def _validate(task: type[AnyTask], payload: object, allowance: Allowance) -> Req
         raise InvalidRequestError(describe_invalid(error)) from None
 
 
-def _is_small(request: Request) -> bool:
-    characters = _CHARACTERS_PER_INPUT * len(request.inputs)
-    for item in request.inputs:
-        texts = [item] if isinstance(item, str) else vars(item).values()
-        characters += sum(len(text) for text in texts if text)
-    return characters <= _INLINE_CHARACTERS
+def _characters(item: object) -> int:
+    """How much work an input is to encode."""
+    texts = [item] if isinstance(item, str) else vars(item).values()
+    return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
 
-def _encode(task: AnyTask, request: Request, allowance: Allowance) -> list[Encoded[Any]]:
+def _encode(
+    task: AnyTask, request: Request, allowance: Allowance, indices: Sequence[int]
+) -> list[Encoded[Any]]:
     inputs = []
-    for index, item in enumerate(request.inputs):
+    for index in indices:
         try:
-            inputs.append(task.encode(item, request, allowance))
+            inputs.append(task.encode(request.inputs[index], request, allowance))
         except InvalidRequestError as error:
             raise type(error)(f"inputs[{index}]: {error}") from None
     return inputs

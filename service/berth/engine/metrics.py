@@ -10,7 +10,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from berth.errors import BerthError
+from berth.errors import BerthError, ClientLeftError
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _POWERS_OF_TWO = tuple(2**power for power in range(15))
@@ -21,10 +21,10 @@ _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 class Trace:
     """What is learnt about one request as it goes. Times are in seconds."""
 
+    task: str = ""
     model: str = ""
     tokenize: float = 0.0
     queue: float = 0.0
-    inference: float = 0.0
 
 
 class Metrics:
@@ -60,9 +60,9 @@ class Metrics:
         self.queue_rows = Gauge("berth_queue_rows", "Rows waiting to run.", registry=registry)
 
     @contextmanager
-    def trace(self, task: str) -> Iterator[Trace]:
+    def trace(self, task: str = "") -> Iterator[Trace]:
         """Count a request and time it, however it ends."""
-        trace, started, code = Trace(), time.perf_counter(), BerthError.code
+        trace, started, code = Trace(task), time.perf_counter(), BerthError.code
         try:
             yield trace
             code = "ok"
@@ -73,10 +73,10 @@ class Metrics:
             code = error.code
             raise
         except asyncio.CancelledError:
-            code = "cancelled"
+            code = ClientLeftError.code
             raise
         finally:
-            self._requests(trace.model, task, code).inc()
+            self._requests(trace.model, trace.task, code).inc()
 
     def observe_batch(self, model: str, rows: int, tokens: int, seconds: float) -> None:
         self._batch_rows(model).observe(rows)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from berth.backends.base import Backend, Floats
+from berth.backends.profiles import length_buckets
 from berth.engine.policy import BatchLimits
 from berth.engine.probes import probe_feeds, replay_probes
-from berth.engine.runtimes import OpenBackend
+from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
-from berth.errors import BerthError
-from berth.repository.layout import TOKENIZER_FILE, Reference, Repository
+from berth.errors import BackendAwayError, BerthError
+from berth.repository.layout import TOKENIZER_FILE, Reference
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
 from berth.tasks import TASKS
 from berth.text.tensorizer import Row, Tensorizer
@@ -23,16 +24,14 @@ _SPEED_MEMORY_TOKENS = 4096
 class Model:
     def __init__(
         self,
-        name: str,
-        version: int,
+        reference: Reference,
         manifest: Manifest,
         tensorizer: Tensorizer,
         backend: Backend,
         settings: Settings,
     ) -> None:
-        self.name = name
-        self.version = version
-        self.reference = Reference(name, version)
+        self.reference = reference
+        self.name, self.version = reference.name, reference.version or 0
         self.manifest = manifest
         self.tensorizer = tensorizer
         self.backend = backend
@@ -40,10 +39,12 @@ class Model:
         limits = manifest.limits
         self.batch_limits = BatchLimits(
             max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
-            max_tokens=settings.max_batch_tokens,
+            max_tokens=settings.batch_tokens,
             paddable=limits.paddable,
         )
         self._length_buckets = [limits.fixed_length] if limits.fixed_length else []
+        if manifest.target == "tensorrt" and not limits.fixed_length:
+            self._length_buckets = length_buckets(limits.max_length)
         self._batch_buckets = [limits.fixed_batch] if limits.fixed_batch else []
         self.seconds_per_token = 0.0
         """On one core."""
@@ -53,6 +54,10 @@ class Model:
             rows, length_buckets=self._length_buckets, batch_buckets=self._batch_buckets
         )
         return self.backend.run(feeds, wide=wide)[: len(rows)]
+
+    def check_available(self) -> None:
+        if not self.backend.available:
+            raise BackendAwayError(f"the backend of {self.reference} is away")
 
     def note_speed(self, tokens: int, core_seconds: float) -> None:
         weight = tokens / (tokens + _SPEED_MEMORY_TOKENS) if self.seconds_per_token else 1.0
@@ -68,16 +73,13 @@ class Model:
             self.note_speed(tokens, time.perf_counter() - started)
 
 
-def load_model(
-    repository: Repository, name: str, version: int, settings: Settings, open_backend: OpenBackend
-) -> Model:
-    folder = repository.version_folder(name, version)
+def load_model(reference: Reference, folder: Path, settings: Settings, runtime: Runtime) -> Model:
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
-    verify_checksums(folder, manifest)
-    backend = open_backend(folder)
-    model = Model(name, version, manifest, load_tensorizer(folder, manifest), backend, settings)
+    verify_checksums(folder, manifest, only=[TOKENIZER_FILE] if runtime.remote else None)
+    backend = runtime.open(reference, folder, manifest)
+    model = Model(reference, manifest, load_tensorizer(folder, manifest), backend, settings)
     model.warm_up()
     return model
 

@@ -1,7 +1,7 @@
 """Which rows run next. Plain data in, a batch out: no threads, no clock, no I/O."""
 
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
@@ -36,7 +36,9 @@ RowT = TypeVar("RowT", bound=Sized)
 class Queue(Generic[ModelT, RowT]):
     """Models take turns, and so do the requests of one model."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Callable[[RowT], int] = lambda _: 0) -> None:
+        """Only rows of one `kind` share a batch."""
+        self._kind = kind
         self._waiting: OrderedDict[ModelT, OrderedDict[Hashable, deque[RowT]]] = OrderedDict()
         self.rows = 0
         self.tokens = 0
@@ -47,7 +49,7 @@ class Queue(Generic[ModelT, RowT]):
         return self._waiting.keys()
 
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
-        by_length = deque(sorted(rows, key=len))
+        by_length = deque(sorted(rows, key=lambda row: (self._kind(row), len(row))))
         self._waiting.setdefault(model, OrderedDict())[request] = by_length
         self._count(by_length, +1)
 
@@ -68,12 +70,15 @@ class Queue(Generic[ModelT, RowT]):
 
         batch: list[RowT] = []
         turns = deque(islice(requests.items(), _LOOKAHEAD_REQUESTS))
-        shortest = longest = len(turns[0][1][0])
+        first = turns[0][1][0]
+        shortest = longest = len(first)
+        kind = self._kind(first)
         while turns and len(batch) < limits.max_rows:
             request, rows = turns.popleft()
             length = len(rows[0])
             spread = min(shortest, length), max(longest, length)
-            if batch and (length > budget or not limits.may_mix(*spread)):
+            fits = length <= budget and limits.may_mix(*spread) and self._kind(rows[0]) == kind
+            if batch and not fits:
                 continue
             batch.append(rows.popleft())
             budget -= length

@@ -39,7 +39,7 @@ def replay_probes(backend: Backend, manifest: Manifest, *, wide: bool = False) -
         if not error <= tolerance:
             raise BerthError(
                 f"its outputs here differ from those stored at export by {error:.2g}, and "
-                f"{manifest.precision} allows {tolerance:g}. Export it again on such a machine."
+                f"{manifest.precision} allows {tolerance:g}. Remove it, and export it here."
             )
 
 

@@ -1,35 +1,110 @@
-"""The table of backends. Each is imported only when it is chosen."""
+"""The table of backends. Each is imported only when it is chosen, and fails at once if it must."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from berth.backends.base import Backend
+from berth.backends.nvidia import gpu_name, tensorrt_version
+from berth.backends.profiles import shape_profiles
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.repository.layout import GRAPH_FILE
+from berth.repository.layout import GRAPH_FILE, Reference
+from berth.repository.manifest import Manifest
 
-OpenBackend = Callable[[Path], Backend]
+
+@dataclass(frozen=True)
+class Runtime:
+    open: Callable[[Reference, Path, Manifest], Backend]
+    """Takes a version, its folder and its manifest."""
+    remote: bool = False
+    """Whether another server holds the weights."""
+    close: Callable[[], None] = lambda: None
 
 
-def _onnx_runtime(settings: Settings) -> OpenBackend:
+def _onnx_runtime(settings: Settings) -> Runtime:
+    if settings.gpu is not None:
+        return _cuda(settings.gpu)
     from berth.backends.onnx_runtime import OnnxRuntime
 
-    return lambda folder: OnnxRuntime(folder / GRAPH_FILE, settings.wide_threads)
+    return Runtime(lambda _, folder, __: OnnxRuntime(folder / GRAPH_FILE, settings.wide_threads))
 
 
-def _openvino(settings: Settings) -> OpenBackend:
+def _cuda(device: int) -> Runtime:
+    from berth.backends import gpu
+
+    gpu.check_built_with(gpu.CUDA)
+    gpu_name(device)
+    gpu.check_loads(gpu.CUDA, device)
+
+    def open_model(_: Reference, folder: Path, manifest: Manifest) -> Backend:
+        gpu.check_runs_on_gpu(manifest)
+        return gpu.GpuSession(folder / GRAPH_FILE, gpu.cuda_providers(device))
+
+    return Runtime(open_model)
+
+
+def _tensorrt(settings: Settings) -> Runtime:
+    from berth.backends import gpu
+
+    device = settings.gpu or 0
+    gpu.check_built_with(gpu.TENSORRT)
+    name, version = gpu_name(device), tensorrt_version()
+    gpu.check_loads(gpu.TENSORRT, device)
+
+    def open_model(reference: Reference, folder: Path, manifest: Manifest) -> Backend:
+        gpu.check_runs_on_gpu(manifest)
+        gpu.check_padded(reference, manifest)
+        profiles = shape_profiles(manifest, settings.max_batch_size, settings.limits.max_masks)
+        cache = (
+            settings.cache_dir
+            / "tensorrt"
+            / gpu.engine_cache_key(manifest, profiles, name, version)
+        )
+        cache.mkdir(parents=True, exist_ok=True)
+        return gpu.GpuSession(
+            folder / GRAPH_FILE, gpu.tensorrt_providers(manifest, profiles, device, cache)
+        )
+
+    return Runtime(open_model)
+
+
+def _openvino(settings: Settings) -> Runtime:
     if find_spec("openvino") is None:
         raise BerthError("--backend openvino needs its extra: pip install '.[openvino]'")
     from berth.backends.openvino import OpenVino
 
-    return lambda folder: OpenVino(folder / GRAPH_FILE, settings.threads, settings.wide_threads)
+    return Runtime(
+        lambda _, folder, __: OpenVino(folder / GRAPH_FILE, settings.threads, settings.wide_threads)
+    )
 
 
-RUNTIMES = {"onnxruntime": _onnx_runtime, "openvino": _openvino}
+def _triton(settings: Settings) -> Runtime:
+    from berth.backends.triton import TritonModel
+    from berth.backends.triton_pool import TritonPool
+
+    if not settings.triton_url:
+        raise BerthError("--backend triton needs --triton-url HOST:PORT.")
+    pool = TritonPool(settings.triton_url, tls=settings.triton_tls, ca_file=settings.triton_ca_file)
+    return Runtime(
+        lambda reference, _, manifest: TritonModel(
+            pool, reference, manifest, settings.request_timeout
+        ),
+        remote=True,
+        close=pool.close,
+    )
 
 
-def start_runtime(settings: Settings) -> OpenBackend:
+RUNTIMES = {
+    "onnxruntime": _onnx_runtime,
+    "openvino": _openvino,
+    "tensorrt": _tensorrt,
+    "triton": _triton,
+}
+
+
+def start_runtime(settings: Settings) -> Runtime:
     if settings.backend not in RUNTIMES:
         raise BerthError(
             f"there is no backend {settings.backend!r}. Backends: {', '.join(RUNTIMES)}."

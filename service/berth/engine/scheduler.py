@@ -5,6 +5,8 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from berth.engine.job import Job, Ticket
 from berth.engine.metrics import Metrics
 from berth.engine.model import Model
 from berth.engine.policy import Queue
-from berth.errors import ModelFailedError, NotReadyError, OverloadedError
+from berth.errors import BackendAwayError, ModelFailedError, NotReadyError, OverloadedError
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 class Scheduler:
     """There is no timer: a free worker takes what waits, and batches form while all are busy.
 
-    Under load each batch runs on one core. A batch that leaves nothing waiting runs wide, on
+    Under load each batch runs on one core. A batch that leaves little waiting runs wide, on
     `wide_cores`, and holds them all.
     """
 
@@ -30,7 +32,8 @@ class Scheduler:
         self._wide_running = False
         self._max_wait = max_wait
         self._metrics = metrics
-        self._queue: Queue[Model, Ticket] = Queue()
+        # A spare mask would cost a product with the whole vocabulary.
+        self._queue: Queue[Model, Ticket] = Queue(lambda ticket: len(ticket.row.mask_positions))
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
@@ -49,9 +52,9 @@ class Scheduler:
             if self._closed:
                 raise NotReadyError("the server is stopping")
             self._admit(model, len(tickets), sum(map(len, tickets)))
-            self._queue.add(model, job, tickets)
+            self._queue.add(model, job.future, tickets)
             self._changed.notify()
-        job.future.add_done_callback(lambda _: self._discard(model, job))
+        job.future.add_done_callback(partial(self._discard, model))
 
     def close(self) -> None:
         self._abandon_queue()
@@ -77,9 +80,9 @@ class Scheduler:
                 retry_after=math.ceil(wait - self._max_wait),
             )
 
-    def _discard(self, model: Model, job: Job) -> None:
+    def _discard(self, model: Model, request: Hashable) -> None:
         with self._changed:
-            self._queue.discard(model, job)
+            self._queue.discard(model, request)
 
     def _work(self) -> None:
         batch: list[Ticket] = []
@@ -104,7 +107,9 @@ class Scheduler:
             if self._closed:
                 return None
             model, batch = self._queue.take(self._free_cores)
-            idle = not self._queue.rows and not self._wide_running
+            # On many cores, a few batches end sooner one after another wide than side by side.
+            little_waits = self._queue.tokens <= sum(map(len, batch)) * (self._wide_cores // 4)
+            idle = little_waits and not self._wide_running
             cores = self._wide_cores if idle and self._free_cores >= self._wide_cores else 1
             self._wide_running |= cores > 1
             self._free_cores -= cores
@@ -123,6 +128,10 @@ class Scheduler:
             ticket.job.started_at = ticket.job.started_at or started
         try:
             outputs = model.run([ticket.row for ticket in batch], wide=cores > 1)
+        except BackendAwayError as error:
+            for ticket in batch:
+                ticket.job.fail(BackendAwayError(str(error)))
+            return
         except Exception as error:
             if len(batch) == 1:
                 self._fail(model, batch[0], f"the runtime raised {type(error).__name__}")

@@ -9,6 +9,8 @@ from berth import __version__
 from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
 from berth.engine.model import load_tensorizer
+from berth.engine.probes import replay_probes
+from berth.exporter import tensorrt_plan
 from berth.exporter.checkpoint import Checkpoint, open_checkpoint
 from berth.exporter.graph.builder import Graph
 from berth.exporter.graph.heads import build_graph, input_specs, output_spec
@@ -17,7 +19,7 @@ from berth.exporter.precision.gate import Gate
 from berth.exporter.purpose import decide_purpose
 from berth.exporter.verification import Verifier, torch_is_installed
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
-from berth.repository.manifest import Limits, Manifest, Source, write_manifest
+from berth.repository.manifest import Check, Limits, Manifest, Source, write_manifest
 from berth.repository.publishing import check_publishable, publish
 
 logger = logging.getLogger(__name__)
@@ -27,14 +29,16 @@ def build_and_publish(
     repository: Repository, options: ExportOptions, folder: Path, source: Source
 ) -> Reference:
     wanted = options.reference
+    if options.target == "tensorrt":
+        tensorrt_plan.check_can_build()
     checkpoint = open_checkpoint(folder)
-    manifest = _describe(checkpoint, options, source)
+    manifest = describe(checkpoint, options, source)
     check_publishable(repository, wanted, manifest)
     with TemporaryDirectory(prefix="berth-") as scratch:
         built = Path(scratch, "fp32")
         built.mkdir()
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
-        build_graph(checkpoint, manifest.task, Graph()).save(built)
+        build_graph(checkpoint, manifest, Graph()).save(built)
         (built / TOKENIZER_FILE).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
         _verify(wanted, built, manifest, checkpoint)
         if options.precision != "fp32":
@@ -42,11 +46,13 @@ def build_and_publish(
             built, manifest.precision = reduced.folder, options.precision
             _verify(wanted, built, manifest, checkpoint)
             manifest.checks.append(reduced.check)
+        if options.target == "tensorrt":
+            _add_plan(wanted, built, manifest)
         write_manifest(built, manifest)
         return publish(repository, wanted, built)
 
 
-def _describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> Manifest:
+def describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> Manifest:
     purpose = decide_purpose(checkpoint, options)
     return Manifest(
         exported_by=f"berth {__version__}",
@@ -57,6 +63,8 @@ def _describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) ->
         task=purpose.task,
         labels=purpose.labels,
         multi_label=purpose.multi_label,
+        target=options.target,
+        layout="padded" if options.target == "tensorrt" else "unpadded",
         limits=Limits(max_length=purpose.max_length),
         special_tokens=checkpoint.special_tokens,
         inputs=input_specs(checkpoint, purpose.task),
@@ -76,3 +84,11 @@ def _verify(wanted: Reference, built: Path, manifest: Manifest, checkpoint: Chec
         logger.info("%s: comparing with transformers", wanted)
         manifest.checks.append(verifier.check_against_transformers(checkpoint))
     manifest.probes = verifier.probes()
+
+
+def _add_plan(wanted: Reference, built: Path, manifest: Manifest) -> None:
+    logger.info("%s: building and checking the TensorRT plan, which can take minutes", wanted)
+    with tensorrt_plan.build_plan(built, manifest) as backend:
+        Verifier(manifest, load_tensorizer(built, manifest), backend).check_graph()
+        replay_probes(backend, manifest)
+    manifest.checks.append(Check(name="tensorrt_plan", measured=dict(tensorrt_plan.built_with())))

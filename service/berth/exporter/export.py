@@ -7,7 +7,7 @@ from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
 from berth.exporter.source import locate, pinned_commit
 from berth.repository.layout import Reference, Repository
-from berth.repository.manifest import read_manifest
+from berth.repository.manifest import read_manifest, verify_checksums
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 def export(
     repository: Repository, options: ExportOptions, *, skip_if_current: bool = False
 ) -> Reference:
+    options.check()
     commit = pinned_commit(options.source)
     if skip_if_current and commit and (current := _current(repository, options, commit)):
         return current
@@ -42,10 +43,10 @@ def _current(repository: Repository, options: ExportOptions, revision: str) -> R
     folder = repository.version_folder(name, version)
     try:
         manifest = read_manifest(folder)
+        if (manifest.source.revision, manifest.settings) != (revision, options.settings):
+            return None
+        verify_checksums(folder, manifest)
     except BerthError:
-        return None
-    whole = all((folder / file).is_file() for file in manifest.checksums)
-    if not whole or (manifest.source.revision, manifest.settings) != (revision, options.settings):
         return None
     logger.info("%s is up to date", current := Reference(name, version))
     return current

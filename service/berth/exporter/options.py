@@ -6,8 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
+from berth.errors import BerthError
 from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
+from berth.tasks import TASKS
 
 
 def _split_commas(labels: object) -> object:
@@ -31,14 +33,28 @@ class ExportOptions(BaseModel):
     labels: Annotated[list[str] | None, BeforeValidator(_split_commas)] = None
     multi_label: bool = False
     precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    target: Literal["onnx", "tensorrt"] = "onnx"
     validation_file: Path | None = Field(None, alias="validate", strict=False)
     min_agreement: float | None = Field(None, ge=0, le=1)
 
     @model_validator(mode="after")
-    def _gate_needs_reduced_precision(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.precision == "fp32" and (self.validation_file or self.min_agreement is not None):
             raise ValueError("--validate and --min-agreement need --precision fp16 or int8")
+        if (self.precision, self.target) == ("int8", "tensorrt"):
+            raise ValueError("--precision int8 is for CPUs only. For TensorRT, use fp16")
         return self
+
+    def check(self) -> None:
+        """Find what needs no checkpoint to be found, before one is downloaded."""
+        if self.task is not None and self.task not in TASKS:
+            raise BerthError(f"there is no task {self.task!r}. Tasks: {', '.join(TASKS)}.")
+        if self.validation_file:
+            self.validation_file.open().close()
+        try:
+            check_name(self.reference.name)
+        except BerthError as error:
+            raise BerthError(f"{error} Give one with --name.") from error
 
     @property
     def reference(self) -> Reference:
@@ -47,7 +63,7 @@ class ExportOptions(BaseModel):
         default = (
             Path(os.path.abspath(folder)).name if folder.is_dir() else self.source.partition("@")[0]
         )
-        return Reference(check_name(self.name or default.rpartition("/")[2]), self.version)
+        return Reference(self.name or default.rstrip("/").rpartition("/")[2], self.version)
 
     @property
     def settings(self) -> dict[str, JsonValue]:

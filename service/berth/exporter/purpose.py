@@ -34,8 +34,6 @@ def decide_purpose(checkpoint: Checkpoint, options: ExportOptions) -> Purpose:
     if saved_as.endswith(_LOOKALIKE_CLASSES):
         raise BerthError(f"the checkpoint is a {saved_as}. Berth serves: {', '.join(TASKS)}.")
     task = options.task or _read_task(checkpoint, saved_as)
-    if task not in TASKS:
-        raise BerthError(f"there is no task {task!r}. Tasks: {', '.join(TASKS)}.")
     _check_head(checkpoint, task, saved_as)
 
     if (options.max_length or 0) > checkpoint.max_length:

@@ -1,5 +1,6 @@
 """The checks that a graph must pass before it is published."""
 
+import logging
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
@@ -11,6 +12,8 @@ from berth.errors import BerthError, first_line
 from berth.exporter.checkpoint import Checkpoint
 from berth.repository.manifest import Check, Manifest, Probe
 from berth.text.tensorizer import Row, Tensorizer
+
+logger = logging.getLogger(__name__)
 
 # As shares of the largest logit. Rounding stays a hundred times lower; a wrong graph is far above.
 _TRANSFORMERS_TOLERANCE = 5e-4
@@ -53,7 +56,8 @@ class Verifier:
         return row
 
     def _run(self, rows: Sequence[Row]) -> list[Floats]:
-        outputs = self._backend.run(self._tensorizer.tensorize(rows), wide=True)
+        """As a server does: a lone row wide, a batch on one core."""
+        outputs = self._backend.run(self._tensorizer.tensorize(rows), wide=len(rows) == 1)
         return [self._unpadded(row, output) for row, output in zip(rows, outputs, strict=True)]
 
     def _unpadded(self, row: Row, output: Floats) -> Floats:
@@ -68,7 +72,12 @@ class Verifier:
     def _compare_batch_with_rows(self) -> dict[str, float]:
         rows = [*self._ragged, self._shortest]
         alone = [self._run([row])[0] for row in rows]
-        return _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
+        measured = _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
+        if measured["error"] > _RAGGED_TOLERANCE["fp32"]:
+            logger.warning(
+                "Here, batch neighbours move logits by %.2g of the largest.", measured["error"]
+            )
+        return measured
 
     def _compare_with_transformers(self, checkpoint: Checkpoint) -> dict[str, float]:
         from berth.exporter.reference import TransformersModel  # Needs torch, which is optional.

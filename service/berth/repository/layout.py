@@ -1,5 +1,6 @@
 """Names, versions and where their files lie."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from berth.errors import BerthError, clip
 CONFIG_FILE = "config.pbtxt"
 GRAPH_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
+PLAN_FILE = "model.plan"
 TOKENIZER_FILE = "tokenizer.json"
 MANIFEST_FILE = "manifest.json"
 
@@ -51,9 +53,12 @@ class Repository:
     root: Path
 
     def names(self) -> list[str]:
-        """The models that have a version."""
-        names = (path.name for path in _folders(self.root))
-        return sorted(name for name in names if _NAME.fullmatch(name) and self.versions(name))
+        """The models that have a version, or may have one behind a folder that is closed to us."""
+        return sorted(
+            path.name
+            for path in _folders(self.root)
+            if _NAME.fullmatch(path.name) and (not _readable(path) or self.versions(path.name))
+        )
 
     def versions(self, name: str) -> list[int]:
         """Oldest first."""
@@ -65,6 +70,10 @@ class Repository:
 
     def version_folder(self, name: str, version: int) -> Path:
         return self.model_folder(name) / str(version)
+
+
+def _readable(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
 
 
 def _folders(parent: Path) -> list[Path]:

@@ -118,12 +118,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST_FILE).write_text(sealed.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
-def verify_checksums(folder: Path, manifest: Manifest) -> None:
-    for name, expected in manifest.checksums.items():
+def verify_checksums(folder: Path, manifest: Manifest, only: list[str] | None = None) -> None:
+    for name in only or manifest.checksums:
         path = folder / name
         if not path.is_file():
             raise BerthError(f"{path} is missing. Export the model again.")
-        if sha256(path) != expected:
+        if sha256(path) != manifest.checksums.get(name):
             raise BerthError(f"{path} has changed since it was exported. Export the model again.")
 
 

@@ -63,7 +63,10 @@ def publish(repository: Repository, wanted: Reference, built: Path) -> Reference
 
         home = model if model.exists() else root / _STAGING
         assembly = home / _STAGING
-        assembly.mkdir(parents=True)
+        for folder in (home, assembly):
+            if not folder.exists():
+                folder.mkdir()
+                folder.chmod(0o755)
         for file_name, staged in files.items():
             staged.rename(assembly / file_name)
         if not (home / CONFIG_FILE).exists():

@@ -9,9 +9,10 @@ from tritonclient.grpc import model_config_pb2 as triton
 from berth.errors import BerthError, first_line
 from berth.repository.manifest import Manifest, TensorSpec
 
-MAX_BATCH_SIZE = 256
+# A plan reserves memory for its largest batch.
+MAX_BATCH_SIZES = {"onnx": 256, "tensorrt": 64}
 
-_PLATFORMS = {"onnx": "onnxruntime_onnx"}
+_PLATFORMS = {"onnx": "onnxruntime_onnx", "tensorrt": "tensorrt_plan"}
 _DATA_TYPES = {"int64": triton.TYPE_INT64, "float32": triton.TYPE_FP32}
 
 
@@ -36,6 +37,13 @@ def check_config_fits(path: Path, manifest: Manifest) -> None:
         )
 
 
+def check_served_config(served: Any, manifest: Manifest) -> None:
+    """Triton may be serving another repository than the gateway's."""
+    theirs, ours = _tensors(served), _tensors(_build(served.name, manifest))
+    if theirs != ours:
+        raise BerthError(f"Triton's model is {theirs}, but the manifest says {ours}.")
+
+
 def _build(name: str, manifest: Manifest) -> Any:
     fixed_batch = manifest.limits.fixed_batch
 
@@ -49,7 +57,7 @@ def _build(name: str, manifest: Manifest) -> Any:
         name=name,
         platform=_PLATFORMS[manifest.target],
         version_policy={"all": {}},
-        max_batch_size=0 if fixed_batch else MAX_BATCH_SIZE,
+        max_batch_size=0 if fixed_batch else MAX_BATCH_SIZES[manifest.target],
         input=[describe(spec) for spec in manifest.inputs],
         output=[describe(spec) for spec in manifest.outputs],
         dynamic_batching=None if fixed_batch else {},
@@ -57,7 +65,11 @@ def _build(name: str, manifest: Manifest) -> Any:
 
 
 def _signature(config: Any) -> str:
+    return f"{config.platform} {_tensors(config)}"
+
+
+def _tensors(config: Any) -> str:
     def listed(tensors: Any) -> str:
         return ", ".join(sorted(f"{tensor.name}{list(tensor.dims)}" for tensor in tensors))
 
-    return f"{config.platform} ({listed(config.input)}) -> {listed(config.output)}"
+    return f"({listed(config.input)}) -> {listed(config.output)}"

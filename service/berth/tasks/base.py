@@ -69,6 +69,7 @@ class Allowance:
     def __init__(self, limits: RequestLimits) -> None:
         self.limits = limits
         self.tokens = 0
+        self._candidates = 0
 
     def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
         """Tokenize a text that is needed whole."""
@@ -84,6 +85,15 @@ class Allowance:
             self._check_tokens(self.tokens)
             taken.append(row)
         return taken
+
+    def promise_candidates(self, count: int) -> None:
+        """Masks multiply `top_k`, so the two limits alone would not bound a reply."""
+        self._candidates += count
+        if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
+            raise LimitExceededError(
+                f"the reply would hold more than the limit of {limit} candidates "
+                "(--max-inputs times --max-top-k)"
+            )
 
     def check(self, what: str, count: int, limit_name: str) -> None:
         if count > (limit := getattr(self.limits, limit_name)):
@@ -116,6 +126,10 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]
     result_type: ClassVar[Any]
+    fields: ClassVar[dict[str, bool]]
+    """The texts of an item, and whether each is required. An item of one text is a string."""
+    columns: ClassVar[dict[str, type]]
+    """The plain values that `flatten` takes from a result."""
     agreement_on: ClassVar[str]
     min_agreement: ClassVar[float]
     """The least `agreement` with fp32 that a reduced precision needs, unless the user says."""
@@ -129,6 +143,9 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
 
     @abstractmethod
     def encode(self, item: ItemT, request: RequestT, allowance: Allowance) -> Encoded[ResultT]: ...
+
+    def flatten(self, result: Any) -> dict[str, Any]:
+        return {name: result[name] for name in self.columns}
 
     @abstractmethod
     def item_from(self, record: Mapping[str, Any]) -> object:

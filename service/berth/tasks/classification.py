@@ -1,7 +1,7 @@
 """Labels for a text or a pair."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, ClassVar, NotRequired
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -62,6 +62,8 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     summary = "Classify texts or pairs"
     request_type = ClassifyRequest
     result_type = Classified
+    fields: ClassVar = {"text": True, "text_pair": False}
+    columns: ClassVar = {"label": str, "confidence": float}
     agreement_on = "labels"
     min_agreement = 0.98
 
@@ -104,6 +106,8 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
 
     def agreement(self, expected: Sequence[Classified], actual: Sequence[Classified]) -> float:
         def decision(result: Classified) -> object:
+            if len(self.manifest.labels) == 1:
+                return result["confidence"] >= DEFAULT_THRESHOLD
             return set(result["labels"]) if self.manifest.multi_label else result["label"]
 
         return share_equal(map(decision, expected), map(decision, actual))

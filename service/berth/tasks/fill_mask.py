@@ -3,7 +3,8 @@
 import random
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -53,6 +54,11 @@ class FillMaskRequest(Request):
         description="Consider only these words. Each must be one token of the model's vocabulary.",
     )
 
+    @cached_property
+    def target_ids(self) -> dict[bool, Integers]:
+        """Filled as needed, once for all inputs: for masks after a space, and for the others."""
+        return {}
+
 
 class Candidate(TypedDict):
     token: str
@@ -78,6 +84,8 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
     summary = "Fill the masks in texts"
     request_type = FillMaskRequest
     result_type = Filled
+    fields: ClassVar = {"text": True}
+    columns: ClassVar = {}
     agreement_on = "top tokens"
     min_agreement = 0.92
 
@@ -100,9 +108,10 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         spans = [match.span() for match in self._any_mask.finditer(item)]
         if not spans:
             raise InvalidRequestError(f"the text has no mask. Write {UNIVERSAL_MASK} in it.")
+        allowance.promise_candidates(len(spans) * request.top_k)
         rows, truncated = self._rows(item, allowance)
         after_space = [item[start - 1 : start].isspace() for start, _ in spans]
-        targets = {spaced: self._target_ids(request.targets, spaced) for spaced in set(after_space)}
+        targets = {spaced: self._target_ids(request, spaced) for spaced in set(after_space)}
 
         def decode(outputs: Sequence[Logits]) -> Filled:
             per_mask = (
@@ -167,10 +176,11 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             found.append(int(covering[0]))
         return found
 
-    def _target_ids(self, targets: list[str] | None, after_space: bool) -> Integers | None:
-        if targets is None:
-            return None
-        return np.unique([self._target_id(target.strip(), after_space) for target in targets])
+    def _target_ids(self, request: FillMaskRequest, after_space: bool) -> Integers | None:
+        if request.targets and after_space not in request.target_ids:
+            ids = [self._target_id(target.strip(), after_space) for target in request.targets]
+            request.target_ids[after_space] = np.unique(ids)
+        return request.target_ids.get(after_space)
 
     def _target_id(self, word: str, after_space: bool) -> int:
         # Byte-level vocabularies hold a word twice: with the space before it, and without.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, ClassVar, NotRequired
 
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
@@ -92,6 +92,8 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
     summary = "Find answers in contexts"
     request_type = AnswerRequest
     result_type = Answered
+    fields: ClassVar = {"question": True, "context": True}
+    columns: ClassVar = {"answer": str, "start": int, "end": int, "confidence": float}
     agreement_on = "spans"
     min_agreement = 0.95
 
@@ -130,6 +132,11 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
             return result
 
         return Encoded(rows, decode)
+
+    def flatten(self, result: Answered) -> dict[str, Any]:
+        none = Answer(text="", start=0, end=0, confidence=result.get("no_answer_confidence", 0.0))
+        best = next(iter(result["answers"]), none)
+        return {"answer": best["text"], **best}
 
     def item_from(self, record: Mapping[str, Any]) -> object:
         return fields_of(Question, record)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -33,6 +33,8 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
     summary = "Score texts or pairs"
     request_type = RegressRequest
     result_type = Scored
+    fields: ClassVar = {"text": True, "text_pair": False}
+    columns: ClassVar = {"score": float}
     agreement_on = "rank order"
     min_agreement = 0.98
 

@@ -22,7 +22,9 @@ _TASK_TYPES = "embeddings.task_type_embeddings"
 class Encoder:
     """Adds a checkpoint's layers to a graph. Hidden states are packed: `[tokens, hidden]`."""
 
-    def __init__(self, g: Graph, checkpoint: Checkpoint, inputs: Mapping[str, Value]) -> None:
+    def __init__(
+        self, g: Graph, checkpoint: Checkpoint, inputs: Mapping[str, Value], layout: type[Packing]
+    ) -> None:
         self.g, self.inputs = g, inputs
         self.config, self.family = checkpoint.config, checkpoint.family
         self.weights = checkpoint.weights
@@ -33,7 +35,7 @@ class Encoder:
         heads = self.config.num_attention_heads
         if self.hidden % heads:
             raise BerthError(f"a hidden size of {self.hidden} cannot be split into {heads} heads.")
-        self.packing = Packing(g, inputs["attention_mask"], heads, self.hidden // heads)
+        self.packing = layout(g, inputs["attention_mask"], heads, self.hidden // heads)
 
     def encode(self, positions: Value | None = None) -> Value:
         """All real tokens' last states, or only those at `positions`, `[batch, picks]`."""

@@ -9,8 +9,8 @@ from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.families import ANSWER_HEAD
 from berth.exporter.graph.builder import Affine, Graph, Role, Value
 from berth.exporter.graph.encoder import WORDS, Encoder
-from berth.exporter.graph.packing import Packing
-from berth.repository.manifest import TensorSpec
+from berth.exporter.graph.packing import LAYOUTS, Packing
+from berth.repository.manifest import Manifest, TensorSpec
 
 # Saved by older releases of transformers, which now makes them anew.
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
@@ -91,9 +91,10 @@ def output_spec(checkpoint: Checkpoint, task: str) -> TensorSpec:
     return TensorSpec(name="logits", dtype="float32", shape=_HEADS[task].output_shape(checkpoint))
 
 
-def build_graph(checkpoint: Checkpoint, task: str, g: Graph) -> Graph:
+def build_graph(checkpoint: Checkpoint, manifest: Manifest, g: Graph) -> Graph:
     """Fill the empty graph `g`, whose class decides the precision."""
-    inputs = {spec.name: g.input(spec) for spec in input_specs(checkpoint, task)}
-    g.output(output_spec(checkpoint, task), _HEADS[task].build(Encoder(g, checkpoint, inputs)))
+    inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
+    encoder = Encoder(g, checkpoint, inputs, LAYOUTS[manifest.layout])
+    g.output(manifest.outputs[0], _HEADS[manifest.task].build(encoder))
     checkpoint.weights.refuse_unread([*_BUFFERS, *checkpoint.family.pretraining_heads])
     return g

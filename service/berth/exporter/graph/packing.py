@@ -15,15 +15,9 @@ class Packing:
     """Finds the real tokens once. Every move after that is a single Gather."""
 
     def __init__(self, g: Graph, attention_mask: Value, heads: int, head_size: int) -> None:
-        op = g.op
         self._g, self._mask = g, attention_mask
         self.heads, self.head_size = heads, head_size
-        self._is_real = op.Cast(attention_mask, to=ir.DataType.BOOL)
-        flat = op.Reshape(op.Cast(self._is_real, to=ir.DataType.INT64), [-1])
-        self._places = op.Reshape(op.NonZero(flat), [-1])
-        # A padded place repeats the token before it (index -1, the last, if there is none).
-        running = op.Sub(op.CumSum(flat, g.integers(0)), g.integers(1))
-        self._tokens = op.Reshape(running, op.Shape(attention_mask))
+        self._is_real = g.op.Cast(attention_mask, to=ir.DataType.BOOL)
 
     def gather(self, x: Value) -> Value:
         """`[batch, sequence]` to `[tokens]`."""
@@ -63,6 +57,23 @@ class Packing:
         return g.op.Unsqueeze(g.op.Where(self._is_real, shown, hidden), [1, 2])
 
     @cached_property
+    def _flat_mask(self) -> Value:
+        return self._g.op.Reshape(self._g.op.Cast(self._is_real, to=ir.DataType.INT64), [-1])
+
+    @cached_property
+    def _places(self) -> Value:
+        """`[tokens]`: where each real token lies in the flattened batch."""
+        return self._g.op.Reshape(self._g.op.NonZero(self._flat_mask), [-1])
+
+    @cached_property
+    def _tokens(self) -> Value:
+        """`[batch, sequence]`: which packed token lies at each place."""
+        g, op = self._g, self._g.op
+        # A padded place repeats the token before it (index -1, the last, if there is none).
+        running = op.Sub(op.CumSum(self._flat_mask, g.integers(0)), g.integers(1))
+        return op.Reshape(running, op.Shape(self._mask))
+
+    @cached_property
     def _head_slices(self) -> Value:
         """`[batch, heads, sequence]`: where each head's slice lies among the packed tokens'."""
         g, op = self._g, self._g.op
@@ -82,3 +93,32 @@ class Packing:
     def _head_range(self) -> Value:
         g = self._g
         return g.op.Range(g.integers(0), g.integers(self.heads), g.integers(1))
+
+
+class NoPacking(Packing):
+    """Leaves the padding in, so that no shape depends on the data, as TensorRT wants."""
+
+    def gather(self, x: Value) -> Value:
+        return self._g.op.Reshape(x, [-1])
+
+    def spread(self, x: Value) -> Value:
+        op = self._g.op
+        return op.Reshape(x, op.Concat(op.Shape(self._mask), op.Shape(x, start=1), axis=0))
+
+    def split_heads(self, x: Value) -> Value:
+        op = self._g.op
+        by_head = op.Reshape(self.spread(x), [0, 0, self.heads, self.head_size])
+        return op.Transpose(by_head, perm=[0, 2, 1, 3])
+
+    def merge_heads(self, x: Value) -> Value:
+        op = self._g.op
+        return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [-1, self.heads * self.head_size])
+
+    @cached_property
+    def _tokens(self) -> Value:
+        g, op = self._g, self._g.op
+        row_starts = op.Mul(axis_range(g, self._mask, 0), op.Shape(self._mask, start=1))
+        return op.Add(op.Unsqueeze(row_starts, [1]), axis_range(g, self._mask, 1))
+
+
+LAYOUTS = {"unpadded": Packing, "padded": NoPacking}

@@ -60,14 +60,14 @@ class Gate:
     def first_to_pass(self) -> Reduced:
         task, precision, judging = self._exact.task, self._options.precision, self._sample.judging
         logger.info("%s: judging %s against fp32 on %d rows", self._name, precision, len(judging))
-        self._warn_about_sample()
         expected = self._answer(self._exact, judging)
+        self._warn_about_sample(expected)
         calibrate, best = cache(self._calibrate), 0.0
         folder = self._exact_folder.with_name(precision)
         for recipe in RECIPES[precision]:
             folder.mkdir()
             shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
-            build_graph(self._checkpoint, task.name, recipe.new_graph(calibrate)).save(folder)
+            build_graph(self._checkpoint, self._manifest, recipe.new_graph(calibrate)).save(folder)
             model = self._open(folder)
             try:
                 agreement = task.agreement(expected, self._answer(model, judging))
@@ -108,7 +108,15 @@ class Gate:
             },
         )
 
-    def _warn_about_sample(self) -> None:
+    def _warn_about_sample(self, expected: list[Any]) -> None:
+        first_for_all = expected[:1] * len(expected)
+        if (
+            self._exact.task.name == "classification"
+            and self._exact.task.agreement(expected, first_for_all) == 1
+        ):
+            logger.warning(
+                "%s: fp32 gives every row the same label, so this shows little.", self._name
+            )
         if not self._options.validation_file:
             logger.warning(
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",
@@ -127,7 +135,7 @@ class Gate:
     def _open(self, folder: Path) -> Model:
         tensorizer = load_tensorizer(folder, self._manifest)
         backend = OnnxRuntime(folder / GRAPH_FILE)
-        return Model(self._name, 0, self._manifest, tensorizer, backend, self._settings)
+        return Model(self._options.reference, self._manifest, tensorizer, backend, self._settings)
 
     def _answer(self, model: Model, inputs: Sequence[Encoded[Any]]) -> list[Any]:
         scheduler = Scheduler(
@@ -152,7 +160,7 @@ class Gate:
     def _calibrate(self) -> dict[str, Channels]:
         folder = self._exact_folder.with_name("calibration")
         folder.mkdir()
-        build_graph(self._checkpoint, self._manifest.task, CalibrationGraph()).save(folder)
+        build_graph(self._checkpoint, self._manifest, CalibrationGraph()).save(folder)
         session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
         names = [output.name for output in session.get_outputs() if output.name != "logits"]
         tensorize = self._exact.tensorizer.tensorize

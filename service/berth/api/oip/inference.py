@@ -1,0 +1,97 @@
+"""From the protocol's tensors and parameters to an engine request, and back to tensors."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from berth.api.oip.metadata import RESULT, output_datatypes
+from berth.api.oip.tensors import InputTensor, OutputTensor
+from berth.engine.engine import Engine
+from berth.engine.metrics import Trace
+from berth.errors import InvalidRequestError, clip
+from berth.tasks import AnyTask
+from berth.tasks.base import Allowance
+
+# Clients add these by themselves. They are not the task's options.
+_PROTOCOL_PARAMETERS = {"binary_data_output", "content_type", "priority", "timeout"}
+_MICROSECONDS = 1e6
+
+
+@dataclass(frozen=True)
+class Inference:
+    model: str
+    version: str
+    outputs: list[OutputTensor]
+
+
+async def infer(
+    engine: Engine,
+    wanted: str,
+    inputs: Sequence[InputTensor],
+    parameters: Mapping[str, Any],
+    output_names: Sequence[str],
+    trace: Trace,
+) -> Inference:
+    """With no `output_names`, every output is given."""
+    model = engine.catalog.find(wanted)
+    task, datatypes = model.task, output_datatypes(model)
+    trace.model, trace.task = model.name, task.name
+    for name in output_names:
+        if name not in datatypes:
+            raise InvalidRequestError(f"no output {clip(name)!r}. Outputs: {', '.join(datatypes)}.")
+
+    items = _items(task, inputs, Allowance(engine.settings.limits))
+    payload = _options(parameters) | {"model": str(model.reference), "inputs": items}
+    reply = await engine.predict(type(task), payload, trace, timeout=_timeout(parameters))
+    rows = [
+        task.flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]
+    ]
+    outputs = [
+        OutputTensor(name, datatypes[name], inputs[0].shape, [row[name] for row in rows])
+        for name in dict.fromkeys(output_names or datatypes)
+    ]
+    return Inference(reply["model"], str(reply["version"]), outputs)
+
+
+def _items(task: AnyTask, inputs: Sequence[InputTensor], allowance: Allowance) -> list[object]:
+    names = [tensor.name for tensor in inputs]
+    required = {name for name, needed in task.fields.items() if needed}
+    if not required <= set(names) <= set(task.fields) or len(set(names)) < len(names):
+        expected = ", ".join(n if n in required else f"{n} (optional)" for n in task.fields)
+        raise InvalidRequestError(
+            f"the inputs must be {expected}, not {clip(', '.join(names)) or 'none'}"
+        )
+    counts = {tensor.count() for tensor in inputs}
+    if len(counts) > 1:
+        raise InvalidRequestError(f"{' and '.join(names)} must hold the same number of texts")
+    allowance.check("inputs", counts.pop(), "max_inputs")
+    rows = zip(*(tensor.texts() for tensor in inputs), strict=True)
+    if len(task.fields) == 1:
+        return [text for (text,) in rows]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    options = {
+        name: value for name, value in parameters.items() if name not in _PROTOCOL_PARAMETERS
+    }
+    for name, value in options.items():
+        if name in ("model", "inputs"):
+            raise InvalidRequestError(f"{name}: unknown parameter")
+        # A parameter cannot hold a list, so a list comes as JSON.
+        if isinstance(value, str) and value.startswith("["):
+            try:
+                options[name] = json.loads(value)
+            except (ValueError, RecursionError):
+                raise InvalidRequestError(f"{clip(name)}: not a JSON list") from None
+    return options
+
+
+def _timeout(parameters: Mapping[str, Any]) -> float | None:
+    microseconds = parameters.get("timeout", 0)
+    if not isinstance(microseconds, int) or not 0 <= microseconds < 2**64:
+        raise InvalidRequestError("timeout: must be a whole number of microseconds")
+    return microseconds / _MICROSECONDS or None

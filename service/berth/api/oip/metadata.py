@@ -1,0 +1,88 @@
+"""What the protocol says about the server and its models, as data that fits JSON and protobuf."""
+
+from typing import Any
+
+from berth import __version__
+from berth.api.oip.tensors import DATATYPES
+from berth.engine.engine import Engine
+from berth.engine.model import Model
+from berth.errors import BerthError
+
+RESULT = "result"
+
+_TRITON_TYPES = {"BYTES": "TYPE_STRING", "FP32": "TYPE_FP32", "INT64": "TYPE_INT64"}
+
+
+def model_name(name: str, version: str) -> str:
+    return f"{name}@{version}" if version else name
+
+
+def output_datatypes(model: Model) -> dict[str, str]:
+    return {name: DATATYPES[kind] for name, kind in ({RESULT: str} | model.task.columns).items()}
+
+
+def server_metadata() -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "model_configuration", "parameters"]
+    return {"name": "berth", "version": __version__, "extensions": extensions}
+
+
+def model_is_ready(engine: Engine, wanted: str) -> bool:
+    try:
+        engine.check_alive()
+        engine.catalog.find(wanted).check_available()
+    except BerthError:
+        return False
+    return True
+
+
+def model_metadata(engine: Engine, wanted: str) -> dict[str, Any]:
+    model = engine.catalog.find(wanted)
+
+    def tensors(datatypes: dict[str, str]) -> list[dict[str, Any]]:
+        return [{"name": n, "datatype": kind, "shape": [-1, 1]} for n, kind in datatypes.items()]
+
+    return {
+        "name": model.name,
+        "versions": [
+            str(other.version) for other in engine.catalog.models if other.name == model.name
+        ],
+        "platform": "berth",
+        "inputs": tensors(dict.fromkeys(model.task.fields, "BYTES")),
+        "outputs": tensors(output_datatypes(model)),
+    }
+
+
+def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
+    """The text model that clients see, not the graph that config.pbtxt describes."""
+    model = engine.catalog.find(wanted)
+    return {
+        "name": model.name,
+        "platform": "berth",
+        "backend": "berth",
+        "max_batch_size": engine.settings.limits.max_inputs,
+        "input": [
+            {"name": name, "data_type": "TYPE_STRING", "dims": [1], "optional": not required}
+            for name, required in model.task.fields.items()
+        ],
+        "output": [
+            {"name": name, "data_type": _TRITON_TYPES[datatype], "dims": [1]}
+            for name, datatype in output_datatypes(model).items()
+        ],
+    }
+
+
+def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]]:
+    reasons = {
+        model.reference: "" if model.backend.available else "the backend is away"
+        for model in engine.catalog.models
+    }
+    return [
+        {
+            "name": reference.name,
+            "version": str(reference.version or ""),
+            "state": "UNAVAILABLE" if reason else "READY",
+            "reason": reason,
+        }
+        for reference, reason in (reasons | engine.catalog.failures).items()
+        if not (only_ready and reason)
+    ]

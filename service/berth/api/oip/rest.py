@@ -1,0 +1,158 @@
+"""The protocol's REST routes, with Triton's binary tensor extension."""
+
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import to_json
+
+from berth.api.bodies import json_response, parse_json, read_body
+from berth.api.disconnects import WhileConnected
+from berth.api.oip import metadata
+from berth.api.oip.inference import Inference, infer
+from berth.api.oip.tensors import InputTensor
+from berth.engine.engine import Engine
+from berth.errors import InvalidRequestError, NotReadyError, describe_invalid
+from berth.tasks.base import Text
+
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_MOST_TENSORS = 16
+
+BodyT = TypeVar("BodyT", bound=BaseModel)
+
+
+class _TensorParameters(BaseModel):
+    binary_data_size: int | None = Field(None, ge=0)
+    binary_data: bool | None = None
+
+
+class _Input(BaseModel):
+    name: Text
+    datatype: Text
+    shape: list[int] = Field(fail_fast=True)
+    data: list[Any] = []
+    parameters: _TensorParameters | None = None
+
+
+class _Output(BaseModel):
+    name: Text
+    parameters: _TensorParameters | None = None
+
+
+class _InferRequest(BaseModel):
+    id: Text | None = None
+    parameters: dict[str, Any] | None = None
+    inputs: list[_Input] = Field(max_length=_MOST_TENSORS, fail_fast=True)
+    outputs: list[_Output] | None = Field(None, max_length=_MOST_TENSORS, fail_fast=True)
+
+
+class _IndexRequest(BaseModel):
+    ready: bool = False
+
+
+def add_oip_routes(app: FastAPI, engine: Engine, max_body_bytes: int) -> None:
+    """They follow a specification of their own, so they stay out of Berth's OpenAPI schema."""
+
+    async def server(_: Request) -> Response:
+        return json_response(metadata.server_metadata())
+
+    async def live(_: Request) -> Response:
+        engine.check_alive()
+        return json_response({"live": True})
+
+    async def ready(_: Request) -> Response:
+        engine.check_ready()
+        return json_response({"ready": True})
+
+    async def index(request: Request) -> Response:
+        asked = _parse(_IndexRequest, await read_body(request, max_body_bytes) or b"{}")
+        return json_response(metadata.repository_index(engine, only_ready=asked.ready))
+
+    async def model(request: Request) -> Response:
+        return json_response(metadata.model_metadata(engine, _wanted(request)))
+
+    async def config(request: Request) -> Response:
+        return json_response(metadata.model_config(engine, _wanted(request)))
+
+    async def model_ready(request: Request) -> Response:
+        found = engine.catalog.find(_wanted(request))
+        if not metadata.model_is_ready(engine, _wanted(request)):
+            raise NotReadyError(f"{found.reference} is not ready")
+        return json_response({"name": found.name, "ready": True})
+
+    async def inference(request: Request) -> Response:
+        with engine.metrics.trace() as trace:
+            asked, inputs = _split(request, await read_body(request, max_body_bytes))
+            names = [output.name for output in asked.outputs or ()]
+            with WhileConnected(request):
+                done = await infer(
+                    engine, _wanted(request), inputs, asked.parameters or {}, names, trace
+                )
+            return _respond(asked, done)
+
+    app.add_route("/v2", server, ["GET"])
+    app.add_route("/v2/health/live", live, ["GET"])
+    app.add_route("/v2/health/ready", ready, ["GET"])
+    app.add_route("/v2/repository/index", index, ["POST"])
+    for base in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        app.add_route(f"{base}/infer", inference, ["POST"])
+        app.add_route(base, model, ["GET"])
+        app.add_route(f"{base}/config", config, ["GET"])
+        app.add_route(f"{base}/ready", model_ready, ["GET"])
+
+
+def _wanted(request: Request) -> str:
+    return metadata.model_name(request.path_params["name"], request.path_params.get("version", ""))
+
+
+def _parse(kind: type[BodyT], content: bytes) -> BodyT:
+    try:
+        return kind.model_validate(parse_json(content))
+    except ValidationError as error:
+        raise InvalidRequestError(describe_invalid(error)) from None
+
+
+def _split(request: Request, body: bytes) -> tuple[_InferRequest, list[InputTensor]]:
+    """The JSON comes first, then each binary tensor's bytes in turn."""
+    declared = request.headers.get(_JSON_LENGTH, str(len(body)))
+    if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= len(body)):
+        raise InvalidRequestError(f"{_JSON_LENGTH} must be a number of bytes within the body")
+    start = int(declared)
+    asked = _parse(_InferRequest, body[:start])
+    inputs = []
+    for tensor in asked.inputs:
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        data = tensor.data if size is None else body[start : start + size]
+        inputs.append(InputTensor(tensor.name, tensor.datatype, tensor.shape, data))
+        start += size or 0
+    if start != len(body):
+        raise InvalidRequestError(
+            "binary_data_size: the sizes do not add up to what follows the JSON"
+        )
+    return asked, inputs
+
+
+def _respond(asked: _InferRequest, done: Inference) -> Response:
+    by_default = bool((asked.parameters or {}).get("binary_data_output"))
+    choices = {o.name: o.parameters.binary_data for o in asked.outputs or () if o.parameters}
+    outputs, blobs = [], []
+    for tensor in done.outputs:
+        choice = choices.get(tensor.name)
+        if by_default if choice is None else choice:
+            blobs.append(tensor.pack())
+            outputs.append(tensor.describe() | {"parameters": {"binary_data_size": len(blobs[-1])}})
+        else:
+            outputs.append(tensor.describe() | {"data": tensor.values})
+    reply = {
+        "model_name": done.model,
+        "model_version": done.version,
+        "id": asked.id or "",
+        "outputs": outputs,
+    }
+    if not blobs:
+        return json_response(reply)
+    head = to_json(reply)
+    headers = {_JSON_LENGTH: str(len(head))}
+    return Response(
+        b"".join([head, *blobs]), headers=headers, media_type="application/octet-stream"
+    )

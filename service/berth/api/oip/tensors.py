@@ -1,0 +1,80 @@
+"""The protocol's tensors, and their binary form."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from berth.errors import InvalidRequestError, clip
+
+DATATYPES = {str: "BYTES", float: "FP32", int: "INT64"}
+
+_LENGTH = struct.Struct("<I")
+_LITTLE_ENDIAN = {"FP32": "<f4", "INT64": "<i8"}
+
+
+@dataclass(frozen=True)
+class InputTensor:
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    data: bytes | Sequence[Any]
+    """The binary form, or the elements."""
+
+    def count(self) -> int:
+        """How many texts the tensor says it holds."""
+        if self.datatype != "BYTES":
+            raise InvalidRequestError(f"{self.name}: must be BYTES, not {clip(self.datatype)}")
+        if not self.shape or self.shape[0] < 0 or list(self.shape[1:]) not in ([], [1]):
+            raise InvalidRequestError(f"{self.name}: the shape must be [n] or [n, 1]")
+        return self.shape[0]
+
+    def texts(self) -> list[Any]:
+        """Elements that came as JSON are passed on as they are, for the engine to validate."""
+        count = self.count()
+        elements = self._unpack(self.data, count) if isinstance(self.data, bytes) else self.data
+        if len(elements) != count:
+            raise InvalidRequestError(
+                f"{self.name}: its data is not the {count} texts of its shape"
+            )
+        return [self._text(index, element) for index, element in enumerate(elements)]
+
+    def _text(self, index: int, element: Any) -> Any:
+        if isinstance(element, list) and len(element) == 1:  # A row of [n, 1], nested.
+            element = element[0]
+        try:
+            return element.decode() if isinstance(element, bytes) else element
+        except UnicodeDecodeError:
+            raise InvalidRequestError(f"{self.name}[{index}]: not valid UTF-8") from None
+
+    def _unpack(self, raw: bytes, count: int) -> list[bytes]:
+        # tritonclient's own parser has no bound on the count, and trusts every length.
+        elements: list[bytes] = []
+        start = 0
+        while len(elements) < count and start + _LENGTH.size <= len(raw):
+            end = start + _LENGTH.size + _LENGTH.unpack_from(raw, start)[0]
+            elements.append(raw[start + _LENGTH.size : end])
+            start = end
+        if start != len(raw):
+            raise InvalidRequestError(
+                f"{self.name}: its binary data is not {count} texts, each after its 4-byte length"
+            )
+        return elements
+
+
+@dataclass(frozen=True)
+class OutputTensor:
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    values: list[Any]
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "datatype": self.datatype, "shape": list(self.shape)}
+
+    def pack(self) -> bytes:
+        if self.datatype != "BYTES":
+            return np.array(self.values, _LITTLE_ENDIAN[self.datatype]).tobytes()
+        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, self.values))

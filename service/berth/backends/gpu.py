@@ -1,0 +1,108 @@
+"""ONNX Runtime on an NVIDIA GPU, through its CUDA and TensorRT providers."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.datasets import get_example
+
+from berth.backends.base import Feeds, Floats
+from berth.backends.profiles import Profile
+from berth.errors import BerthError, first_line
+from berth.repository.layout import Reference
+from berth.repository.manifest import Manifest
+
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+
+Providers = list[tuple[str, dict[str, Any]]]
+
+
+class GpuSession:
+    available = True
+
+    def __init__(self, graph: Path | str, providers: Providers) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_mem_pattern = False
+        # Asked for a provider that cannot load, ONNX Runtime takes the CPU's and raises nothing.
+        self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
+        for name, _ in providers:
+            if name not in self._session.get_providers():
+                raise BerthError(f"ONNX Runtime left out {name}")
+
+    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
+        output: Floats = self._session.run(None, feeds)[0]
+        return output
+
+
+def check_built_with(provider: str) -> None:
+    if provider not in ort.get_available_providers():
+        raise BerthError(
+            "this ONNX Runtime has no GPU support. Replace it: pip uninstall onnxruntime, "
+            "then pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        )
+
+
+def check_loads(provider: str, device: int) -> None:
+    # TF32 would cost an fp32 model three digits. TensorRT's provider has no option against it.
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+    ort.preload_dlls()
+    try:
+        GpuSession(get_example("sigmoid.onnx"), [(provider, {"device_id": device})])
+    except Exception as error:
+        raise BerthError(
+            f"{provider} cannot start ({first_line(error)}). It needs CUDA {ort.cuda_version} and "
+            "cuDNN 9: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        ) from error
+
+
+def check_runs_on_gpu(manifest: Manifest) -> None:
+    if manifest.precision == "int8":
+        raise BerthError("int8 is for CPUs only. For a GPU, export it with --precision fp16.")
+
+
+def check_padded(reference: Reference, manifest: Manifest) -> None:
+    if manifest.layout != "padded":
+        raise BerthError(
+            "TensorRT needs the padded graph. Export it: berth export "
+            f"{manifest.source.id} --target tensorrt --name {reference.name}-tensorrt"
+        )
+
+
+def cuda_providers(device: int) -> Providers:
+    return [(CUDA, {"device_id": device, "use_tf32": 0})]
+
+
+def tensorrt_providers(
+    manifest: Manifest, profiles: Mapping[str, Profile], device: int, cache: Path
+) -> Providers:
+    def shapes(which: str) -> str:
+        return ",".join(
+            f"{name}:{'x'.join(map(str, getattr(profile, which)))}"
+            for name, profile in profiles.items()
+        )
+
+    half = manifest.precision == "fp16"
+    options = {
+        "device_id": device,
+        "trt_profile_min_shapes": shapes("least"),
+        "trt_profile_opt_shapes": shapes("usual"),
+        "trt_profile_max_shapes": shapes("most"),
+        "trt_fp16_enable": half,
+        "trt_layer_norm_fp32_fallback": half,
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(cache),
+    }
+    return [(TENSORRT, options), *cuda_providers(device)]
+
+
+def engine_cache_key(
+    manifest: Manifest, profiles: Mapping[str, Profile], gpu: str, tensorrt: int
+) -> str:
+    """ONNX Runtime would use a cached engine again after the weights or its own version changed."""
+    parts = (manifest.checksums, manifest.precision, profiles, gpu, tensorrt, ort.__version__)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

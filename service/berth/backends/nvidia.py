@@ -1,0 +1,42 @@
+"""Asks NVIDIA's own libraries what is there, to name what is missing."""
+
+import ctypes
+from contextlib import suppress
+from importlib import import_module
+
+from berth.errors import BerthError
+
+_NAME_BYTES = 256
+
+
+def gpu_name(index: int) -> str:
+    """Through the driver, which numbers GPUs as the runtimes do."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise BerthError(
+            "there is no NVIDIA driver (libcuda.so.1), so no GPU can be used. "
+            "In a container, pass one in, as with docker run --gpus all."
+        ) from error
+    count, device = ctypes.c_int(0), ctypes.c_int(0)
+    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        raise BerthError(f"the NVIDIA driver finds no usable GPU (CUDA error {status}).")
+    if index >= count.value:
+        raise BerthError(f"there is no GPU cuda:{index}. This machine shows {count.value}.")
+    name = ctypes.create_string_buffer(_NAME_BYTES)
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetName(name, _NAME_BYTES, device)
+    return name.value.decode()
+
+
+def tensorrt_version() -> int:
+    """Of the library that ONNX Runtime's provider links."""
+    with suppress(ImportError):
+        import_module("tensorrt")  # Its wheel keeps the libraries off the path until imported.
+    try:
+        return int(ctypes.CDLL("libnvinfer.so.10").getInferLibVersion())
+    except OSError as error:
+        raise BerthError(
+            "TensorRT 10 (libnvinfer.so.10), which ONNX Runtime needs, is not installed: "
+            "pip install '.[tensorrt]'"
+        ) from error

@@ -1,0 +1,43 @@
+"""The shapes that a TensorRT engine is built for."""
+
+from dataclasses import dataclass
+
+from berth.repository.manifest import Manifest
+
+Shape = tuple[int, ...]
+
+_SHORTEST_BUCKET = 16
+_USUAL = {"batch": 8, "sequence": 128, "masks": 1}
+
+
+@dataclass(frozen=True)
+class Profile:
+    least: Shape
+    usual: Shape
+    most: Shape
+
+
+def shape_profiles(manifest: Manifest, max_rows: int, max_masks: int) -> dict[str, Profile]:
+    """For each input. The range always holds the manifest's probes."""
+    most = {"batch": max_rows, "sequence": manifest.limits.max_length, "masks": max_masks}
+    for probe in manifest.probes:
+        for spec in manifest.inputs:
+            rows = probe.inputs[spec.name]
+            for axis, size in zip(spec.shape, (len(rows), len(rows[0])), strict=True):
+                most[str(axis)] = max(most[str(axis)], size)
+    usual = {axis: min(size, most[axis]) for axis, size in _USUAL.items()}
+    return {
+        spec.name: Profile(
+            least=(1,) * len(spec.shape),
+            usual=tuple(usual[str(axis)] for axis in spec.shape),
+            most=tuple(most[str(axis)] for axis in spec.shape),
+        )
+        for spec in manifest.inputs
+    }
+
+
+def length_buckets(max_length: int) -> list[int]:
+    """16, 24, 32, 48...: few changes of shape, for at most a third of padding."""
+    powers = (_SHORTEST_BUCKET << shift for shift in range(max_length.bit_length()))
+    lengths = (length for power in powers for length in (power, power * 3 // 2))
+    return [*(length for length in lengths if length < max_length), max_length]

@@ -1,0 +1,52 @@
+"""One version of a model, computed by a pool of Triton servers."""
+
+from typing import Any
+
+import numpy as np
+from tritonclient.grpc import InferInput
+
+from berth.backends.base import Feeds, Floats
+from berth.backends.triton_pool import TritonPool
+from berth.repository.layout import Reference
+from berth.repository.manifest import Manifest
+from berth.repository.triton_config import check_served_config
+
+
+class TritonModel:
+    """Always asks for its own version: the one whose tokenizer made the ids."""
+
+    def __init__(
+        self, pool: TritonPool, reference: Reference, manifest: Manifest, timeout: float
+    ) -> None:
+        self._pool, self._reference = pool, reference
+        self._output = manifest.outputs[0].name
+        self._which: dict[str, Any] = {
+            "model_name": reference.name,
+            "model_version": str(reference.version),
+            "client_timeout": timeout,
+        }
+        config = pool.call(reference, lambda client: client.get_model_config(**self._which)).config
+        check_served_config(config, manifest)
+        self._max_rows: int = config.max_batch_size
+
+    @property
+    def available(self) -> bool:
+        return self._pool.has(self._reference)
+
+    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
+        """An operator may have lowered Triton's batch size below the gateway's."""
+        rows = len(feeds["input_ids"])
+        step = self._max_rows or rows
+        parts = [self._infer(feeds, slice(start, start + step)) for start in range(0, rows, step)]
+        return np.concatenate(parts)
+
+    def _infer(self, feeds: Feeds, rows: slice) -> Floats:
+        inputs = [
+            InferInput(name, tensor[rows].shape, "INT64").set_data_from_numpy(tensor[rows])
+            for name, tensor in feeds.items()
+        ]
+        result = self._pool.call(
+            self._reference, lambda client: client.infer(inputs=inputs, **self._which)
+        )
+        output: Floats = result.as_numpy(self._output)
+        return output

@@ -1,0 +1,163 @@
+"""The Triton servers behind one name: which there are, what each has ready, and whose turn it is.
+
+gRPC's own balancing resolves a name again only after a disconnect, and knows nothing of model
+versions. So the pool keeps a client for each address, and surveys them itself.
+"""
+
+import asyncio
+import logging
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import grpc
+from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE
+from tritonclient.grpc.aio import InferenceServerClient
+from tritonclient.utils import InferenceServerException
+
+from berth.errors import BackendAwayError, BerthError
+from berth.repository.layout import Reference
+
+logger = logging.getLogger(__name__)
+
+_SURVEY_SECONDS = 1.0
+_SURVEY_TIMEOUT_SECONDS = 5.0
+_AWAY = {str(grpc.StatusCode[name]) for name in ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")}
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class _Replica:
+    address: str
+    client: Any
+    ready: frozenset[Reference] = frozenset()
+    answering: bool = True
+    calls: set[asyncio.Future[Any]] = field(default_factory=set)
+
+
+class TritonPool:
+    """Its clients live on an event loop of their own, which any thread may call into."""
+
+    def __init__(self, url: str, *, tls: bool = False, ca_file: Path | None = None) -> None:
+        host, _, port = url.rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+            raise BerthError(f"--triton-url must be HOST:PORT of Triton's gRPC, not {url!r}.")
+        self.url, self._host, self._port = url, host.strip("[]"), int(port)
+        authorities = ca_file.read_bytes() if ca_file else None
+        self._credentials = grpc.ssl_channel_credentials(authorities) if tls or ca_file else None
+        self._replicas: list[_Replica] = []
+        self._retired: list[_Replica] = []
+        self._turn = 0
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="berth-triton", daemon=True
+        )
+        self._thread.start()
+        self._wait_for(self._survey())
+        self._surveys = asyncio.run_coroutine_threadsafe(self._keep_surveying(), self._loop)
+
+    def close(self) -> None:
+        self._surveys.cancel()
+        for replica in (*self._replicas, *self._retired):
+            self._wait_for(replica.client.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def has(self, model: Reference) -> bool:
+        return any(model in replica.ready for replica in self._replicas)
+
+    def call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
+        """Run `action(client)` on a replica that has `model`, and once more if that one is away."""
+        return self._wait_for(self._call(model, action))
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
+        for _ in range(2):
+            able = [replica for replica in self._replicas if model in replica.ready]
+            if not able:
+                break
+            # The least busy, and among equals each in turn.
+            self._turn += 1
+            first = self._turn % len(able)
+            replica = min(able[first:] + able[:first], key=lambda replica: len(replica.calls))
+            call = asyncio.ensure_future(action(replica.client))
+            replica.calls.add(call)
+            await asyncio.wait([call])
+            replica.calls.remove(call)
+            if not call.cancelled() and not _means_away(call.exception()):
+                return call.result()
+            replica.ready -= {model}
+        if any(replica.answering for replica in self._replicas):
+            raise BackendAwayError(f"Triton at {self.url} does not have {model} ready")
+        raise BackendAwayError(f"Triton at {self.url} is away")
+
+    async def _keep_surveying(self) -> None:
+        while True:
+            await asyncio.sleep(_SURVEY_SECONDS)
+            await self._survey()
+
+    async def _survey(self) -> None:
+        known = {replica.address: replica for replica in self._replicas}
+        addresses = await self._resolve() or list(known)  # A name that fails keeps its last ones.
+        self._replicas = [
+            known.pop(address) if address in known else self._connect(address)
+            for address in addresses
+        ]
+        self._retired += known.values()
+        for replica in [replica for replica in self._retired if not replica.calls]:
+            self._retired.remove(replica)
+            await replica.client.close()
+        await asyncio.gather(*map(self._ask, self._replicas + self._retired))
+
+    async def _resolve(self) -> list[str]:
+        try:
+            found = await self._loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return []
+        places = {(str(place[0]), self._port) for *_, place in found}
+        return sorted(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip, port in places)
+
+    def _connect(self, address: str) -> _Replica:
+        options = [
+            # Giving any option drops tritonclient's own message sizes.
+            ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_SIZE),
+            ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_SIZE),
+            ("grpc.initial_reconnect_backoff_ms", 250),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            # We dial an address, but certificates and proxy rules speak of the name.
+            ("grpc.ssl_target_name_override", self._host),
+            ("grpc.enable_http_proxy", 0),
+        ]
+        return _Replica(
+            address, InferenceServerClient(address, creds=self._credentials, channel_args=options)
+        )
+
+    async def _ask(self, replica: _Replica) -> None:
+        try:
+            index = await replica.client.get_model_repository_index(
+                client_timeout=_SURVEY_TIMEOUT_SECONDS
+            )
+        except InferenceServerException as error:
+            if replica.answering:
+                logger.warning("Triton at %s is away: %s", replica.address, error.message())
+            replica.ready, replica.answering = frozenset(), False
+            # One that refuses may still be finishing its work. One that hangs never will.
+            if error.status() == str(grpc.StatusCode.DEADLINE_EXCEEDED):
+                for call in replica.calls:
+                    call.cancel()
+            return
+        if not replica.answering:
+            logger.info("Triton at %s is back", replica.address)
+        ready = (entry for entry in index.models if entry.state == "READY")
+        replica.ready = frozenset(Reference(entry.name, int(entry.version)) for entry in ready)
+        replica.answering = True
+
+
+def _means_away(error: BaseException | None) -> bool:
+    return isinstance(error, InferenceServerException) and error.status() in _AWAY

@@ -1,0 +1,43 @@
+"""The exports that `berth serve SOURCE...` runs first."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import typer
+
+from berth.errors import BerthError
+from berth.exporter.options import ExportOptions
+from berth.exporter.plan import check_distinct
+from berth.repository.layout import Repository
+from berth.repository.manifest import read_manifest
+
+
+def export_sources(sources: list[str], repository: Repository) -> None:
+    if not all(sources):
+        raise BerthError("a SOURCE is empty.")
+    wanted = [ExportOptions.model_validate({"source": source}) for source in sources]
+    check_distinct(wanted)
+    for options in wanted:
+        _check_replaces_nothing(options, repository)
+    # In processes of their own, so that the server never carries transformers or torch.
+    command = [sys.executable, "-P", "-m", "berth", "export", "--if-changed"]
+    for source in sources:
+        if status := subprocess.call([*command, f"--repo={repository.root}", "--", source]):
+            raise typer.Exit(status)
+
+
+def _check_replaces_nothing(options: ExportOptions, repository: Repository) -> None:
+    """A default export must not take the place of one that the user shaped with flags."""
+    name, newest = options.reference.name, None
+    if versions := repository.versions(name):
+        with suppress(BerthError):
+            newest = read_manifest(repository.version_folder(name, versions[-1]))
+    if newest is None:
+        return
+    mend = f"To serve it as it is: berth serve --model {name}"
+    if newest.settings:
+        raise BerthError(f"{name} was exported with options ({', '.join(newest.settings)}). {mend}")
+    if options.source == name != newest.source.id and not Path(name).is_dir():
+        raise BerthError(f"{name} is a model in the repository, not a source. {mend}")

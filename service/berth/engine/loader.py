@@ -1,0 +1,124 @@
+"""Keeps the catalog in step with the repository."""
+
+import gc
+import logging
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from berth.engine.catalog import Catalog
+from berth.engine.model import Model, load_model
+from berth.engine.runtimes import Runtime
+from berth.engine.settings import Settings
+from berth.errors import first_line
+from berth.repository.layout import Reference, Repository
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    cause: str
+    files: object = None
+    """The state of the version's files, if only a change to them could help."""
+
+
+class Loader:
+    """Serves the newest healthy version of every model, or only what is `wanted`.
+
+    A version is loaded and warmed before the catalog names it. Requests hold on to their model,
+    so the one it replaces goes when the last of them is answered.
+    """
+
+    def __init__(
+        self,
+        repository: Repository,
+        runtime: Runtime,
+        settings: Settings,
+        wanted: Sequence[Reference],
+    ) -> None:
+        self._repository, self._runtime, self._settings = repository, runtime, settings
+        self._wanted = wanted
+        self._failures: dict[Reference, _Failure] = {}
+        self._retired: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._stopping = threading.Event()
+        self.catalog = Catalog(wanted)
+        self.refresh()
+        self._watcher = threading.Thread(target=self._watch, name="berth-loader", daemon=True)
+        self._watcher.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._watcher.join()
+
+    def refresh(self) -> None:
+        before = {model.reference: model for model in self.catalog.models}
+        after: dict[Reference, Model] = {}
+        failures: dict[Reference, _Failure] = {}
+        for wanted in self._wanted or map(Reference, self._repository.names()):
+            for reference in self._candidates(wanted, failures):
+                model = (
+                    after.get(reference) or before.get(reference) or self._load(reference, failures)
+                )
+                if model:
+                    after[reference] = model
+                    break
+        for reference, failure in failures.items():
+            if failure != self._failures.get(reference):
+                logger.error("Cannot serve %s: %s", reference, failure.cause)
+        self._failures = failures
+        self.catalog.replace(
+            after.values(), {ref: failure.cause for ref, failure in failures.items()}
+        )
+        for reference in before.keys() - after.keys():
+            logger.info("Retired %s", reference)
+            self._retired.add(before[reference])
+
+    def _watch(self) -> None:
+        while (seconds := self._settings.poll_interval) and not self._stopping.wait(seconds):
+            try:
+                self._repository.root.stat()  # A volume that is away is not an empty repository.
+                self.refresh()
+            except OSError as error:
+                logger.error("Cannot read the repository, so nothing changes: %s", error)
+            if self._retired:
+                gc.collect()  # The traceback of a failed request may still hold one.
+
+    def _candidates(
+        self, wanted: Reference, failures: dict[Reference, _Failure]
+    ) -> list[Reference]:
+        """The versions to try for `wanted`, best first."""
+        # A pinned version is held, and behind Triton a version changes only with a restart.
+        if (wanted.version or self._runtime.remote) and (
+            held := self.catalog.matching(str(wanted))
+        ):
+            return [held[-1].reference]
+        try:
+            present = reversed(self._repository.versions(wanted.name))
+        except PermissionError as error:
+            failures[wanted] = _Failure(first_line(error))
+            return [model.reference for model in self.catalog.matching(str(wanted))]
+        found = [Reference(wanted.name, v) for v in present if wanted.version in (None, v)]
+        if not found:
+            failures[wanted] = _Failure("it is not in the repository")
+        return found
+
+    def _load(self, reference: Reference, failures: dict[Reference, _Failure]) -> Model | None:
+        folder = self._repository.version_folder(reference.name, reference.version or 0)
+        files = None
+        try:
+            stats = {path.name: path.stat() for path in folder.iterdir()}
+            files = {name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
+            if (earlier := self._failures.get(reference)) and earlier.files == files:
+                failures[reference] = earlier
+                return None
+            model = load_model(reference, folder, self._settings, self._runtime)
+        except Exception as error:  # One broken model must not stop the others.
+            # What Triton lacks or gets wrong may mend with no change to the files here.
+            failures[reference] = _Failure(
+                first_line(error), None if self._runtime.remote else files
+            )
+            return None
+        logger.info("Loaded %s (%s)", reference, model.manifest.task)
+        return model

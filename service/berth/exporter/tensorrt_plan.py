@@ -1,0 +1,60 @@
+"""Builds `model.plan` for Triton and runs it, through NVIDIA's Polygraphy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from berth.backends.base import Backend, Feeds, Floats
+from berth.backends.nvidia import gpu_name
+from berth.backends.profiles import shape_profiles
+from berth.errors import BerthError, first_line
+from berth.repository.layout import GRAPH_FILE, PLAN_FILE
+from berth.repository.manifest import Manifest
+from berth.repository.triton_config import MAX_BATCH_SIZES
+from berth.tasks.base import RequestLimits
+
+
+def check_can_build() -> None:
+    if not (find_spec("tensorrt") and find_spec("polygraphy")):
+        raise BerthError("--target tensorrt needs a GPU and its extra: pip install '.[tensorrt]'")
+    gpu_name(0)
+
+
+def built_with() -> dict[str, str]:
+    """A plan loads only in this version of TensorRT, and on this kind of GPU."""
+    return {"tensorrt": version("tensorrt"), "gpu": gpu_name(0)}
+
+
+@contextmanager
+def build_plan(folder: Path, manifest: Manifest) -> Iterator[Backend]:
+    """Writes the plan beside the graph, and yields a backend that runs that file."""
+    from polygraphy.backend import trt
+
+    profile = trt.Profile()
+    profiles = shape_profiles(manifest, MAX_BATCH_SIZES["tensorrt"], RequestLimits.max_masks)
+    for name, shapes in profiles.items():
+        profile.add(name, min=shapes.least, opt=shapes.usual, max=shapes.most)
+    try:
+        # Strongly typed: the graph says what runs in fp16, in TensorRT 10 as in 11.
+        network = trt.network_from_onnx_path(str(folder / GRAPH_FILE), strongly_typed=True)
+        plan = trt.engine_bytes_from_network(network, trt.CreateConfig(profiles=[profile]))
+    except Exception as error:
+        raise BerthError(f"TensorRT could not build the plan: {first_line(error)}") from error
+    (folder / PLAN_FILE).write_bytes(plan)
+    with trt.TrtRunner(trt.engine_from_bytes((folder / PLAN_FILE).read_bytes())) as runner:
+        yield _PlanBackend(runner, manifest.outputs[0].name)
+
+
+class _PlanBackend:
+    available = True
+
+    def __init__(self, runner: Any, output: str) -> None:
+        self._runner, self._output = runner, output
+
+    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
+        # The runner writes its next result into the same buffer.
+        output: Floats = self._runner.infer(dict(feeds))[self._output].copy()
+        return output
