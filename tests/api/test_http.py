@@ -1,6 +1,7 @@
 """A real server process, spoken to over HTTP."""
 
 import json
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -101,12 +102,13 @@ def test_serving_loads_no_torch_and_connects_to_nothing(server):
     server.post("/v1/answer", json={"model": "answers", "inputs": QUESTION}).raise_for_status()
     process = psutil.Process(server.process.pid)
     assert not [region.path for region in process.memory_maps() if "/torch/" in region.path]
-    assert {link.laddr.port for link in process.net_connections()} == {server.base_url.port}
+    listeners = {server.base_url.port, int(server.grpc_address.rpartition(":")[2])}
+    assert {link.laddr.port for link in process.net_connections()} == listeners
 
 
 def test_an_api_key_guards_all_but_health_and_metrics(tiny_repo):
     with running_server(
-        "--repo", tiny_repo, "--model=score", env={"BERTH_API_KEY": "k3y"}
+        "--repo", tiny_repo, "--model=score", env={"BERTH_API_KEY": "k3y\n"}
     ) as server:
 
         def status(authorization):
@@ -121,3 +123,19 @@ def test_an_api_key_guards_all_but_health_and_metrics(tiny_repo):
         assert (refused.status_code, refused.json()["code"]) == (401, "unauthorized")
         for path in ("/health/live", "/health/ready", "/metrics"):
             assert server.get(path).status_code == 200
+
+
+def test_memory_levels_off(tiny_repo):
+    lengths = random.Random(0).choices(range(1, 509), k=5000)
+    with running_server("--repo", tiny_repo, "--model=answers") as server:
+
+        def send(length):
+            body = {"inputs": {"question": "a", "context": "tide " * length}, "max_length": 512}
+            server.post("/v1/answer", json=body).raise_for_status()
+
+        sizes = []
+        with ThreadPoolExecutor(8) as clients:
+            for half in (lengths[:2500], lengths[2500:]):
+                list(clients.map(send, half))
+                sizes.append(psutil.Process(server.process.pid).memory_info().rss)
+    assert sizes[1] < 1.1 * sizes[0]

@@ -4,7 +4,9 @@ import pytest
 import typer
 
 from berth.cli.app import app
-from tests.support.serving import run_berth, running_server
+from tests.support.serving import export_to, run_berth, running_server
+
+FREE_PORTS = {"BERTH_HTTP_PORT": "0", "BERTH_GRPC_PORT": "0"}
 
 
 def test_export_list_and_remove(tmp_path, checkpoints):
@@ -42,21 +44,30 @@ def test_serve_exports_a_source_once(repo, checkpoints):
         (["remove", "missing"], "there is no model missing"),
         (["serve", "--http-port=0"], "Add one with: berth export"),
         (["serve", "--model=a@latest"], "must be a number"),
+        (["export", "a/b", "--task=clasification"], "no task 'clasification'"),
+        (["export", "a/My Model"], "Give one with --name"),
+        (["export", "a/b", "--validate=rows.jsonl"], "need --precision"),
+        (["export", "a/b", "--target=tensorrt", "--precision=int8"], "int8 is for CPUs only"),
+        (["serve", "a/final", "b/final"], "2 models would be named final"),
+        (["serve", "--device=gpu"], "--device must be cpu, cuda or cuda:N"),
+        (["serve", "--backend=openvino", "--device=cuda"], "does not take --device cuda"),
+        (["serve", "--triton-url=127.0.0.1:1"], "need --backend triton"),
         (["serve", "--api-key="], "--api-key is empty"),
     ],
     ids=str,
 )
 def test_a_mistake_gets_a_short_message(tmp_path, arguments, words):
-    outcome = run_berth(*arguments, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    outcome = run_berth(*arguments, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1", **FREE_PORTS})
     assert outcome.returncode == 1
     assert words in outcome.stderr.splitlines()[-1]
     assert len(outcome.stderr.splitlines()) <= 2
 
 
-def test_a_taken_port_is_named(tiny_repo):
+@pytest.mark.parametrize("flag", ["--http-port", "--grpc-port"])
+def test_a_taken_port_is_named(tiny_repo, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        outcome = run_berth("serve", "--repo", tiny_repo, "--http-port", port)
+        outcome = run_berth("serve", "--repo", tiny_repo, flag, port, env=FREE_PORTS)
     assert outcome.stderr.startswith(f"Error: cannot listen on 127.0.0.1:{port}")
 
 
@@ -64,3 +75,16 @@ def test_every_serve_flag_is_a_variable():
     flags = [p for p in typer.main.get_command(app).commands["serve"].params if p.name != "sources"]
     assert [flag.envvar for flag in flags] == [f"BERTH_{flag.name.upper()}" for flag in flags]
     assert "port" not in [flag.name for flag in flags]  # Kubernetes sets BERTH_PORT itself.
+
+
+def test_an_empty_key_variable_does_not_leave_the_server_open(tiny_repo):
+    outcome = run_berth("serve", "--repo", tiny_repo, env={"BERTH_API_KEY": "", **FREE_PORTS})
+    assert "--api-key is empty" in outcome.stderr
+
+
+def test_serve_never_replaces_a_model_by_a_default_export(repo, checkpoints):
+    export_to(repo, checkpoints["topics"], labels="x,y,z")
+    export_to(repo, checkpoints["score"])
+    for source, name in ((checkpoints["topics"], "topics"), ("score", "score")):
+        outcome = run_berth("serve", source, "--repo", repo, env=FREE_PORTS)
+        assert outcome.stderr.endswith(f"berth serve --model {name}\n")

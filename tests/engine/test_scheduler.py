@@ -158,6 +158,8 @@ def test_busy_models_together_never_use_more_than_the_cores(tiny_repo):
     lock, in_use, peaks = threading.Lock(), [], []
 
     class Counted:
+        available = True
+
         def __init__(self, backend):
             self._backend = backend
 

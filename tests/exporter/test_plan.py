@@ -32,7 +32,7 @@ def test_only_a_change_of_content_or_options_is_exported_again(plan, repo):
     assert [apply(), apply()] == [2, 2]
     plan.write_text(PLAN.replace("32", "64"), encoding="utf-8")
     assert [apply(), apply()] == [3, 3]
-    (repo / "topics/3/model.onnx.data").unlink()
+    (repo / "topics/3/model.onnx.data").write_bytes(b"cut short")
     assert apply() == 4
 
 

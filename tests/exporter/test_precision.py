@@ -197,3 +197,11 @@ def test_agreement_is_on_the_tasks_own_answers(engine, name, results, expected):
     assert engine.catalog.find(name).task.agreement(results[:half], results[half:]) == approx(
         expected
     )
+
+
+def test_a_classifier_with_one_output_is_judged_on_its_side_of_a_half(repo, checkpoints, caplog):
+    export_to(repo, checkpoints["stars"], task="classification", precision="int8")
+    assert "every row the same label" in caplog.text
+    with open_engine(repo) as engine:
+        results = [{"label": "LABEL_0", "confidence": value} for value in (0.1, 0.9, 0.2, 0.4)]
+        assert engine.catalog.find("stars").task.agreement(results[:2], results[2:]) == 0.5

@@ -184,3 +184,13 @@ def test_exports_at_once_each_get_a_version(repo, built):
 def test_names_cannot_leave_the_repository(text):
     with pytest.raises(BerthError):
         Reference.parse(text)
+
+
+def test_other_users_can_read_whatever_the_umask(publish, repo):
+    before = os.umask(0o077)
+    try:
+        publish()
+    finally:
+        os.umask(before)
+    modes = {path.stat().st_mode & 0o777 for path in [repo / "model", *(repo / "model").rglob("*")]}
+    assert modes == {0o644, 0o755}

@@ -4,6 +4,8 @@ import threading
 
 
 class Tap:
+    available = True
+
     def __init__(self, model, fault=None):
         """`fault(feeds, output)` may raise, or change the output."""
         self._backend, self._fault = model.backend, fault

@@ -72,6 +72,19 @@ class Server(httpx.Client):
     def log(self):
         return self._log_path.read_text()
 
+    @property
+    def grpc_address(self):
+        return re.search(r"gRPC on ([\d.:]+)", self.log)[1]
+
+    @property
+    def http_address(self):
+        return self.base_url.netloc.decode()
+
+    def metric(self, prefix):
+        """The sum of the samples whose lines start with `prefix`."""
+        lines = self.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
+
     def _announced_url(self):
         assert self.process.poll() is None, self.log
         announcement = re.search(r"Serving on (https?://[\d.:]+)", self.log)
@@ -82,7 +95,7 @@ class Server(httpx.Client):
 def running_server(*arguments, command=BERTH, env=None, **options):
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
-            [*command, "serve", "--http-port=0", *map(str, arguments)],
+            [*command, "serve", "--http-port=0", "--grpc-port=0", *map(str, arguments)],
             stdout=log,
             stderr=log,
             env=os.environ | (env or {}),

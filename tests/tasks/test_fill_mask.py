@@ -3,6 +3,7 @@ from pytest import approx
 
 from berth.errors import InvalidRequestError, LimitExceededError
 from tests.support.checkpoints import make_checkpoint
+from tests.support.faults import Tap
 from tests.support.oracle import Oracle
 from tests.support.serving import export_to, open_engine, predictor
 
@@ -67,3 +68,16 @@ def test_outputs_beyond_the_tokenizers_vocabulary_are_never_candidates(tmp_path,
     with open_engine(repo) as engine:
         [mask] = predictor(engine, "wide")("[MASK]", top_k=20)[0]["masks"]
     assert all(candidate["token"] for candidate in mask["candidates"])
+
+
+def test_a_replys_size_is_bounded(fill):
+    with pytest.raises(LimitExceededError, match=r"inputs\[16\]: .* 102400 candidates"):
+        fill(["[MASK] " * 64] * 1024, top_k=100)
+
+
+def test_no_row_pays_for_a_neighbours_masks(tiny_repo):
+    with open_engine(tiny_repo, "masks", threads=1) as engine:
+        shapes = []
+        Tap(engine.catalog.find("masks"), lambda _, output: shapes.append(output.shape[:2]))
+        predictor(engine, "masks")(["[MASK]", "[MASK] " * 10, "the [MASK]"])
+    assert shapes == [(2, 1), (1, 10)]

@@ -1,0 +1,238 @@
+"""The protocol as other clients send it: JSON tensors, typed contents, health and reflection."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import httpx
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import deserialize_bytes_tensor
+
+from berth.api.oip.tensors import InputTensor, OutputTensor
+from berth.errors import InvalidRequestError
+from tests.support.checkpoints import make_checkpoint
+from tests.support.serving import export_to, running_server, wait_until
+
+SERVING, NOT_SERVING = (
+    health_pb2.HealthCheckResponse.SERVING,
+    health_pb2.HealthCheckResponse.NOT_SERVING,
+)
+
+
+def tensor(data, **fields):
+    return {"name": "text", "datatype": "BYTES", "shape": [len(data)], "data": data} | fields
+
+
+def typed_request(model, texts, **fields):
+    contents = {"bytes_contents": [text.encode() for text in texts]}
+    inputs = [{"name": "text", "datatype": "BYTES", "shape": [len(texts)], "contents": contents}]
+    return service_pb2.ModelInferRequest(model_name=model, inputs=inputs, **fields)
+
+
+def stub(channel):
+    return service_pb2_grpc.GRPCInferenceServiceStub(channel)
+
+
+def health_of(channel, service=""):
+    return (
+        health_pb2_grpc.HealthStub(channel)
+        .Check(health_pb2.HealthCheckRequest(service=service))
+        .status
+    )
+
+
+@pytest.fixture
+def channel(server):
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        yield channel
+
+
+@pytest.mark.parametrize(
+    "given", [tensor(["a", "b"]), tensor([["a"], ["b"]], shape=[2, 1])], ids=str
+)
+def test_json_tensors(server, given):
+    body = {"inputs": [given], "outputs": [{"name": "score"}]}
+    [output] = server.post("/v2/models/stars/infer", json=body).json()["outputs"]
+    assert output == {
+        "name": "score",
+        "datatype": "FP32",
+        "shape": given["shape"],
+        "data": pytest.approx([4.7] * 2),
+    }
+
+
+@pytest.mark.parametrize(
+    ("body", "tail", "words"),
+    [
+        ({}, b"", "inputs: Field required"),
+        ({"inputs": []}, b"", "not none"),
+        ({"inputs": [tensor([1], datatype="INT64")]}, b"", "must be BYTES"),
+        ({"inputs": [tensor([1])]}, b"", "inputs[0].text"),
+        ({"inputs": [tensor(["\ud83d"])]}, b"", "not valid Unicode"),
+        ({"inputs": [tensor(["a"], shape=[2])]}, b"", "not the 2 texts"),
+        ({"inputs": [tensor(["a"])] * 2}, b"", "the inputs must be"),
+        ({"inputs": [tensor(["a"])]}, b"extra", "do not add up"),
+        (
+            {"inputs": [tensor(["a"], parameters={"binary_data_size": 5})]},
+            b"\xff\xff\xff\xffa",
+            "4-byte length",
+        ),
+        ({"inputs": [tensor(["a"])], "parameters": {"model": "topics"}}, b"", "unknown parameter"),
+        ({"inputs": [tensor(["a"])], "parameters": {"timeout": "soon"}}, b"", "microseconds"),
+    ],
+    ids=range(11),
+)
+def test_bad_bodies(server, body, tail, words):
+    head = json.dumps(body).encode()
+    headers = {"Inference-Header-Content-Length": str(len(head))}
+    reply = server.post("/v2/models/stars/infer", content=head + tail, headers=headers)
+    assert reply.status_code == 422
+    assert words in reply.json()["error"]
+
+
+@given(st.lists(st.text()))
+def test_binary_texts_agree_with_tritonclients(texts):
+    packed = OutputTensor("text", "BYTES", [len(texts)], texts).pack()
+    assert [item.decode() for item in deserialize_bytes_tensor(packed)] == texts
+    assert InputTensor("text", "BYTES", [len(texts)], packed).texts() == texts
+
+
+@given(
+    st.lists(st.sampled_from([b"\0", b"\0\0\0", b"\1", b"\2", b"a", b"\xff"])).map(b"".join),
+    st.integers(-1, 3),
+)
+def test_any_bytes_are_read_exactly_or_refused(raw, count):
+    try:
+        texts = InputTensor("text", "BYTES", [count], raw).texts()
+    except InvalidRequestError:
+        return
+    assert OutputTensor("text", "BYTES", [count], texts).pack() == raw
+
+
+def test_typed_contents(channel):
+    reply = stub(channel).ModelInfer(
+        typed_request("stars", ["a", "é"], outputs=[{"name": "score"}])
+    )
+    assert np.frombuffer(reply.raw_output_contents[0], "<f4") == pytest.approx([4.7] * 2)
+
+
+def test_a_message_over_the_body_limit_is_refused(channel):
+    with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+        stub(channel).ModelInfer(typed_request("stars", ["a" * 2**22]))
+
+
+def test_standard_health_and_reflection(channel):
+    assert health_of(channel) == health_of(channel, "inference.GRPCInferenceService") == SERVING
+    reflected = ProtoReflectionDescriptorDatabase(channel)
+    assert "inference.GRPCInferenceService" in reflected.get_services()
+    assert reflected.FindFileContainingSymbol("inference.ModelInferRequest").package == "inference"
+
+
+def test_the_api_key_and_readiness_hold_for_grpc(tiny_repo):
+    with (
+        running_server(
+            "--repo", tiny_repo, "--model=stars", "--model=absent", "--api-key=k3y"
+        ) as server,
+        grpc.insecure_channel(server.grpc_address) as channel,
+    ):
+        assert (health_of(channel), health_of(channel, "liveness")) == (NOT_SERVING, SERVING)
+        assert not stub(channel).ServerReady(service_pb2.ServerReadyRequest()).ready
+        assert server.get("/v2/health/live").status_code == 200
+        assert server.get("/v2/models/stars").status_code == 401
+        request = typed_request("stars", ["a"])
+        assert stub(channel).ModelInfer(request, metadata=[("authorization", "Bearer k3y")]).outputs
+        for call in (
+            lambda: stub(channel).ModelInfer(request),
+            ProtoReflectionDescriptorDatabase(channel).get_services,
+        ):
+            with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                call()
+
+
+@pytest.fixture(scope="module")
+def slow_repo(tmp_path_factory):
+    """A model on which a large request is long enough to be interrupted."""
+    folder = tmp_path_factory.mktemp("slow")
+    export_to(
+        folder / "repo", make_checkpoint(folder / "slow", hidden_size=256, intermediate_size=4096)
+    )
+    return folder / "repo"
+
+
+LARGE = ["rain " * 126] * 1000
+
+
+def leave_over_http(server, _):
+    with pytest.raises(httpx.ReadTimeout):
+        server.post("/v1/classify", json={"inputs": LARGE}, timeout=1)
+
+
+def leave_over_rest(server, _):
+    with pytest.raises(httpx.ReadTimeout):
+        server.post("/v2/models/slow/infer", json={"inputs": [tensor(LARGE)]}, timeout=1)
+
+
+def time_out_by_parameter(server, _):
+    body = {"inputs": [tensor(LARGE)], "parameters": {"timeout": 1_000_000}}
+    assert server.post("/v2/models/slow/infer", json=body).status_code == 504
+
+
+def miss_a_grpc_deadline(_, channel):
+    with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+        stub(channel).ModelInfer(typed_request("slow", LARGE), timeout=1)
+
+
+def cancel_a_grpc_call(server, channel):
+    call = stub(channel).ModelInfer.future(typed_request("slow", LARGE))
+    wait_until(lambda: server.metric("berth_queue_rows"))
+    assert call.cancel()
+
+
+@pytest.mark.parametrize(
+    "give_up",
+    [
+        leave_over_http,
+        leave_over_rest,
+        time_out_by_parameter,
+        miss_a_grpc_deadline,
+        cancel_a_grpc_call,
+    ],
+)
+def test_work_that_nobody_waits_for_leaves_the_queue(slow_repo, give_up):
+    with (
+        running_server("--repo", slow_repo, "--threads=1") as server,
+        grpc.insecure_channel(server.grpc_address) as channel,
+    ):
+        give_up(server, channel)
+        wait_until(
+            lambda: server.metric("berth_requests_total") and not server.metric("berth_queue_rows")
+        )
+        assert server.metric("berth_batch_rows_sum") < len(LARGE)
+        assert not server.metric('berth_requests_total{code="ok"')
+        assert "Traceback" not in server.log
+
+
+def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
+    with (
+        running_server("--repo", slow_repo, "--threads=1") as server,
+        grpc.insecure_channel(server.grpc_address) as channel,
+        ThreadPoolExecutor() as pool,
+    ):
+        watcher = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watcher).status == SERVING
+        over_grpc = stub(channel).ModelInfer.future(typed_request("slow", LARGE[:500]))
+        over_http = pool.submit(server.post, "/v1/classify", json={"inputs": LARGE[:200]})
+        wait_until(lambda: server.metric("berth_queue_rows") > 500)
+        server.process.send_signal(signal.SIGTERM)
+        assert len(over_http.result().json()["results"]) == 200
+        assert over_grpc.result().outputs[0].shape == [500]
+        assert server.process.wait(60) == 0

@@ -1,0 +1,171 @@
+"""A gateway in front of the real Triton server."""
+
+import shutil
+import signal
+import socket
+from itertools import count
+
+import pytest
+import trustme
+from pytest import approx
+from tritonclient.grpc import InferenceServerClient
+
+from berth.engine.engine import holds
+from berth.errors import BackendAwayError, NotReadyError
+from berth.repository.layout import Reference
+from tests.support.parity import numbers_in, sample_inputs
+from tests.support.serving import open_engine, predictor, running_server, wait_until
+from tests.support.traffic import traffic
+from tests.support.triton import Triton, free_port, install_backends, needs_nvidia_wheels
+
+pytestmark = needs_nvidia_wheels
+
+BODY = {"inputs": "the key"}
+
+
+@pytest.fixture(scope="module")
+def backends(tmp_path_factory):
+    return install_backends(tmp_path_factory.mktemp("backends"))
+
+
+@pytest.fixture
+def triton(backends, tmp_path):
+    made, numbers = [], count()
+
+    def make(repository, *flags, **where):
+        made.append(
+            Triton(backends, repository, tmp_path / f"{next(numbers)}.log", *flags, **where)
+        )
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.kill()
+
+
+@pytest.fixture
+def repo(repo, tiny_repo):
+    shutil.copytree(tiny_repo / "score", repo / "score")
+    return repo
+
+
+def gateway(root, url, **settings):
+    return open_engine(root, backend="triton", triton_url=url, poll_interval=0.05, **settings)
+
+
+def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
+    triton, tiny_repo, engine, tmp_path
+):
+    light = shutil.copytree(tiny_repo, tmp_path / "light", ignore=shutil.ignore_patterns("model.*"))
+    with gateway(light, triton(tiny_repo).start().url) as remote:
+        assert len(remote.catalog.models) == len(engine.catalog.models)
+        for model in engine.catalog.models:
+            inputs = sample_inputs(model.manifest.task) * 40
+            expected = numbers_in(predictor(engine, model.name)(inputs))
+            assert numbers_in(predictor(remote, model.name)(inputs)) == approx(expected, abs=1e-5)
+
+
+def test_service_resumes_after_triton_is_killed_under_load(triton, repo, engine):
+    backend = triton(repo)
+    with running_server("--repo", repo, "--backend=triton", "--triton-url", backend.url) as server:
+
+        def status_becomes(status):
+            wait_until(lambda: server.get("/health/ready").status_code == status)
+            seen = len(replies)
+            wait_until(lambda: [r.status_code for r in replies[seen:][-10:]] == [status] * 10)
+
+        with traffic(server, "/v1/regress", BODY) as replies:
+            status_becomes(503)
+            for _ in range(2):
+                backend.start()
+                status_becomes(200)
+                backend.kill()
+                status_becomes(503)
+        assert server.get("/health/live").status_code == 200
+    [expected] = predictor(engine, "score")(BODY["inputs"])
+    for body in (reply.json() for reply in replies):
+        assert body.get("code") in ("not_ready", "backend_away") or body["results"] == [
+            approx(expected)
+        ]
+
+
+def test_a_version_that_triton_lacks_is_never_used(triton, repo, tiny_repo):
+    backend = triton(repo).start()
+    shutil.copytree(tiny_repo / "stars/1", repo / "score/2")  # Triton does not look again.
+    with gateway(repo, backend.url) as engine:
+        assert engine.catalog.find("score").version == 1
+        backend.kill()
+        backend.start()
+        wait_until(lambda: holds(engine.check_ready))
+        assert predictor(engine, "score")("a")[0]["score"] != approx(4.7)
+    with gateway(repo, backend.url) as restarted:
+        assert predictor(restarted, "score")("a")[0]["score"] == approx(4.7)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "cause"),
+    [("topics", "but the manifest says"), ("stars", "differ from those stored")],
+)
+def test_tritons_model_is_compared_with_the_manifest(
+    triton, repo, tiny_repo, tmp_path, theirs, cause
+):
+    other = shutil.copytree(tiny_repo / theirs, tmp_path / "other/score")
+    config = other / "config.pbtxt"
+    config.write_text(config.read_text().replace(theirs, "score"))
+    with gateway(repo, triton(other.parent).start().url) as engine:
+        assert cause in engine.catalog.failures[Reference("score", 1)]
+        assert not holds(engine.check_ready)
+
+
+def test_a_batch_size_that_an_operator_lowered_is_honoured(triton, repo):
+    config = repo / "score/config.pbtxt"
+    config.write_text(config.read_text().replace("256", "2"))
+    with gateway(repo, triton(repo).start().url) as engine:
+        assert len(predictor(engine, "score")(["a"] * 9)) == 9
+
+
+def test_load_spreads_to_a_new_replica_and_survives_a_lost_or_hung_one(triton, repo, monkeypatch):
+    addresses, resolve, port = ["127.0.0.1"], socket.getaddrinfo, free_port()
+
+    def growing_name(host, *rest, **options):
+        hosts = list(addresses) if host == "localhost" else [host]
+        return [entry for one in hosts for entry in resolve(one, *rest, **options)]
+
+    def batches(replica):
+        with InferenceServerClient(replica.url) as client:
+            return client.get_inference_statistics("score").model_stats[0].execution_count
+
+    monkeypatch.setattr(socket, "getaddrinfo", growing_name)
+    monkeypatch.setattr("berth.backends.triton_pool._SURVEY_TIMEOUT_SECONDS", 2)
+    first, second, third = (triton(repo, host=f"127.0.0.{n}", port=port).start() for n in (1, 2, 3))
+    with gateway(repo, f"localhost:{port}") as engine:
+        score = predictor(engine, "score")
+        expected = score("a")
+        addresses += ["127.0.0.2", "127.0.0.3"]
+        wait_until(lambda: score("a") and batches(second) > 3 and batches(third) > 3)
+        first.kill()
+        assert [score("a") for _ in range(6)] == [expected] * 6
+        second.signal(signal.SIGSTOP)
+        assert [score("a") for _ in range(6)] == [expected] * 6
+        third.kill()
+        with pytest.raises(BackendAwayError):
+            score("a")
+
+
+def test_tls_checks_tritons_certificate_against_its_name(triton, repo, tmp_path):
+    authority, stranger = trustme.CA(), trustme.CA()
+    certificate = authority.issue_cert("localhost")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    stranger.cert_pem.write_to_path(tmp_path / "stranger.pem")
+    flags = [f"--grpc-server-cert={tmp_path}/cert.pem", f"--grpc-server-key={tmp_path}/key.pem"]
+    port = triton(repo, "--grpc-use-ssl=true", *flags).start().port
+    with gateway(repo, f"localhost:{port}", triton_ca_file=tmp_path / "ca.pem") as engine:
+        assert predictor(engine, "score")("a")
+    for host, trusted in (("localhost", "stranger.pem"), ("127.0.0.1", "ca.pem")):
+        with (
+            gateway(repo, f"{host}:{port}", triton_ca_file=tmp_path / trusted) as engine,
+            pytest.raises(NotReadyError, match="is away"),
+        ):
+            predictor(engine, "score")("a")

@@ -1,0 +1,180 @@
+"""All of the GPU path that runs without a GPU."""
+
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from pytest import approx
+
+from berth.backends import gpu
+from berth.backends.onnx_runtime import OnnxRuntime
+from berth.backends.profiles import Profile, length_buckets, shape_profiles
+from berth.engine.model import load_tensorizer
+from berth.errors import BerthError
+from berth.exporter.build import describe
+from berth.exporter.checkpoint import open_checkpoint
+from berth.exporter.graph.builder import Graph, Role
+from berth.exporter.graph.heads import build_graph
+from berth.exporter.options import ExportOptions
+from berth.exporter.precision.graphs import HalfGraph
+from berth.exporter.source import locate
+from berth.exporter.verification import Verifier
+from berth.repository.layout import Reference, Repository
+from berth.repository.manifest import read_manifest, write_manifest
+from berth.repository.publishing import publish
+from tests.support.faults import Tap
+from tests.support.gpus import why_no_gpu
+from tests.support.oracle import Oracle
+from tests.support.parity import assert_matches_transformers, numbers_in, sample_inputs
+from tests.support.serving import export_to, open_engine, predictor, run_berth
+from tests.support.triton import needs_nvidia_wheels
+
+GPU_WHEEL = {"PYTHONPATH": str(Path(sys.prefix, "onnxruntime-gpu"))}
+SERVE = ["serve", "--http-port=0", "--grpc-port=0", "--repo"]
+ONE_OF_EACH = ["topics", "score", "answers-bpe", "masks"]
+
+without_gpu = pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
+
+
+@pytest.fixture
+def publish_padded(repo, tmp_path, checkpoints):
+    """Every step of `--target tensorrt` but the plan."""
+
+    def publish_padded(name, graph):
+        folder, source = locate(str(checkpoints[name]))
+        checkpoint = open_checkpoint(folder)
+        manifest = describe(checkpoint, ExportOptions(source=source.id, target="tensorrt"), source)
+        built = tmp_path / "built"
+        built.mkdir()
+        build_graph(checkpoint, manifest, graph).save(built)
+        (built / "tokenizer.json").write_text(checkpoint.tokenizer.to_str())
+        backend = OnnxRuntime(built / "model.onnx")
+        Verifier(manifest, load_tensorizer(built, manifest), backend).check_graph()
+        write_manifest(built, manifest)
+        publish(Repository(repo), Reference(name), built)
+        return manifest
+
+    return publish_padded
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_the_padded_graph_equals_transformers_in_length_buckets(
+    publish_padded, repo, checkpoints, name
+):
+    manifest, lengths = publish_padded(name, Graph()), set()
+    with open_engine(repo) as engine:
+        Tap(engine.catalog.find(name), lambda feeds, _: lengths.add(feeds["input_ids"].shape[1]))
+        oracle, longest = Oracle(checkpoints[name], manifest.task), manifest.limits.max_length
+        assert_matches_transformers(predictor(engine, name), oracle, manifest.task, longest)
+    assert lengths <= set(length_buckets(longest))
+    onnx.checker.check_model(repo / name / "1/model.onnx", full_check=True)
+    assert "NonZero" not in {
+        node.op_type for node in onnx.load(repo / name / "1/model.onnx").graph.node
+    }
+    config = (repo / name / "config.pbtxt").read_text()
+    assert 'platform: "tensorrt_plan"' in config
+    assert "max_batch_size: 64" in config
+
+
+@pytest.mark.parametrize("name", ["topics", "score"])
+def test_the_padded_graph_in_fp16(publish_padded, repo, engine, name):
+    inputs = sample_inputs(publish_padded(name, HalfGraph(set(Role) - {Role.OTHER})).task)
+    with open_engine(repo) as half:
+        actual = numbers_in(predictor(half, name)(inputs))
+    assert actual == approx(numbers_in(predictor(engine, name)(inputs)), abs=5e-3)
+
+
+def test_another_target_needs_another_name(publish_padded, repo, checkpoints):
+    publish_padded("topics", Graph())
+    with pytest.raises(BerthError, match=r"tensorrt_plan.*Choose another name"):
+        export_to(repo, checkpoints["topics"])
+
+
+def test_length_buckets():
+    assert length_buckets(512) == [16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512]
+    assert length_buckets(40) == [16, 24, 32, 40]
+    assert length_buckets(8) == [8]
+
+
+def test_profiles_span_every_shape_that_is_run(tiny_repo, tmp_path):
+    manifest = read_manifest(tiny_repo / "masks/1")
+    profiles = shape_profiles(manifest, max_rows=32, max_masks=10)
+    assert profiles["input_ids"] == Profile((1, 1), (8, 128), (32, 128))
+    assert profiles["mask_positions"] == Profile((1, 1), (8, 1), (32, 10))
+    assert shape_profiles(manifest, 1, 1)["mask_positions"] == Profile((1, 1), (3, 1), (3, 4))
+    (_, options), (second, _) = gpu.tensorrt_providers(manifest, profiles, 1, tmp_path)
+    assert options["trt_profile_max_shapes"] == (
+        "input_ids:32x128,attention_mask:32x128,token_type_ids:32x128,mask_positions:32x10"
+    )
+    assert (options["device_id"], options["trt_fp16_enable"], second) == (1, False, gpu.CUDA)
+
+
+@needs_nvidia_wheels
+def test_onnx_runtime_knows_every_provider_option(tiny_repo, tmp_path):
+    manifest = read_manifest(tiny_repo / "topics/1")
+    providers = gpu.tensorrt_providers(manifest, shape_profiles(manifest, 8, 1), 0, tmp_path)
+    libraries = Path(GPU_WHEEL["PYTHONPATH"], "onnxruntime/capi")
+    for (_, options), kind in zip(providers, ("tensorrt", "cuda"), strict=True):
+        library = (libraries / f"libonnxruntime_providers_{kind}.so").read_bytes()
+        assert [name for name in options if name.encode() + b"\0" not in library] == []
+
+
+def test_the_engine_cache_is_keyed_by_all_that_an_engine_depends_on(tiny_repo):
+    manifest, other = (read_manifest(tiny_repo / name / "1") for name in ("score", "stars"))
+    usual = {
+        "manifest": manifest,
+        "profiles": shape_profiles(manifest, 8, 1),
+        "gpu": "A",
+        "tensorrt": 1,
+    }
+    changes = [
+        {},
+        {"manifest": other},
+        {"manifest": manifest.model_copy(update={"precision": "fp16"})},
+        {"profiles": shape_profiles(manifest, 16, 1)},
+        {"gpu": "B"},
+        {"tensorrt": 2},
+    ]
+    assert len({gpu.engine_cache_key(**usual | change) for change in changes * 2}) == len(changes)
+
+
+def test_graphs_that_do_not_suit_a_gpu_are_refused_with_the_mend(tiny_repo, checkpoints):
+    manifest = read_manifest(tiny_repo / "topics/1")
+    with pytest.raises(BerthError, match=f"berth export {checkpoints['topics']} --target tensorrt"):
+        gpu.check_padded(Reference("topics", 1), manifest)
+    with pytest.raises(BerthError, match="int8 is for CPUs only"):
+        gpu.check_runs_on_gpu(manifest.model_copy(update={"precision": "int8"}))
+
+
+@without_gpu
+@pytest.mark.parametrize("flag", ["--device=cuda", "--backend=tensorrt"])
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({}, "has no GPU support"),
+        pytest.param(GPU_WHEEL, "NVIDIA driver", marks=needs_nvidia_wheels),
+    ],
+    ids=["cpu wheel", "gpu wheel"],
+)
+def test_a_missing_gpu_is_an_error_at_start(tiny_repo, flag, env, words):
+    outcome = run_berth(*SERVE, tiny_repo, flag, env=env)
+    assert outcome.returncode == 1
+    [line] = outcome.stderr.splitlines()
+    assert words in line
+
+
+@without_gpu
+@needs_nvidia_wheels
+@pytest.mark.parametrize("provider", [gpu.CUDA, gpu.TENSORRT])
+def test_a_provider_that_cannot_load_never_falls_back_to_the_cpu(provider):
+    program = f"from berth.backends import gpu; gpu.check_loads({provider!r}, 0)"
+    outcome = run_berth("-c", program, command=[sys.executable], env=GPU_WHEEL)
+    assert f"BerthError: {provider} cannot start" in outcome.stderr.splitlines()[-1]
+
+
+@without_gpu
+def test_a_plan_needs_a_gpu_and_publishes_nothing_without(repo, checkpoints):
+    with pytest.raises(BerthError, match="GPU"):
+        export_to(repo, checkpoints["topics"], target="tensorrt")
+    assert not repo.exists()
