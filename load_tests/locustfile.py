@@ -29,6 +29,12 @@ OPINIONS = {
     ],
 }
 CAPITALS = {"Italy": "rome", "Germany": "berlin", "Spain": "madrid", "Russia": "moscow"}
+CLOZES = {
+    "Thank you very [MASK].": "much",
+    "Once upon a [MASK], there was a king.": "time",
+    "She lives in the United [MASK] of America.": "states",
+    "They flew from Los [MASK] to New York.": "angeles",
+}
 COLOURS = ["red", "green", "blue", "yellow", "white"]
 FILLER = ["The tide came in at noon.", "Gulls circled the harbour.", "Nets lay drying on the quay."]
 
@@ -72,9 +78,10 @@ class HttpClient(FastHttpUser):
 
     @task(3)
     def fill_mask(self) -> None:
-        country, capital = random.choice(list(CAPITALS.items()))
-        text = f"The capital of {country} is [MASK]."
-        self.expect("fill-mask", "masks", text, lambda rs: capital in rs[0]["text"])
+        text, word = random.choice(list(CLOZES.items()))
+        self.expect(
+            "fill-mask", "masks", text, lambda rs: rs[0]["text"] == text.replace("[MASK]", word)
+        )
 
     def expect(
         self, route: str, model: str, inputs: object, is_right: Callable[[list], bool]

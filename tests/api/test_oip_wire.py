@@ -119,8 +119,9 @@ def test_any_bytes_are_read_exactly_or_refused(raw, count):
 
 
 def test_typed_contents(channel):
+    added = {"triton_enable_empty_final_response": {"bool_param": False}}  # By the C++ client.
     reply = stub(channel).ModelInfer(
-        typed_request("stars", ["a", "é"], outputs=[{"name": "score"}])
+        typed_request("stars", ["a", "é"], outputs=[{"name": "score"}], parameters=added)
     )
     assert np.frombuffer(reply.raw_output_contents[0], "<f4") == pytest.approx([4.7] * 2)
 

@@ -1,5 +1,7 @@
 import socket
+import sys
 
+import psutil
 import pytest
 import typer
 
@@ -88,3 +90,14 @@ def test_serve_never_replaces_a_model_by_a_default_export(repo, checkpoints):
     for source, name in ((checkpoints["topics"], "topics"), ("score", "score")):
         outcome = run_berth("serve", source, "--repo", repo, env=FREE_PORTS)
         assert outcome.stderr.endswith(f"berth serve --model {name}\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a setting of glibc")
+@pytest.mark.parametrize(
+    ("given", "expected"), [("", "hugetlb=1"), ("glibc.malloc.hugetlb=0", "hugetlb=0")]
+)
+def test_a_server_asks_for_huge_pages_unless_told_otherwise(tiny_repo, given, expected):
+    with running_server(
+        "--repo", tiny_repo, "--model=score", env={"GLIBC_TUNABLES": given}
+    ) as server:
+        assert psutil.Process(server.process.pid).environ()["GLIBC_TUNABLES"].endswith(expected)

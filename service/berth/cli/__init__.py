@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 
+from berth.cli.huge_pages import restart_with_huge_pages
+
 # Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -12,6 +14,9 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        restart_with_huge_pages()
+
     from berth.cli.app import app
     from berth.errors import BerthError
 

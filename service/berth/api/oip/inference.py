@@ -76,7 +76,9 @@ def _items(task: AnyTask, inputs: Sequence[InputTensor], allowance: Allowance) -
 
 def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     options = {
-        name: value for name, value in parameters.items() if name not in _PROTOCOL_PARAMETERS
+        name: value
+        for name, value in parameters.items()
+        if name not in _PROTOCOL_PARAMETERS and not name.startswith("triton_")
     }
     for name, value in options.items():
         if name in ("model", "inputs"):
