@@ -61,8 +61,8 @@ $(VENV)/.bench: $(VENV)/.dev
 	touch $@
 
 $(VENV)/.gpu: $(VENV)/.dev
-	$(BIN)/python -m pip uninstall --yes onnxruntime
-	$(INSTALL) 'onnxruntime-gpu[cuda,cudnn]==$(GPU_RUNTIME)' 'polygraphy>=0.49' 'tensorrt>=10.13,<11'
+	$(BIN)/python -m pip uninstall --yes onnxruntime onnxruntime-gpu
+	$(INSTALL) 'onnxruntime-gpu[cuda,cudnn]==$(GPU_RUNTIME)' 'polygraphy~=0.53.6' 'tensorrt>=10.13,<11'
 	touch $@
 
 $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python

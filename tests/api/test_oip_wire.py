@@ -131,6 +131,13 @@ def test_a_message_over_the_body_limit_is_refused(channel):
         stub(channel).ModelInfer(typed_request("stars", ["a" * 2**22]))
 
 
+def test_a_flood_of_tensors_is_refused(channel):
+    with pytest.raises(grpc.RpcError, match="at most 16 inputs"):
+        stub(channel).ModelInfer(
+            service_pb2.ModelInferRequest(model_name="stars", inputs=[{}] * 17)
+        )
+
+
 def test_standard_health_and_reflection(channel):
     assert health_of(channel) == health_of(channel, "inference.GRPCInferenceService") == SERVING
     reflected = ProtoReflectionDescriptorDatabase(channel)
@@ -236,4 +243,5 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
         server.process.send_signal(signal.SIGTERM)
         assert len(over_http.result().json()["results"]) == 200
         assert over_grpc.result().outputs[0].shape == [500]
+        assert [update.status for update in watcher] == [NOT_SERVING]
         assert server.process.wait(60) == 0

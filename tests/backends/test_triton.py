@@ -67,7 +67,9 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
 
 def test_service_resumes_after_triton_is_killed_under_load(triton, repo, engine):
     backend = triton(repo)
-    with running_server("--repo", repo, "--backend=triton", "--triton-url", backend.url) as server:
+    with running_server(
+        "--repo", repo, "--backend=triton", "--triton-url", backend.url, "--poll-interval=0"
+    ) as server:
 
         def status_becomes(status):
             wait_until(lambda: server.get("/health/ready").status_code == status)

@@ -143,6 +143,9 @@ def test_graphs_that_do_not_suit_a_gpu_are_refused_with_the_mend(tiny_repo, chec
     manifest = read_manifest(tiny_repo / "topics/1")
     with pytest.raises(BerthError, match=f"berth export {checkpoints['topics']} --target tensorrt"):
         gpu.check_padded(Reference("topics", 1), manifest)
+    settings = {"labels": ["a b", "c"], "multi_label": True, "max_length": 64}
+    with pytest.raises(BerthError, match="--labels 'a b,c' --multi-label --max-length 64 --target"):
+        gpu.check_padded(Reference("topics", 1), manifest.model_copy(update={"settings": settings}))
     with pytest.raises(BerthError, match="int8 is for CPUs only"):
         gpu.check_runs_on_gpu(manifest.model_copy(update={"precision": "int8"}))
 

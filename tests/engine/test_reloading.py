@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import weakref
+from unittest.mock import Mock
 
 import pytest
 from pytest import approx
@@ -113,3 +114,13 @@ def test_a_repository_that_is_away_changes_nothing(publish, repo, caplog):
         repo.rename(repo.with_name("elsewhere"))
         wait_until(lambda: "Cannot read the repository" in caplog.text)
         assert predictor(engine, "model")("rain")
+
+
+def test_a_load_that_failed_for_a_passing_reason_is_tried_again(publish, repo, monkeypatch):
+    monkeypatch.setattr("berth.engine.loader._RETRY_SECONDS", 0.1)
+    with open_engine(repo, poll_interval=0.02) as engine:
+        with monkeypatch.context() as patch:
+            patch.setattr("berth.backends.onnx_runtime.open_session", Mock(side_effect=MemoryError))
+            publish("stars")
+            wait_until(lambda: engine.catalog.failures)
+        wait_to_serve(engine, "model@2")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -67,10 +68,21 @@ def check_runs_on_gpu(manifest: Manifest) -> None:
 
 def check_padded(reference: Reference, manifest: Manifest) -> None:
     if manifest.layout != "padded":
-        raise BerthError(
-            "TensorRT needs the padded graph. Export it: berth export "
-            f"{manifest.source.id} --target tensorrt --name {reference.name}-tensorrt"
-        )
+        command = ["berth", "export", *_export_arguments(manifest), "--target", "tensorrt"]
+        command += ["--name", f"{reference.name}-tensorrt"]
+        raise BerthError(f"TensorRT needs the padded graph. Export it: {shlex.join(command)}")
+
+
+def _export_arguments(manifest: Manifest) -> list[str]:
+    """Those that make the same model again."""
+    source = manifest.source
+    local = source.revision.startswith("sha256:")
+    arguments = [source.id if local else f"{source.id}@{source.revision}"]
+    for name, value in manifest.settings.items():
+        if name != "validation_file":  # Only its digest is kept.
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
+    return arguments
 
 
 def cuda_providers(device: int) -> Providers:
@@ -93,7 +105,6 @@ def tensorrt_providers(
         "trt_profile_opt_shapes": shapes("usual"),
         "trt_profile_max_shapes": shapes("most"),
         "trt_fp16_enable": half,
-        "trt_layer_norm_fp32_fallback": half,
         "trt_engine_cache_enable": True,
         "trt_engine_cache_path": str(cache),
     }

@@ -36,6 +36,7 @@ class _Replica:
     client: Any
     ready: frozenset[Reference] = frozenset()
     answering: bool = True
+    asking: asyncio.Task[None] | None = None
     calls: set[asyncio.Future[Any]] = field(default_factory=set)
 
 
@@ -57,13 +58,11 @@ class TritonPool:
             target=self._loop.run_forever, name="berth-triton", daemon=True
         )
         self._thread.start()
-        self._wait_for(self._survey())
+        self._wait_for(self._first_survey())
         self._surveys = asyncio.run_coroutine_threadsafe(self._keep_surveying(), self._loop)
 
     def close(self) -> None:
-        self._surveys.cancel()
-        for replica in (*self._replicas, *self._retired):
-            self._wait_for(replica.client.close())
+        self._wait_for(self._hang_up())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
@@ -74,12 +73,22 @@ class TritonPool:
         """Run `action(client)` on a replica that has `model`, and once more if that one is away."""
         return self._wait_for(self._call(model, action))
 
+    async def _hang_up(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        closings = (replica.client.close() for replica in self._replicas + self._retired)
+        await asyncio.gather(*others, *closings, return_exceptions=True)
+
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
+        replica = None
         for _ in range(2):
-            able = [replica for replica in self._replicas if model in replica.ready]
+            able = [
+                other for other in self._replicas if model in other.ready and other is not replica
+            ]
             if not able:
                 break
             # The least busy, and among equals each in turn.
@@ -92,15 +101,25 @@ class TritonPool:
             replica.calls.remove(call)
             if not call.cancelled() and not _means_away(call.exception()):
                 return call.result()
-            replica.ready -= {model}
-        if any(replica.answering for replica in self._replicas):
+            # It may only have been full. Whether it stays in the pool is for its index to say.
+            self._start_asking(replica)
+        if replica:
+            raise BackendAwayError(f"Triton at {self.url} did not take the batch")
+        if any(other.answering for other in self._replicas):
             raise BackendAwayError(f"Triton at {self.url} does not have {model} ready")
         raise BackendAwayError(f"Triton at {self.url} is away")
 
     async def _keep_surveying(self) -> None:
         while True:
             await asyncio.sleep(_SURVEY_SECONDS)
-            await self._survey()
+            try:
+                await self._survey()
+            except Exception:
+                logger.exception("Could not survey Triton at %s", self.url)
+
+    async def _first_survey(self) -> None:
+        await self._survey()
+        await asyncio.gather(*map(self._start_asking, self._replicas))
 
     async def _survey(self) -> None:
         known = {replica.address: replica for replica in self._replicas}
@@ -113,7 +132,14 @@ class TritonPool:
         for replica in [replica for replica in self._retired if not replica.calls]:
             self._retired.remove(replica)
             await replica.client.close()
-        await asyncio.gather(*map(self._ask, self._replicas + self._retired))
+        for replica in self._replicas + self._retired:
+            self._start_asking(replica)
+
+    def _start_asking(self, replica: _Replica) -> asyncio.Task[None]:
+        """Each on its own, so that a replica that hangs delays no other."""
+        if replica.asking is None or replica.asking.done():
+            replica.asking = asyncio.create_task(self._ask(replica))
+        return replica.asking
 
     async def _resolve(self) -> list[str]:
         try:

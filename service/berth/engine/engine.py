@@ -52,7 +52,6 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self.requests_in_flight = 0
         self._runtime = start_runtime(settings)
         self._loader = Loader(repository, self._runtime, settings, wanted)
         self.catalog = self._loader.catalog
@@ -96,15 +95,12 @@ class Engine:
         model.check_available()
         limit = self.settings.request_timeout
         seconds = min(limit, timeout or limit)
-        self.requests_in_flight += 1
         try:
             async with asyncio.timeout(seconds):
                 results = await self._run(model, request, allowance, trace)
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
-        finally:
-            self.requests_in_flight -= 1
         self.metrics.observe_results(model.name, results)
         usage = Usage(tokens=allowance.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)

@@ -3,25 +3,32 @@
 import gc
 import logging
 import threading
+import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from berth.engine.catalog import Catalog
 from berth.engine.model import Model, load_model
 from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
-from berth.errors import first_line
+from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference, Repository
 
 logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class _Failure:
     cause: str
     files: object = None
-    """The state of the version's files, if only a change to them could help."""
+    """The state of the version's files. A change to them is worth another try at once."""
+    retry_at: float = field(default=0.0, compare=False)
+
+    def holds_for(self, files: object) -> bool:
+        return files == self.files and time.monotonic() < self.retry_at
 
 
 class Loader:
@@ -76,10 +83,13 @@ class Loader:
             self._retired.add(before[reference])
 
     def _watch(self) -> None:
-        while (seconds := self._settings.poll_interval) and not self._stopping.wait(seconds):
+        # Behind Triton, looking again is also how models load once it is there.
+        seconds = self._settings.poll_interval or (self._runtime.remote and Settings.poll_interval)
+        while seconds and not self._stopping.wait(seconds):
             try:
-                self._repository.root.stat()  # A volume that is away is not an empty repository.
-                self.refresh()
+                # Removing models leaves the ledger, so a bare folder is a volume that is away.
+                if any(self._repository.root.iterdir()):
+                    self.refresh()
             except OSError as error:
                 logger.error("Cannot read the repository, so nothing changes: %s", error)
             if self._retired:
@@ -89,16 +99,17 @@ class Loader:
         self, wanted: Reference, failures: dict[Reference, _Failure]
     ) -> list[Reference]:
         """The versions to try for `wanted`, best first."""
-        # A pinned version is held, and behind Triton a version changes only with a restart.
-        if (wanted.version or self._runtime.remote) and (
-            held := self.catalog.matching(str(wanted))
-        ):
-            return [held[-1].reference]
+        held = [model.reference for model in self.catalog.matching(str(wanted))][-1:]
+        if held and wanted.version:
+            return held
+        if held and self._runtime.remote:  # Here a version changes only with a restart.
+            failures |= {ref: old for ref, old in self._failures.items() if _is_later(ref, held[0])}
+            return held
         try:
             present = reversed(self._repository.versions(wanted.name))
         except PermissionError as error:
             failures[wanted] = _Failure(first_line(error))
-            return [model.reference for model in self.catalog.matching(str(wanted))]
+            return held
         found = [Reference(wanted.name, v) for v in present if wanted.version in (None, v)]
         if not found:
             failures[wanted] = _Failure("it is not in the repository")
@@ -110,15 +121,19 @@ class Loader:
         try:
             stats = {path.name: path.stat() for path in folder.iterdir()}
             files = {name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
-            if (earlier := self._failures.get(reference)) and earlier.files == files:
+            if (earlier := self._failures.get(reference)) and earlier.holds_for(files):
                 failures[reference] = earlier
                 return None
             model = load_model(reference, folder, self._settings, self._runtime)
         except Exception as error:  # One broken model must not stop the others.
-            # What Triton lacks or gets wrong may mend with no change to the files here.
-            failures[reference] = _Failure(
-                first_line(error), None if self._runtime.remote else files
-            )
+            cause = str(error) if isinstance(error, BerthError) else first_line(error)
+            # Memory may come free, and Triton may come back, with no change to the files.
+            retry_at = 0 if self._runtime.remote else time.monotonic() + _RETRY_SECONDS
+            failures[reference] = _Failure(cause, files, retry_at)
             return None
         logger.info("Loaded %s (%s)", reference, model.manifest.task)
         return model
+
+
+def _is_later(reference: Reference, than: Reference) -> bool:
+    return reference.name == than.name and (reference.version or 0) > (than.version or 0)

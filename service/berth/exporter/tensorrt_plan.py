@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,17 @@ def check_can_build() -> None:
     if not (find_spec("tensorrt") and find_spec("polygraphy")):
         raise BerthError("--target tensorrt needs a GPU and its extra: pip install '.[tensorrt]'")
     gpu_name(0)
+    from polygraphy import cuda
+
+    try:
+        cuda.wrapper()  # Needed only to run the plan, which is minutes of building away.
+    except OSError as error:
+        raise BerthError("the CUDA runtime is missing: pip install nvidia-cuda-runtime") from error
 
 
 def built_with() -> dict[str, str]:
     """A plan loads only in this version of TensorRT, and on this kind of GPU."""
-    return {"tensorrt": version("tensorrt"), "gpu": gpu_name(0)}
+    return {"tensorrt": import_module("tensorrt").__version__, "gpu": gpu_name(0)}
 
 
 @contextmanager

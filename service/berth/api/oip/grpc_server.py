@@ -22,7 +22,7 @@ _OPEN_METHODS = (
     f"/{_INFERENCE}/ServerLive",
     f"/{_INFERENCE}/ServerReady",
 )
-_HEALTH_SECONDS = 0.25
+_WATCH_SECONDS = 0.25
 
 
 @asynccontextmanager
@@ -35,7 +35,7 @@ async def grpc_listener(engine: Engine, settings: GatewaySettings) -> AsyncItera
             ("grpc.so_reuseport", 0),  # Or two servers would silently share a port.
         ],
     )
-    statuses = health.aio.HealthServicer()
+    statuses = _Health(engine)
     add_GRPCInferenceServiceServicer_to_server(InferenceService(engine), server)
     health_pb2_grpc.add_HealthServicer_to_server(statuses, server)
     reflection.enable_server_reflection(
@@ -46,31 +46,40 @@ async def grpc_listener(engine: Engine, settings: GatewaySettings) -> AsyncItera
         port = server.add_insecure_port(address)
     except RuntimeError as error:
         raise BerthError(f"cannot listen on {address}. Change --host or --grpc-port.") from error
-    reporter = asyncio.create_task(_report_health(engine, statuses))
     await server.start()
     try:
         yield port
     finally:
-        reporter.cancel()
-        await statuses.enter_graceful_shutdown()
-        stopping = asyncio.create_task(server.stop(engine.settings.request_timeout))
-        # Health watchers never hang up, so wait only for the engine's work, and for its replies.
-        while not stopping.done() and engine.requests_in_flight:
-            await asyncio.wait([stopping], timeout=_HEALTH_SECONDS)
-        await asyncio.gather(stopping, server.stop(grace=2))
+        statuses.stopping = True
+        await server.stop(engine.settings.request_timeout)
 
 
-async def _report_health(engine: Engine, statuses: Any) -> None:
-    checks = {
-        "": engine.check_ready,
-        _INFERENCE: engine.check_ready,
-        "liveness": engine.check_alive,
-    }
-    response = health_pb2.HealthCheckResponse
-    while True:
-        for service, check in checks.items():
-            await statuses.set(service, response.SERVING if holds(check) else response.NOT_SERVING)
-        await asyncio.sleep(_HEALTH_SECONDS)
+class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
+    """Asks the engine each time. The library's servicer forgets all watchers when one leaves."""
+
+    def __init__(self, engine: Engine) -> None:
+        ready = engine.check_ready
+        self._checks = {"": ready, _INFERENCE: ready, "liveness": engine.check_alive}
+        self.stopping = False
+
+    async def Check(self, request: Any, context: Any) -> Any:
+        if request.service not in self._checks:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "no such service")
+        return self._status(request.service)
+
+    async def Watch(self, request: Any, _context: Any) -> AsyncIterator[Any]:
+        told = None
+        while not self.stopping:
+            if (status := self._status(request.service)) != told:
+                yield (told := status)
+            await asyncio.sleep(_WATCH_SECONDS)
+        yield self._status(request.service)  # Ending the stream lets the server stop.
+
+    def _status(self, service: str) -> Any:
+        if service not in self._checks:
+            return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
+        serving = holds(self._checks[service]) and not self.stopping
+        return health_pb2.HealthCheckResponse(status="SERVING" if serving else "NOT_SERVING")
 
 
 class _RequireKey(grpc.aio.ServerInterceptor):  # type: ignore[misc]

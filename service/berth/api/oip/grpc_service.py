@@ -10,7 +10,7 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceServicer
 
 from berth.api.oip import metadata
 from berth.api.oip.inference import infer
-from berth.api.oip.tensors import InputTensor
+from berth.api.oip.tensors import MOST_TENSORS, InputTensor
 from berth.engine.engine import Engine, holds
 from berth.errors import BerthError, InvalidRequestError, OverloadedError
 
@@ -117,6 +117,8 @@ def _wanted(request: Any) -> str:
 
 
 def _inputs(request: Any) -> list[InputTensor]:
+    if max(len(request.inputs), len(request.outputs)) > MOST_TENSORS:
+        raise InvalidRequestError(f"a request may name at most {MOST_TENSORS} inputs or outputs")
     contents = request.raw_input_contents or [t.contents.bytes_contents for t in request.inputs]
     if len(contents) != len(request.inputs):
         raise InvalidRequestError("raw_input_contents: there must be one for each input")

@@ -44,7 +44,7 @@ async def infer(
             raise InvalidRequestError(f"no output {clip(name)!r}. Outputs: {', '.join(datatypes)}.")
 
     items = _items(task, inputs, Allowance(engine.settings.limits))
-    payload = _options(parameters) | {"model": str(model.reference), "inputs": items}
+    payload = _options(parameters) | {"model": wanted, "inputs": items}
     reply = await engine.predict(type(task), payload, trace, timeout=_timeout(parameters))
     rows = [
         task.flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]

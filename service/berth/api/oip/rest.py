@@ -10,13 +10,12 @@ from berth.api.bodies import json_response, parse_json, read_body
 from berth.api.disconnects import WhileConnected
 from berth.api.oip import metadata
 from berth.api.oip.inference import Inference, infer
-from berth.api.oip.tensors import InputTensor
+from berth.api.oip.tensors import MOST_TENSORS, InputTensor
 from berth.engine.engine import Engine
 from berth.errors import InvalidRequestError, NotReadyError, describe_invalid
 from berth.tasks.base import Text
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
-_MOST_TENSORS = 16
 
 BodyT = TypeVar("BodyT", bound=BaseModel)
 
@@ -42,8 +41,8 @@ class _Output(BaseModel):
 class _InferRequest(BaseModel):
     id: Text | None = None
     parameters: dict[str, Any] | None = None
-    inputs: list[_Input] = Field(max_length=_MOST_TENSORS, fail_fast=True)
-    outputs: list[_Output] | None = Field(None, max_length=_MOST_TENSORS, fail_fast=True)
+    inputs: list[_Input] = Field(max_length=MOST_TENSORS, fail_fast=True)
+    outputs: list[_Output] | None = Field(None, max_length=MOST_TENSORS, fail_fast=True)
 
 
 class _IndexRequest(BaseModel):

@@ -11,6 +11,8 @@ from berth.errors import InvalidRequestError, clip
 
 DATATYPES = {str: "BYTES", float: "FP32", int: "INT64"}
 
+MOST_TENSORS = 16
+
 _LENGTH = struct.Struct("<I")
 _LITTLE_ENDIAN = {"FP32": "<f4", "INT64": "<i8"}
 
