@@ -1,5 +1,6 @@
 """Keeps the catalog in step with the repository."""
 
+import ctypes
 import gc
 import logging
 import threading
@@ -48,7 +49,7 @@ class Loader:
         self._repository, self._runtime, self._settings = repository, runtime, settings
         self._wanted = wanted
         self._failures: dict[Reference, _Failure] = {}
-        self._retired: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._retired: list[weakref.ref[Model]] = []
         self._stopping = threading.Event()
         self.catalog = Catalog(wanted)
         self.refresh()
@@ -80,7 +81,7 @@ class Loader:
         )
         for reference in before.keys() - after.keys():
             logger.info("Retired %s", reference)
-            self._retired.add(before[reference])
+            self._retired.append(weakref.ref(before[reference]))
 
     def _watch(self) -> None:
         # Behind Triton, looking again is also how models load once it is there.
@@ -93,7 +94,14 @@ class Loader:
             except OSError as error:
                 logger.error("Cannot read the repository, so nothing changes: %s", error)
             if self._retired:
-                gc.collect()  # The traceback of a failed request may still hold one.
+                self._free_retired()
+
+    def _free_retired(self) -> None:
+        gc.collect()  # The traceback of a failed request may still hold one.
+        self._retired = [model for model in self._retired if model() is not None]
+        # glibc would keep a freed model's pages for itself.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def _candidates(
         self, wanted: Reference, failures: dict[Reference, _Failure]
