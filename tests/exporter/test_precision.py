@@ -105,7 +105,7 @@ def test_every_task_keeps_its_tensors_in_a_smaller_file(
 @pytest.fixture
 def judged_as(monkeypatch):
     def script(*agreements):
-        verdicts = iter(agreements)
+        verdicts = iter([0.0, *agreements])  # The first asks whether the sample's labels vary.
         target = "berth.tasks.classification.Classification.agreement"
         monkeypatch.setattr(target, lambda *_: next(verdicts))
 
@@ -142,8 +142,8 @@ def write_rows(path, count, **options):
 
 def test_a_large_sample_of_the_users_own_draws_no_warning(repo, checkpoints, tmp_path, caplog):
     path = write_rows(tmp_path / "rows.jsonl", 400)
-    export_to(repo, checkpoints["topics"], precision="fp16", validate=path)
-    measured = read_manifest(repo / "topics/1").checks[-1].measured
+    export_to(repo, checkpoints["score"], precision="fp16", validate=path)
+    measured = read_manifest(repo / "score/1").checks[-1].measured
     assert (measured["sample"], measured["rows"]) == ("own", 384)
     assert not caplog.get_records("call")
 
