@@ -2,12 +2,11 @@
 
 import random
 import re
-import tomllib
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from berth.exporter.precision.sample import built_in_texts
 from load_tests.data import read_records
 
 _MADE_UP_ITEMS = 2000
@@ -41,7 +40,7 @@ class Load:
 
 
 def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -> list[Load]:
-    sample = tomllib.loads(files("berth.exporter.precision").joinpath("sample.toml").read_text())
+    sample = built_in_texts()
     rng = random.Random(0)
 
     def texts(path: Path | None, sentence_counts: list[int]) -> list[str]:

@@ -13,10 +13,11 @@ from tritonclient.grpc import InferenceServerClient
 from berth.engine.engine import holds
 from berth.errors import BackendAwayError, NotReadyError
 from berth.repository.layout import Reference
+from load_tests.processes import free_port
 from tests.support.parity import numbers_in, sample_inputs
 from tests.support.serving import open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
-from tests.support.triton import Triton, free_port, install_backends, needs_nvidia_wheels
+from tests.support.triton import Triton, install_backends, needs_nvidia_wheels
 
 pytestmark = needs_nvidia_wheels
 

@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from load_tests.processes import free_port
 from tests.support.serving import wait_until
 
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-triton"
@@ -38,11 +38,6 @@ def install_backends(folder):
     shutil.copy(Path(__file__).with_name("triton_backend.py"), folder / "onnxruntime/model.py")
     (HOME / "bin/tritonserver").chmod(0o755)
     return folder
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Triton:

@@ -67,8 +67,12 @@ def _read(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         yield number, record
 
 
+def built_in_texts() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("sample.toml").read_text(encoding="utf-8"))
+
+
 def _built_in(task: str) -> list[dict[str, Any]]:
-    texts = tomllib.loads(files(__package__).joinpath("sample.toml").read_text(encoding="utf-8"))
+    texts = built_in_texts()
     passages = [passage["text"] for passage in texts["passages"]]
     questions = [
         (q, passage["text"]) for passage in texts["passages"] for q in passage["questions"]
