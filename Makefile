@@ -9,7 +9,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test test-gpu lint bench load constraints
+.PHONY: serve test test-gpu lint bench load soak check-deploy constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
@@ -38,6 +38,14 @@ bench: $(VENV)/.bench .venv-infinity/.installed
 load: $(VENV)/.bench
 	$(BIN)/berth export --plan model_repo/models.toml
 	$(BIN)/python -m load_tests.run_locust $(ARGS)
+
+# Overload and faults against a server of its own, on loopback. It takes about five minutes.
+soak: $(VENV)/.bench
+	$(BIN)/python -m load_tests.soak $(ARGS)
+
+# The image, the compose file, the chart and the alerts. docs/deployment.md lists what it needs.
+check-deploy: $(VENV)/.dev
+	$(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
 # Pin what is installed. Local builds such as torch's +cpu pin as their release.
 constraints:

@@ -2,16 +2,15 @@
 
 import os
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from berth.api.settings import GatewaySettings
 from berth.backends.cores import usable_cores
+from berth.cli import flags
 from berth.cli.flags import DEFAULT_REPO, Repo, setting
 from berth.cli.sources import export_sources
-from berth.engine.runtimes import RUNTIMES
 from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.repository.layout import Reference, Repository
@@ -28,23 +27,15 @@ def serve(
         list[str] | None,
         setting("model", "Serve only these, and be ready only with all.", metavar="NAME[@VERSION]"),
     ] = None,
-    backend: Annotated[str, setting("backend", f"{', '.join(RUNTIMES)}.")] = Settings.backend,
-    device: Annotated[
-        str | None, setting("device", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
-    ] = None,
-    triton_url: Annotated[
-        str | None, setting("triton-url", "Triton's gRPC, for every replica.", metavar="HOST:PORT")
-    ] = None,
-    triton_tls: Annotated[bool, setting("triton-tls", "Speak TLS to Triton.")] = False,
-    triton_ca_file: Annotated[
-        Path | None, setting("triton-ca-file", "Speak TLS to Triton, and trust these authorities.")
-    ] = None,
+    backend: flags.Backend = Settings.backend,
+    device: flags.Device = None,
+    triton_url: flags.TritonUrl = None,
+    triton_tls: flags.TritonTls = False,
+    triton_ca_file: flags.TritonCaFile = None,
     triton_batches: Annotated[
         int, setting("triton-batches", "Batches in flight to Triton.", min=1)
     ] = Settings.triton_batches,
-    cache_dir: Annotated[
-        Path | None, setting("cache-dir", "For TensorRT's engines. Default: the user's cache.")
-    ] = None,
+    cache_dir: flags.CacheDir = None,
     poll_interval: Annotated[
         float,
         setting("poll-interval", "Seconds between looks for new versions; 0 for none.", min=0),
@@ -59,15 +50,9 @@ def serve(
     api_key: Annotated[
         str | None, setting("api-key", "Require this bearer key, except for health and metrics.")
     ] = None,
-    threads: Annotated[
-        int | None, setting("threads", "Cores for inference. Default: the CPU quota.", min=1)
-    ] = None,
-    max_batch_size: Annotated[
-        int, setting("max-batch-size", "Rows in a batch.", min=1)
-    ] = Settings.max_batch_size,
-    max_batch_tokens: Annotated[
-        int | None, setting("max-batch-tokens", "Default: 512 on own cores, else 8192.", min=1)
-    ] = Settings.max_batch_tokens,
+    threads: flags.Threads = None,
+    max_batch_size: flags.MaxBatchSize = Settings.max_batch_size,
+    max_batch_tokens: flags.MaxBatchTokens = None,
     max_queue_wait: Annotated[
         float, setting("max-queue-wait", "Seconds of expected wait past which to refuse.", min=0)
     ] = Settings.max_queue_wait,
