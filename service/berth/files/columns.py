@@ -1,0 +1,134 @@
+"""Which column holds which field."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from berth.errors import BerthError, clip
+from berth.files.rows import Cells
+
+Layout = Mapping[str, str]
+"""One way to name a group of fields: a column's name for each."""
+
+_MOST_LISTED = 30
+
+SINGLES: list[Layout] = [{"text": "text"}, {"text": "sentence"}]
+PAIRS: list[Layout] = [
+    {"text": first, "text_pair": second}
+    for first, second in [
+        ("text", "text_pair"),
+        ("sentence1", "sentence2"),
+        ("text1", "text2"),
+        ("text_a", "text_b"),
+        ("premise", "hypothesis"),
+        ("question1", "question2"),
+        ("question", "sentence"),
+        ("query", "passage"),
+        ("query", "document"),
+    ]
+]
+QUESTIONS: list[Layout] = [{"question": "question", "context": "context"}]
+
+
+def text_layouts(fields: Collection[str]) -> list[Layout]:
+    """The usual names for a task's `fields`."""
+    if "question" in fields:
+        return QUESTIONS
+    return [PAIRS[0], *SINGLES, *PAIRS[1:]] if "text_pair" in fields else SINGLES
+
+
+class Columns:
+    """Finds one layout of each group among a file's columns.
+
+    `given` holds the columns that the user named, by field. It is None where there are no flags
+    to name them with.
+    """
+
+    def __init__(self, *groups: Sequence[Layout], given: Mapping[str, str] | None = None) -> None:
+        self._has_flags = given is not None
+        self._given = given = given or {}
+        fields = {field for group in groups for layout in group for field in layout}
+        if unread := sorted(given.keys() - fields):
+            raise BerthError(f"{_flag(unread[0])} does not apply to this task.")
+        self._groups = [_with_given(group, given) for group in groups]
+        self._known = {
+            _plain(name) for group in self._groups for layout in group for name in layout.values()
+        }
+        # Each object of a JSON file has columns of its own, and nearly all have the same.
+        self._find_cached = lru_cache(maxsize=64)(self.find)
+
+    def count_known(self, names: Iterable[str]) -> int:
+        """How much a row looks like the header."""
+        return len(self._known.intersection(map(_plain, names)))
+
+    def pick(self, cells: Cells) -> Cells:
+        return {field: cells[name] for field, name in self._find_cached(tuple(cells)).items()}
+
+    def find(self, names: Sequence[str]) -> dict[str, str]:
+        """The column of each field."""
+        found: dict[str, str] = {}
+        for group in self._groups:
+            for field, wanted in self._choose(group, names).items():
+                matches = [wanted] if wanted in names else _like(wanted, names)
+                if len(matches) > 1:
+                    raise self._unclear(
+                        f"{_listed(matches)} could each be the {field}", field, names
+                    )
+                found[field] = matches[0]
+        return found
+
+    def _choose(self, group: Sequence[Layout], names: Sequence[str]) -> Layout:
+        def absent(layout: Layout) -> list[str]:
+            return [field for field, name in layout.items() if not _like(name, names)]
+
+        fitting = [layout for layout in group if not absent(layout)]
+        if not fitting:
+            nearest = min(group, key=lambda layout: len(absent(layout)))
+            field = absent(nearest)[0]
+            name = self._given.get(field)
+            what = f"named {clip(name)!r}" if name else f"for the {field.replace('_', ' ')}"
+            raise self._unclear(f"no column {what}", field, names)
+        # A pair stands before its half, and Berth's own names before the other usual ones.
+        whole = [a for a in fitting if not any({*a.values()} < {*b.values()} for b in fitting)]
+        own = [layout for layout in whole if all(field == name for field, name in layout.items())]
+        if len(best := own or whole) > 1:
+            field = next(iter(best[0]))
+            choices = " or ".join(" with ".join(layout.values()) for layout in best)
+            raise self._unclear(f"the {field} could be {choices}", field, names)
+        return best[0]
+
+    def _unclear(self, cause: str, field: str, names: Sequence[str]) -> BerthError:
+        mend = f"Choose one with {_flag(field)}" if self._has_flags else f"Name one {field}"
+        return BerthError(f"{cause}. Its columns: {_listed(names)}. {mend}.")
+
+
+def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[Layout]:
+    """A named column takes the place of the usual ones, and no optional one is added to it."""
+    named = {field: given[field] for layout in group for field in layout if field in given}
+    if not named:
+        return group
+    able = [layout for layout in group if named.keys() <= layout.keys()]
+    if not able:
+        raise BerthError(f"{' and '.join(map(_flag, named))} do not go together.")
+    fewest = min(map(len, able))
+    layouts = [{**layout, **named} for layout in able if len(layout) == fewest]
+    return list({tuple(layout.items()): layout for layout in layouts}.values())
+
+
+def _like(wanted: str, names: Sequence[str]) -> list[str]:
+    return [name for name in names if _plain(name) == _plain(wanted)]
+
+
+def _plain(name: str) -> str:
+    """`Text Pair`, `text-pair` and `textPair` are one name."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(folded.replace("_", "").replace("-", "").split())
+
+
+def _flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}-column"
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [repr(clip(name, 40)) for name in names[:_MOST_LISTED]]
+    return ", ".join(shown + ["..."] * (len(names) > _MOST_LISTED)) or "none"

@@ -1,0 +1,90 @@
+"""JSON Lines, and JSON: a list of rows, or SQuAD's tree. A number keeps all of its digits."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import ijson  # type: ignore[import-untyped]
+
+from berth.errors import BerthError, first_line
+from berth.files.rows import WRONG_ENCODING, Row, encoding_fault
+
+ROWS_UNDER_DATA = re.compile(r'\s*\{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[\s*\{')
+
+_DEEPEST = 100
+_DECODER = json.JSONDecoder(parse_float=Decimal)
+# The C parser turns half of a surrogate pair into a question mark.
+_STREAMING = ijson.get_backend("python")
+
+
+def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            # Files that were joined with `cat` have their byte-order marks inside.
+            record = _DECODER.decode(line.removeprefix("\ufeff"))
+        except (ValueError, ArithmeticError, RecursionError):
+            record = None
+        if isinstance(record, dict):
+            yield Row(f"line {number}", record, encoding_fault(line))
+        else:
+            yield Row(f"line {number}", {}, "not JSON Lines, which has an object per line")
+
+
+def read_json(chunks: Iterator[str]) -> Iterator[Row]:
+    number = 0
+    try:
+        for number, record in enumerate(_records(chunks), 1):
+            cells = {"text": record} if isinstance(record, str) else record
+            if isinstance(cells, dict):
+                yield Row(f"row {number}", cells)
+            else:
+                yield Row(f"row {number}", {}, "neither an object nor a string")
+    except (ijson.JSONError, ArithmeticError) as error:
+        if isinstance(error.args[0], UnicodeError):
+            raise BerthError(f"{WRONG_ENCODING}.") from error
+        place = f" after row {number}" if number else ""
+        raise BerthError(f"not valid JSON{place}: {first_line(error)}") from error
+
+
+def _records(chunks: Iterator[str]) -> Iterator[Any]:
+    start = next(chunks, "")
+    stream = ijson.from_iter(
+        chunk.encode(errors="surrogateescape") for chunk in chain([start], chunks)
+    )
+    if start.lstrip().startswith("["):
+        prefix = "item"
+    else:
+        prefix = "data.item" if ROWS_UNDER_DATA.match(start) else ""
+    events = _shallow(_STREAMING.basic_parse(stream, multiple_values=True))
+    for record in _STREAMING.items(_STREAMING.parse(events), prefix):
+        is_article = isinstance(record, dict) and "paragraphs" in record and "text" not in record
+        yield from _questions(record) if is_article else [record]
+
+
+def _shallow(events: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The parser keeps a path for each level, which takes memory by the square of the depth."""
+    depth = 0
+    for event in events:
+        depth += event[0].startswith("start_") - event[0].startswith("end_")
+        if depth > _DEEPEST:
+            raise BerthError(f"nested deeper than the limit of {_DEEPEST} levels.")
+        yield event
+
+
+def _questions(article: dict[str, Any]) -> list[dict[str, Any]]:
+    title = {"title": article["title"]} if "title" in article else {}
+    try:
+        return [
+            {**title, "context": paragraph["context"], **question}
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError) as error:
+        raise BerthError(
+            'not in SQuAD\'s shape, where each of "paragraphs" has a "context" and "qas".'
+        ) from error

@@ -1,0 +1,43 @@
+"""What every format is read into."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from berth.errors import BerthError, clip
+
+Cells = dict[str, Any]
+
+# Files are decoded with `surrogateescape`, which turns each byte that it cannot read into one.
+_UNREAD_BYTE = re.compile("[\udc80-\udcff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+WRONG_ENCODING = "not UTF-8. Save the file as UTF-8, or name its encoding with --encoding"
+
+
+@dataclass(slots=True)
+class Row:
+    place: str
+    """`line 7`, or `row 7` in a format that has no lines."""
+    cells: Cells
+    """By column, as typed."""
+    fault: str | None = None
+    """Why the row cannot be used."""
+    values: Cells = field(default_factory=dict)
+    """The cells that were asked for, by field."""
+
+
+def encoding_fault(text: str) -> str | None:
+    return WRONG_ENCODING if _UNREAD_BYTE.search(text) else None
+
+
+def check_texts(values: Cells) -> dict[str, str]:
+    """The values, which must all be text. A pair that is null is left out."""
+    texts = {name: text for name, text in values.items() if (name, text) != ("text_pair", None)}
+    for name, text in texts.items():
+        if not isinstance(text, str):
+            found = "null" if text is None else clip(str(text), 40)
+            raise BerthError(f"{name}: Input should be a valid string, not {found}")
+        if _SURROGATE.search(text):
+            raise BerthError(f"{name}: not valid Unicode: it holds half of a surrogate pair")
+    return texts

@@ -1,0 +1,221 @@
+import csv
+import io
+import json
+import re
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.errors import BerthError
+from berth.files.columns import QUESTIONS, Columns, text_layouts
+from berth.files.reading import DataFile, read_rows
+
+PAIR = text_layouts(["text", "text_pair"])
+TEXTS = ["a fine, warm film", 'he said "no"; twice', "two\nlines", "007", "NA", "très 図書館 🙂"]
+RECORDS = [{"id": f"00{number}", "text": text} for number, text in enumerate(TEXTS)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="rows.csv", layouts=PAIR, given=(), **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(read_rows(DataFile(path, **options), Columns(layouts, given=dict(given))))
+
+    return read
+
+
+def as_csv(records=RECORDS, **dialect):
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, records[0], **{"lineterminator": "\n"} | dialect)
+    writer.writeheader()
+    writer.writerows(records)
+    return buffer.getvalue()
+
+
+def as_lines(records=RECORDS, end="\n"):
+    return "".join(json.dumps(record, ensure_ascii=False) + end for record in records)
+
+
+def as_parquet(records=RECORDS):
+    buffer = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(records), buffer, row_group_size=4)
+    return buffer.getvalue()
+
+
+SAVED = {
+    "clean.csv": as_csv(),
+    "UPPER.CSV": as_csv(),
+    "bom.csv": "\ufeff" + as_csv(lineterminator="\r\n"),
+    "mac.csv": as_csv(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "semicolons.csv": as_csv(delimiter=";"),
+    "hint.csv": "sep=;\n" + as_csv(delimiter=";"),
+    "pipes.csv": as_csv(delimiter="|"),
+    "title.csv": "Reviews, all of them\nExported,today\n,\n" + as_csv(),
+    "blank.csv": "\n" + as_csv().replace("\n001", "\n\n,\n  \n001") + "\n\n",
+    "trailing.csv": as_csv([record | {"": ""} for record in RECORDS]),
+    "unended.csv": as_csv().rstrip(),
+    "tabs.tsv": as_csv(delimiter="\t"),
+    "commas.tsv": as_csv(),
+    "excel.txt": as_csv(delimiter="\t"),
+    "nameless-csv": as_csv(),
+    "rows.jsonl": as_lines(),
+    "windows.jsonl": "\ufeff" + as_lines(end="\r\n\r\n"),
+    "lines.json": as_lines(),
+    "nameless-jsonl": as_lines(),
+    "list.json": json.dumps(RECORDS),
+    "list.jsonl": "\n" + json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"data": RECORDS}, indent=2),
+    "jq.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "rows.parquet": as_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_rows(read, name):
+    rows = read(SAVED[name], name)
+    assert [(row.cells, row.fault) for row in rows] == [(record, None) for record in RECORDS]
+    assert [row.values for row in rows] == [{"text": text} for text in TEXTS]
+
+
+@given(
+    st.lists(st.text(',;\t|"\n\r aé\u2028', max_size=6), min_size=1, max_size=5),
+    st.sampled_from(",;|"),
+)
+def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delimiter):
+    records = [{"text": text, "id": "1"} for text in texts]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(
+        as_csv(records, delimiter=delimiter, lineterminator="\r\n"), "utf-8", newline=""
+    )
+    assert [row.cells for row in read_rows(DataFile(path), Columns(PAIR))] == records
+
+
+def test_plain_lines_keep_their_commas_and_brackets(read):
+    rows = read('[MASK] is, "well"\r\n\r\n {x} \u2028y\n', "rows.txt")
+    assert [(row.place, row.cells["text"]) for row in rows] == [
+        ("line 1", '[MASK] is, "well"'),
+        ("line 3", " {x} \u2028y"),
+    ]
+    assert read("text\na\n", "rows.csv", format="lines")[0].cells == {"text": "text"}
+
+
+def test_a_space_after_each_comma_is_no_part_of_a_cell(read):
+    assert read('id, text\n1, "a, b"\n')[0].cells == {"id": "1", "text": "a, b"}
+
+
+def test_stray_quotes_in_tsv_are_characters(read):
+    texts = ['"Hello," he said', '"never closed', "plain", 'closed"', 'a 5" nail']
+    rows = read("sentence\tlabel\n" + "".join(f"{text}\t1\n" for text in texts), "glue.tsv")
+    assert [(row.values["text"], row.fault) for row in rows] == [(text, None) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "place", "words"),
+    [
+        (
+            "a.csv",
+            'id,text\n1,"a\nb"\n2,x,y\n3,c\n',
+            "line 4",
+            "header has 2 cells, and this row 3",
+        ),
+        ("a.csv", "id,text\n1,a\n2\n3,c\n", "line 3", "header has 2 cells, and this row 1"),
+        ("a.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3", "quoted cell does not end"),
+        ("a.csv", 'id,text\n1,a\n2,"open\n3,"c"\n', "line 3", "quoted cell does not end"),
+        ("a.csv", b"id,text\n1,a\n2,caf\xe9\n3,c\n", "line 3", "not UTF-8"),
+        ("a.jsonl", '{"text":"a"}\n\n{"text":\n{"text":"c"}', "line 3", "not JSON Lines"),
+        ("a.jsonl", '{"text":"a"}\n{"body":"b"}\n{"text":"c"}', "line 2", "Its columns: 'body'"),
+        ("a.json", '["a", 5, {"text": "c"}]', "row 2", "neither an object nor a string"),
+    ],
+)
+def test_a_bad_row_has_its_place_and_spoils_no_other(read, name, content, place, words):
+    first, bad, last = read(content, name)
+    assert (first.fault, last.fault, last.values) == (None, None, {"text": "c"})
+    assert bad.place == place
+    assert words in bad.fault
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.csv", "", "has no rows"),
+        ("a.csv", "text,label\n", "has no rows"),
+        ("a.csv", "id;review\n1;a\n", "Its columns: 'id', 'review'. Choose one with --text-column"),
+        ("a.csv", "Text,TEXT\na,b\n", "'Text', 'TEXT' could each be the text"),
+        ("a.csv", "text,text\na,b\n", "2 columns are named 'text'"),
+        ("a.csv", "sentence,premise,hypothesis\na,b,c\n", "sentence or premise with hypothesis"),
+        ("a.csv", "sentence1\na\n", "no column for the text"),
+        ("a.csv", "text\na\n".encode("utf-16"), "name its encoding with --encoding"),
+        ("a.txt", "some words\n".encode("utf-16-be"), "name its encoding with --encoding"),
+        ("a.json", '[{"text": "a"}, {"text": ', "not valid JSON after row 1"),
+        ("a.json", b'[{"text": "caf\xe9"}]', "not UTF-8"),
+        ("a.json", '{"data": [{"paragraphs": [{}]}]}', "not in SQuAD's shape"),
+        ("a.json", '["a", ' + "[" * 500, "deeper than the limit"),
+        ("a.jsonl", '{"body": "a"}', "line 1: no column for the text"),
+        ("a.parquet", "text\na\n", "cannot be read as Parquet"),
+        ("a.xlsx", "PK", "does not read .xlsx"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(read, name, content, words):
+    with pytest.raises(BerthError, match=f"{name}.*{re.escape(words)}"):
+        read(content, name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_read_when_named(read, encoding):
+    assert read("text\ncafé\n".encode(encoding), encoding=encoding)[0].values == {"text": "café"}
+
+
+@pytest.mark.parametrize(
+    ("header", "given", "expected"),
+    [
+        (" Sentence ,b,c", {}, {"text": "1"}),
+        ("Sentence2,SENTENCE1,c", {}, {"text": "2", "text_pair": "1"}),
+        ("text,Text Pair,sentence", {}, {"text": "1", "text_pair": "2"}),
+        ("question,sentence,c", {}, {"text": "1", "text_pair": "2"}),
+        ("Text,text,sentence", {}, {"text": "2"}),
+        ("text,text_pair,Title", {"text": "title"}, {"text": "3"}),
+        ("text,b,c", {"text_pair": "c"}, {"text": "1", "text_pair": "3"}),
+        (",text,", {}, {"text": "2"}),
+    ],
+)
+def test_columns_are_found_by_name_or_flag(read, header, given, expected):
+    assert read(f"{header}\n1,2,{'3' * (header[-1] != ',')}\n", given=given)[0].values == expected
+
+
+def test_a_flag_for_another_task_or_a_missing_column_is_refused(read):
+    with pytest.raises(BerthError, match="--context-column does not apply"):
+        read("text\na\n", given={"context": "text"})
+    with pytest.raises(BerthError, match="no column named 'body'"):
+        read("text\na\n", given={"text": "body"})
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_squad_has_a_row_for_each_question(read, indent):
+    questions = [{"id": n, "question": f"{n}?", "answers": []} for n in "ab"]
+    article = {"title": "T", "paragraphs": [{"context": "C", "qas": questions}]}
+    rows = read(
+        json.dumps({"version": "v2.0", "data": [article]}, indent=indent), "s.json", QUESTIONS
+    )
+    assert [row.cells for row in rows] == [{"title": "T", "context": "C", **q} for q in questions]
+
+
+@pytest.mark.parametrize("form", ["%s", "[%s]"])
+def test_numbers_keep_their_digits(read, form):
+    [row] = read(
+        form % '{"text": "a", "n": 123456789012345678901, "x": 0.10000000000000000001}', "a.json"
+    )
+    assert (row.cells["n"], row.cells["x"]) == (
+        123456789012345678901,
+        Decimal("0.1" + "0" * 18 + "1"),
+    )
+
+
+def test_a_cell_may_be_a_whole_book(read):
+    book = "tide " * 100_000
+    for name, write in (("a.csv", as_csv), ("a.jsonl", as_lines), ("a.json", json.dumps)):
+        assert read(write([{"text": book}]), name)[0].values == {"text": book}
