@@ -1,0 +1,78 @@
+"""SQuAD's exact match and F1."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from berth.errors import BerthError
+from berth.evaluation.cells import as_whole, shown, unpacked
+from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
+from berth.files.columns import QUESTIONS, Layout
+from berth.files.rows import Cells
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(a|an|the)\b")
+
+
+class Answer(NamedTuple):
+    text: str
+    start: int | None
+    """Where the file says that it is in the context."""
+
+
+class Answers(Scorer[list[Answer]]):
+    """Gold is every right answer. A question that has no answer has none."""
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        return [QUESTIONS, named("label", "answers", "answer", "answer_text", "label")]
+
+    def read(self, values: Cells) -> tuple[Texts, list[Answer]]:
+        texts, cell = texts_of(values), values["label"]
+        # An answer such as [1] is a piece of its context, and no list.
+        is_quoted = isinstance(cell, str) and cell != "[]" and cell in texts["context"]
+        answers = _answers(cell if is_quoted else unpacked(cell))
+        return texts, [answer for answer in answers if answer.text.strip()]
+
+    def score(self, pairs: Iterable[tuple[list[Answer], Any]]) -> Metrics:
+        rows, exact, f1 = 0, 0, 0.0
+        for gold, result in pairs:
+            found = result["answers"][0]["text"] if result["answers"] else ""
+            right = [answer.text for answer in gold if _words(answer.text)] or [""]
+            rows += 1
+            exact += _words(found) in map(_words, right)
+            f1 += max(answer_f1(found, answer) for answer in right)
+        return {"exact_match": exact / rows, "f1": f1 / rows}
+
+
+def answer_f1(found: str, right: str) -> float:
+    ours, theirs = _words(found), _words(right)
+    if not (ours and theirs):
+        return float(ours == theirs)
+    return 2 * (Counter(ours) & Counter(theirs)).total() / (len(ours) + len(theirs))
+
+
+def _words(answer: str) -> list[str]:
+    """SQuAD's normal form: no case, punctuation or articles."""
+    return _ARTICLE.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _answers(cell: object) -> list[Answer]:
+    match cell:
+        case None:
+            return []
+        case str() | int() | float() | Decimal():
+            return [Answer(str(cell), None)]
+        case list():
+            return [answer for part in cell for answer in _answers(part)]
+        case {"text": str(text), **others}:
+            return [Answer(text, as_whole(others.get("answer_start", others.get("start"))))]
+        case {"text": list(texts), **others} if all(isinstance(text, str) for text in texts):
+            starts = others.get("answer_start")
+            places = map(as_whole, starts[: len(texts)] if isinstance(starts, list) else [])
+            return [Answer(text, start) for text, start in zip_longest(texts, places)]
+    raise BerthError(f'the answer {shown(cell)} is neither a text nor an object with "text"')

@@ -1,0 +1,119 @@
+"""Accuracy, F1 and the confusion matrix."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from berth.errors import BerthError
+from berth.evaluation.cells import as_whole, shown, unpacked
+from berth.evaluation.counts import Counts
+from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
+from berth.evaluation.labels import Labels
+from berth.files.columns import Layout, text_layouts
+from berth.files.rows import Cells
+from berth.tasks.classification import DEFAULT_THRESHOLD, Classification
+
+_LABEL_COLUMNS = named("label", "label", "labels", "gold_label", "class", "category", "target")
+_BETWEEN_LABELS = re.compile(r"[,;|]")
+_COLUMN_OF = "label:"
+
+
+class OneLabel(Scorer[str]):
+    """Gold is a label's name."""
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        return [text_layouts(Classification.fields), _LABEL_COLUMNS]
+
+    def read(self, values: Cells) -> tuple[Texts, str]:
+        return texts_of(values), self.labels.name_of(values["label"])
+
+    def score(self, pairs: Iterable[tuple[str, Any]]) -> Metrics:
+        confusion: Counter[tuple[str, str]] = Counter()
+        counts = Counts(self.labels.names)
+        for gold, result in pairs:
+            found = self._decision(result)
+            confusion[gold, found] += 1
+            counts.add([gold], [found], {gold} & {found})
+        labels = counts.labels
+        return {
+            "accuracy": counts.micro()["recall"],
+            "macro_f1": counts.macro_f1(),
+            "per_label": counts.per_label(),
+            "confusion": {a: {b: confusion[a, b] for b in labels} for a in labels},
+        }
+
+    def _decision(self, result: Any) -> str:
+        return str(result["label"])
+
+
+class YesOrNo(OneLabel):
+    """For a model with one output, whose result always names its only label."""
+
+    def __init__(self, labels: Labels) -> None:
+        [name] = labels.names
+        super().__init__(Labels([f"not {name}", name]))
+
+    def _decision(self, result: Any) -> str:
+        return self.labels.names[int(result["confidence"] >= DEFAULT_THRESHOLD)]
+
+
+class ManyLabels(Scorer[frozenset[str]]):
+    """Gold is a set of names."""
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        a_column_each = {f"{_COLUMN_OF}{name}": name for name in self.labels.names}
+        labels = [*_LABEL_COLUMNS, a_column_each] if a_column_each else _LABEL_COLUMNS
+        return [text_layouts(Classification.fields), labels]
+
+    def read(self, values: Cells) -> tuple[Texts, frozenset[str]]:
+        if "label" in values:
+            names = self._listed(values["label"])
+        else:
+            names = [name for name in self.labels.names if _is_set(values[_COLUMN_OF + name])]
+        return texts_of(values), frozenset(names)
+
+    def score(self, pairs: Iterable[tuple[frozenset[str], Any]]) -> Metrics:
+        counts = Counts(self.labels.names)
+        for gold, result in pairs:
+            counts.add(gold, result["labels"], gold.intersection(result["labels"]))
+        return {
+            "micro_f1": counts.micro()["f1"],
+            "macro_f1": counts.macro_f1(),
+            "per_label": counts.per_label(),
+        }
+
+    def _listed(self, cell: object) -> list[str]:
+        parts = unpacked(cell)
+        if isinstance(parts, str) and not self.labels.knows(parts):
+            parts = [part for part in _BETWEEN_LABELS.split(parts) if part.strip()]
+        if not isinstance(parts, list):
+            parts = [parts]
+        if self._are_flags(parts):
+            self.labels.read_numbers = True
+            return [
+                name for name, on in zip(self.labels.numbered, parts, strict=True) if _is_set(on)
+            ]
+        return list(map(self.labels.name_of, parts))
+
+    def _are_flags(self, parts: list[Any]) -> bool:
+        """Whether this is a 0 or a 1 for each label, and not a list of labels' numbers."""
+        numbers = list(map(as_whole, parts))
+        if len(parts) < 2 or not set(numbers) <= {0, 1}:
+            return False
+        if sorted(map(str, parts)) == ["0", "1"]:
+            if len(self.labels.numbered) == 2:
+                raise BerthError(f"{shown(parts)} may mean one label or both. Write their names")
+            return False
+        if len(parts) != len(self.labels.numbered):
+            raise BerthError(f"{shown(parts)} does not fit a list of labels. Write their names")
+        return True
+
+
+def _is_set(cell: object) -> bool:
+    number = {"true": 1, "false": 0}.get(str(cell).strip().lower(), as_whole(cell))
+    if number not in (0, 1):
+        raise BerthError(f"{shown(cell)} in a label's column is neither 0 nor 1")
+    return number == 1

@@ -1,0 +1,65 @@
+"""Pearson's and Spearman's correlation."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.errors import BerthError
+from berth.evaluation.cells import as_score
+from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
+from berth.files.columns import PAIRS, Layout, text_layouts
+from berth.files.rows import Cells
+from berth.tasks.regression import Regression
+
+_SCORE_COLUMNS = named("label", "label", "score", "similarity_score", "target")
+
+
+class Scores(Scorer[float]):
+    """Gold is a number."""
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        return [text_layouts(Regression.fields), _SCORE_COLUMNS]
+
+    def read(self, values: Cells) -> tuple[Texts, float]:
+        return texts_of(values), as_score(values["label"])
+
+    def score(self, pairs: Iterable[tuple[float, Any]]) -> Metrics:
+        numbers = ((gold, self._predicted(result)) for gold, result in pairs)
+        gold, found = np.fromiter(numbers, np.dtype((float, 2))).T
+        return {"pearson": _pearson(gold, found), "spearman": _pearson(_ranks(gold), _ranks(found))}
+
+    def _predicted(self, result: Any) -> float:
+        return float(result["score"])
+
+
+class Similarities(Scores):
+    """A result here is two: the embedding of the text, and that of its pair."""
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        return [PAIRS, _SCORE_COLUMNS]
+
+    def read(self, values: Cells) -> tuple[Texts, float]:
+        if values["text_pair"] is None:
+            raise BerthError("the text pair is null")
+        return super().read(values)
+
+    def _predicted(self, result: Any) -> float:
+        first, second = (np.array(side["embedding"]) for side in result)
+        return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
+
+
+def _pearson(first: NDArray[Any], second: NDArray[Any]) -> float | None:
+    """None when either side never varies."""
+    if not (np.ptp(first) and np.ptp(second)):
+        return None
+    return float(np.corrcoef(first, second)[0, 1])
+
+
+def _ranks(values: NDArray[Any]) -> NDArray[Any]:
+    """Equal values share the mean of their ranks."""
+    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(sizes) - (sizes - 1) / 2)[group]

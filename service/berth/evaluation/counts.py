@@ -1,0 +1,47 @@
+"""Precision, recall and F1, for any task whose result is a set of labelled things."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from berth.evaluation.examples import Metrics
+
+
+class Counts:
+    def __init__(self, order: Sequence[str] = ()) -> None:
+        self._order = order
+        self._gold: Counter[str] = Counter()
+        self._found: Counter[str] = Counter()
+        self._right: Counter[str] = Counter()
+
+    def add(self, gold: Iterable[str], found: Iterable[str], right: Iterable[str]) -> None:
+        self._gold.update(gold)
+        self._found.update(found)
+        self._right.update(right)
+
+    @property
+    def labels(self) -> list[str]:
+        """Those in the data or in a result. Any other has no F1."""
+        seen = self._gold.keys() | self._found.keys()
+        return [label for label in dict.fromkeys([*self._order, *sorted(seen)]) if label in seen]
+
+    def per_label(self) -> dict[str, Metrics]:
+        return {
+            label: _rates(self._right[label], self._found[label], self._gold[label])
+            for label in self.labels
+        }
+
+    def micro(self) -> Metrics:
+        return _rates(self._right.total(), self._found.total(), self._gold.total())
+
+    def macro_f1(self) -> float:
+        return fmean([rates["f1"] for rates in self.per_label().values()] or [0.0])
+
+
+def _rates(right: int, found: int, gold: int) -> Metrics:
+    return {
+        "precision": right / (found or 1),
+        "recall": right / (gold or 1),
+        "f1": 2 * right / (found + gold or 1),
+        "support": gold,
+    }

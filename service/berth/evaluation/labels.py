@@ -1,0 +1,60 @@
+"""Labels, by name or by number."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from berth.errors import BerthError, clip
+from berth.evaluation.cells import as_number, as_whole, shown
+
+
+class Labels:
+    """With no `names`, as before training, any label is taken as it is written.
+
+    `numbered` says what a file's numbers stand for, where that is not the order of `names`.
+    """
+
+    def __init__(self, names: Sequence[str] = (), numbered: Sequence[str] = ()) -> None:
+        self.names = list(names)
+        self.read_numbers = False
+        """Whether a number has been taken for a place in `numbered`."""
+        self._by_name = {_plain(name): name for name in names} | {name: name for name in names}
+        self._renumbered = bool(numbered)
+        # Where 1 is a name, it cannot also be the place of the second name.
+        self.numbered = [] if any(as_number(name) is not None for name in names) else self.names
+        for name in numbered:
+            if names and _plain(name) not in self._by_name:
+                raise BerthError(f"--label-names: {self._unknown(name)}.")
+        if numbered:
+            self.numbered = [self._by_name.get(_plain(name), name) for name in numbered]
+
+    def name_of(self, cell: object) -> str:
+        if cell is None or not str(cell).strip():
+            raise BerthError("the label is empty")
+        if isinstance(cell, list | dict):
+            raise BerthError(f"{shown(cell)} is not one label")
+        text = str(cell).strip()
+        number = {"true": 1, "false": 0}.get(text.lower(), as_whole(cell))
+        if number is None or not self._renumbered:
+            # A spreadsheet or pandas may have saved the name 1 as 1.0.
+            whole = text.removesuffix(".0") if number is not None else text
+            if not self.names:
+                return whole
+            for spelling in (text, _plain(text), whole):
+                if spelling in self._by_name:
+                    return self._by_name[spelling]
+        if number is not None and 0 <= number < len(self.numbered):
+            self.read_numbers = True
+            return self.numbered[number]
+        raise BerthError(self._unknown(cell))
+
+    def knows(self, name: str) -> bool:
+        return _plain(name) in self._by_name
+
+    def _unknown(self, cell: object) -> str:
+        listed = clip(", ".join(self.numbered or self.names), 200)
+        numbers = f", or 0 to {len(self.numbered) - 1}" if self.numbered else ""
+        return f"there is no label {shown(cell)}. Labels: {listed}{numbers}"
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip()

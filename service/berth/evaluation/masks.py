@@ -1,0 +1,101 @@
+"""Masked-token accuracy and perplexity."""
+
+import math
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from berth.errors import BerthError
+from berth.evaluation.cells import shown, unpacked
+from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
+from berth.files.columns import SINGLES, Layout
+from berth.files.rows import Cells
+from berth.repository.manifest import SpecialTokens
+from berth.tasks.base import Logits
+from berth.tasks.fill_mask import UNIVERSAL_MASK
+from berth.text import windows
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import Integers, Tokens
+
+MASKED_SHARE = 0.15
+
+_MASK = re.compile(f"{re.escape(UNIVERSAL_MASK)}|<mask>")
+
+Blanks = list[tuple[int, int]]
+
+
+class Guess(NamedTuple):
+    """How a model did on one masked token."""
+
+    right: bool
+    surprise: float
+    """The negative logarithm of the probability that it gave the true token."""
+
+
+class Masks(Scorer[Blanks]):
+    """The text is whole, and gold is the places in it to mask: none, to have them chosen.
+
+    A result here is the list that `guesses` makes from a model's outputs for `masked_rows`.
+    """
+
+    @property
+    def layouts(self) -> Sequence[Sequence[Layout]]:
+        return [SINGLES, [*named("label", "label", "labels", "answer", "answers", "target"), {}]]
+
+    def read(self, values: Cells) -> tuple[Texts, Blanks]:
+        text, *after_masks = _MASK.split(texts_of(values)["text"])
+        if not after_masks:
+            return {"text": text}, []
+        if (cell := unpacked(values.get("label"))) is None:
+            raise BerthError("the text has a mask, and no label that says what it hides")
+        words = cell if isinstance(cell, list) else [cell]
+        if len(words) != len(after_masks) or not all(str(word).strip() for word in words):
+            raise BerthError(f"{shown(cell)} is not one word for each of {len(after_masks)} masks")
+        blanks = []
+        for word, after in zip(map(str, words), after_masks, strict=True):
+            blanks.append((len(text), len(text) + len(word)))
+            text += word + after
+        return texts_of({"text": text}), blanks
+
+    def score(self, pairs: Iterable[tuple[Blanks, Any]]) -> Metrics:
+        count, right, surprise = 0, 0, 0.0
+        for _, result in pairs:
+            count += len(result)
+            right += sum(guess.right for guess in result)
+            surprise += sum(guess.surprise for guess in result)
+        if not count:
+            raise BerthError("the texts have no token that the model knows, so none to mask.")
+        perplexity = math.exp(min(surprise / count, math.log(np.finfo(float).max)))
+        return {"accuracy": right / count, "perplexity": perplexity, "masked_tokens": count}
+
+
+def masked_rows(
+    tensorizer: Tensorizer, special: SpecialTokens, text: str, blanks: Blanks
+) -> Iterator[tuple[Row, Integers]]:
+    """Rows that cover the text, each with the true ids at its `mask_positions`."""
+    tokens = tensorizer.tokenize(text)
+    if blanks:
+        starts, ends = tokens.offsets.T
+        hidden = np.any([(starts < end) & (ends > start) for start, end in blanks], axis=0)
+        places = np.flatnonzero(hidden).tolist()
+    else:
+        # The text is the seed, so the choice depends on neither the order nor the other rows.
+        known = np.flatnonzero(tokens.ids != special.unknown_id).tolist()
+        count = min(len(known), max(1, round(MASKED_SHARE * len(known))))
+        places = sorted(random.Random(text).sample(known, count))
+    masked = Tokens(tokens.ids.copy(), tokens.offsets)
+    masked.ids[places] = special.require_mask()
+    for span, own in windows.around(places, len(tokens), tensorizer.room(1)):
+        row = tensorizer.join(masked[span])
+        row.mask_positions = row.positions[row.sources == 0][np.array(own) - span.start].tolist()
+        yield row, tokens.ids[own]
+
+
+def guesses(logits: Logits, true_ids: Integers) -> list[Guess]:
+    """From `[masks, vocabulary]`."""
+    shifted = logits[: len(true_ids)] - logits[: len(true_ids)].max(axis=-1, keepdims=True)
+    surprises = np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(true_ids)), true_ids]
+    return list(map(Guess, (shifted.argmax(axis=-1) == true_ids).tolist(), surprises.tolist()))
