@@ -31,6 +31,9 @@ TINY_MODELS = {
     "answers-bpe": {"family": "roberta", "task": "question_answering", **LONG},
     "answers-unigram": {"family": "xlm-roberta", "task": "question_answering", **LONG},
     "masks": {"task": "fill_mask"},
+    "entities": {"task": "token_classification"},
+    "nli": {"id2label": {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}},
+    "vectors": {"task": "embedding"},
 }
 
 

@@ -11,6 +11,8 @@ from tests.support.checkpoints import SENTENCES
 from tests.support.oracle import Oracle
 from tests.support.parity import (
     assert_matches_transformers,
+    assert_same_entities,
+    assert_same_zero_shot,
     numbers_in,
     sample_inputs,
 )
@@ -46,7 +48,7 @@ def engine(real_repo):
 def test_answers_equal_transformers(engine, name):
     manifest = engine.catalog.find(name).manifest
     oracle = Oracle(manifest.source.id, manifest.task)
-    assert manifest.limits.max_length == 512
+    assert manifest.limits.max_length == (256 if name == "embeddings" else 512)
     assert_matches_transformers(predictor(engine, name), oracle, manifest.task, 512)
 
 
@@ -61,7 +63,34 @@ def test_an_answer_does_not_depend_on_its_neighbours(engine, name):
 def test_a_second_run_of_the_plan_needs_no_network_and_no_cache(real_repo, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     outcome = run_berth("export", "--plan", PLAN, "--repo", real_repo, env=offline)
-    assert (outcome.returncode, outcome.stderr.count("is up to date")) == (0, 4)
+    assert (outcome.returncode, outcome.stderr.count("is up to date")) == (0, 6)
+
+
+def test_every_aggregation_equals_transformers(engine):
+    oracle = Oracle("dslim/bert-base-NER", "token_classification")
+    assert_same_entities(predictor(engine, "entities"), oracle, ["none", "average", "max"])
+
+
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        ("We flew from Oslo to Ouagadougou.", ["Oslo", "Ouagadougou"]),
+        ("Nothing happened. " * 300 + "Then we reached Lisbon.", ["Lisbon"]),
+        # The seam between two windows falls inside the name.
+        (
+            "Nothing happened. " * 147 + "We went to New York City. " + "It rained. " * 40,
+            ["New York City"],
+        ),
+    ],
+    ids=["pieces", "far", "seam"],
+)
+def test_entities_are_whole_and_found_once(engine, text, places):
+    [result] = predictor(engine, "entities")(text)
+    assert [(e["label"], e["text"]) for e in result["entities"]] == [("LOC", p) for p in places]
+
+
+def test_zero_shot_equals_transformers(engine):
+    assert_same_zero_shot(predictor(engine, "nli"), Oracle(SOURCES["nli"], "classification"))
 
 
 def test_roberta_reads_512_tokens(engine):

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from berth.tasks import TASKS
+from berth.tasks import ROUTED
 
 QUESTION = {"question": "a", "context": "b"}
 
@@ -29,18 +29,11 @@ def test_the_schema_is_valid_openapi(schema):
     assert "HTTPValidationError" not in schema["components"]["schemas"]
 
 
-@pytest.mark.parametrize(
-    ("task", "model"),
-    [
-        ("classification", "topics"),
-        ("regression", "score"),
-        ("question_answering", "answers"),
-        ("fill_mask", "masks"),
-    ],
-)
-def test_the_examples_work(server, schema, task, model):
-    [example] = schema["components"]["schemas"][TASKS[task].request_type.__name__]["examples"]
-    reply = server.post(f"/v1/{TASKS[task].route}", json=example | {"model": model})
+@pytest.mark.parametrize("task", ROUTED)
+def test_the_examples_work(server, schema, task):
+    model = {"classify": "topics", "regress": "score", "answer": "answers"}.get(task.route)
+    [example] = schema["components"]["schemas"][task.request_type.__name__]["examples"]
+    reply = server.post(f"/v1/{task.route}", json=example | {"model": model})
     assert reply.status_code == 200
 
 
@@ -63,6 +56,12 @@ def test_the_examples_work(server, schema, task, model):
         ("fill-mask", {"inputs": ["[MASK] [MASK]"], "targets": ["cat"]}),
         ("fill-mask", {"inputs": "[MASK]", "targets": []}),
         ("fill-mask", {"inputs": None}),
+        ("entities", {"inputs": ["a", ""], "aggregation": "max", "stride": 0}),
+        ("entities", {"inputs": "a", "aggregation": "best"}),
+        ("zero-shot", {"inputs": "a", "labels": ["b"], "multi_label": True}),
+        ("zero-shot", {"inputs": "a", "labels": []}),
+        ("embed", {"inputs": "a", "dimensions": 4}),
+        ("embed", {"inputs": {"text": "a"}}),
     ],
     ids=str,
 )

@@ -50,7 +50,7 @@ def test_a_base_checkpoint_has_no_trained_head(assert_refused, tmp_path, saved_f
         ({"num_hidden_layers": 3}, "no weight encoder.layer.2"),
         ({"vocab_size": 20}, "the model embeds only 20"),
         ({"architectures": ["BertModel"]}, "give --task"),
-        ({"architectures": ["BertForMultipleChoice"]}, "is a BertForMultipleChoice"),
+        ({"architectures": ["BertForMultipleChoice"]}, "BertForMultipleChoice.*does not say"),
         ({"problem_type": "regression"}, "has 3 outputs"),
         ({"id2label": {"1": "a", "2": "b", "3": "c"}}, "does not count from 0"),
     ],
@@ -131,3 +131,11 @@ def test_options_reach_the_manifest(repo, folder):
     assert manifest.labels == ["oui", "non", "peut-être"]
     assert manifest.multi_label
     assert manifest.checks[1].measured == {"tokens": 32}
+
+
+@pytest.mark.parametrize(
+    ("model", "task"), [("topics", "token_classification"), ("entities", "classification")]
+)
+def test_a_head_with_the_same_weight_names_is_not_taken_for_another(repo, checkpoints, model, task):
+    with pytest.raises(BerthError, match=f"no trained {task} head"):
+        export_to(repo, checkpoints[model], task=task)

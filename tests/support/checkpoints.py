@@ -33,6 +33,8 @@ MODEL_CLASSES = {
     "regression": transformers.AutoModelForSequenceClassification,
     "question_answering": transformers.AutoModelForQuestionAnswering,
     "fill_mask": transformers.AutoModelForMaskedLM,
+    "token_classification": transformers.AutoModelForTokenClassification,
+    "embedding": transformers.AutoModel,
     None: transformers.AutoModel,
 }
 
@@ -96,6 +98,9 @@ def make_checkpoint(
         "num_labels": {"classification": 3, "regression": 1}.get(task, 2),
     }
     values |= {"electra": {"embedding_size": 16}, "ernie": {"use_task_id": True}}.get(family, {})
+    if task == "token_classification":
+        del values["num_labels"]
+        values["id2label"] = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
     torch.manual_seed(0)
     model = MODEL_CLASSES[task].from_config(
         transformers.AutoConfig.for_model(family, **values | config)
@@ -107,7 +112,29 @@ def make_checkpoint(
         if edit:
             edit(model)
     model.save_pretrained(folder, **save or {})
+    if task == "embedding":
+        write_modules(folder, model.config.hidden_size, model.config.max_position_embeddings - 2)
     return folder
+
+
+def write_modules(folder, hidden_size, max_length):
+    """Mean pooling and normalising, as releases of sentence-transformers before 5.4 saved them."""
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    files = {
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for i, (kind, path) in enumerate(paths.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
+        "config_sentence_transformers.json": {"prompts": {"query": "where is "}},
+        "1_Pooling/config.json": {
+            "word_embedding_dimension": hidden_size,
+            "pooling_mode_mean_tokens": True,
+        },
+    }
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
 
 
 def constant_output(*values):

@@ -8,6 +8,7 @@ from tests.support.checkpoints import MODEL_CLASSES
 
 class Oracle:
     def __init__(self, source, task):
+        self.source = str(source)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
         self.model = MODEL_CLASSES[task].from_pretrained(source, dtype=torch.float32)
 
@@ -20,6 +21,14 @@ class Oracle:
 
     def logits(self, text, text_pair=None, max_length=None):
         return self.run(text, text_pair, max_length)[1].logits[0]
+
+    def pipeline(self, task):
+        return transformers.pipeline(task, model=self.model, tokenizer=self.tokenizer, device="cpu")
+
+    def embeddings(self, texts, **options):
+        from sentence_transformers import SentenceTransformer  # Slow, and few tests need it.
+
+        return SentenceTransformer(self.source, device="cpu").encode(texts, **options)
 
     def mask_probabilities(self, text):
         encoded, output = self.run(text.replace("[MASK]", self.tokenizer.mask_token))

@@ -1,5 +1,7 @@
 """Holds Berth's answers against transformers', task by task."""
 
+import warnings
+
 from pytest import approx
 
 TOLERANCE = 1e-4
@@ -15,6 +17,10 @@ TEXTS = [
 QUESTIONS = [
     ("Where is the key?", "The key is under the mat, and the cat sat on the mat."),
     ("When?", "The ferry left at dawn."),
+]
+NAMED = [
+    "We flew from Oslo to Ouagadougou.",
+    "Très bien 😀 said Marie  Curie,\nof the Sorbonne in Paris (図書館).",
 ]
 MASKED = [
     "The [MASK] sat on the [MASK].",
@@ -37,6 +43,12 @@ def assert_matches_transformers(predict, oracle, task, max_length):
             answer = result["answers"][0]
             assert answer["confidence"] == approx(probability, abs=TOLERANCE)
             assert texts[1][start:end].strip() in answer["text"]
+    elif task == "token_classification":
+        assert_same_entities(predict, oracle, ["simple", "first"])
+    elif task == "embedding":
+        texts = [text for text, _ in TEXTS]
+        for result, expected in zip(predict(texts), oracle.embeddings(texts), strict=True):
+            assert result["embedding"] == approx(expected.tolist(), abs=TOLERANCE)
     else:
         for text, result in zip(MASKED, predict(MASKED), strict=True):
             for mask, expected in zip(
@@ -46,6 +58,37 @@ def assert_matches_transformers(predict, oracle, task, max_length):
                 assert [c["token_id"] for c in mask["candidates"]] == best.indices.tolist()
                 confidences = [c["confidence"] for c in mask["candidates"]]
                 assert confidences == approx(best.values.tolist(), abs=TOLERANCE)
+
+
+def assert_same_entities(predict, oracle, strategies):
+    pipeline = oracle.pipeline("token-classification")
+    for strategy in strategies:
+        for text, result in zip(NAMED, predict(NAMED, aggregation=strategy), strict=True):
+            with warnings.catch_warnings(action="ignore"):  # About its own guess at words.
+                found = pipeline(text, aggregation_strategy=strategy)
+            # transformers' spans may take in a space, or be nothing else.
+            expected = [e for e in found if text[e["start"] : e["end"]].strip()]
+            for ours, theirs in zip(result["entities"], expected, strict=True):
+                assert ours["label"] == theirs.get("entity_group", theirs.get("entity"))
+                assert ours["text"] == text[theirs["start"] : theirs["end"]].strip()
+                assert ours["text"] == text[ours["start"] : ours["end"]]
+                assert ours["confidence"] == approx(theirs["score"], abs=TOLERANCE)
+
+
+def assert_same_zero_shot(predict, oracle):
+    pipeline = oracle.pipeline("zero-shot-classification")
+    for text, labels, multi_label in [
+        ("The ferry left at dawn.", ["travel", "the sky", "cats"], False),
+        ("The ferry left at dawn.", ["travel", "the sky", "cats"], True),
+        ("The key.", ["rain"], False),
+        ("rain " * 600, ["rain", "the old harbour"], False),
+    ]:
+        [result] = predict(text, labels=labels, multi_label=multi_label, template="It is {}.")
+        expected = pipeline(text, labels, multi_label=multi_label, hypothesis_template="It is {}.")
+        assert [score["label"] for score in result["scores"]] == expected["labels"]
+        confidences = [score["confidence"] for score in result["scores"]]
+        assert confidences == approx(expected["scores"], abs=TOLERANCE)
+        assert result["truncated"] == (len(text) > 1000)
 
 
 def _check_sequence(result, oracle, logits):
@@ -64,6 +107,7 @@ def _check_sequence(result, oracle, logits):
 def sample_inputs(task):
     return {
         "fill_mask": MASKED,
+        "token_classification": NAMED,
         "question_answering": [{"question": q, "context": c} for q, c in QUESTIONS],
     }.get(task, [text for text, _ in TEXTS[:4]])
 

@@ -17,7 +17,7 @@ from berth.engine.settings import Settings
 from berth.exporter.export import export
 from berth.exporter.options import ExportOptions
 from berth.repository.layout import Reference, Repository
-from berth.tasks import TASKS
+from berth.tasks import task_for
 
 BERTH = [sys.executable, "-m", "berth"]
 
@@ -32,7 +32,7 @@ def open_engine(root, *wanted, **settings):
 
 
 async def ask(engine, name, inputs, **options):
-    task = TASKS[engine.catalog.find(name).manifest.task]
+    task = task_for(engine.catalog.find(name).manifest.task, options)
     reply = await engine.predict(task, {"model": name, "inputs": inputs, **options})
     return reply["results"]
 

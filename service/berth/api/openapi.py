@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
 from berth.api.auth import is_open
-from berth.tasks import TASKS, AnyTask
+from berth.tasks import ROUTED, AnyTask
 
 _REFERENCE = "#/components/schemas/{model}"
 
@@ -20,7 +20,7 @@ def complete_schema(app: FastAPI, *, needs_key: bool) -> None:
     """Call this once every route is added. It edits the schema that FastAPI keeps."""
     schema = app.openapi()
     _, requests = models_json_schema(
-        [(task.request_type, "validation") for task in TASKS.values()], ref_template=_REFERENCE
+        [(task.request_type, "validation") for task in ROUTED], ref_template=_REFERENCE
     )
     schema["components"]["schemas"] |= requests["$defs"]
     if needs_key:

@@ -11,7 +11,7 @@ from berth.api.disconnects import WhileConnected
 from berth.api.errors import documented
 from berth.api.openapi import request_body
 from berth.engine.engine import Engine, Reply
-from berth.tasks import TASKS, AnyTask
+from berth.tasks import ROUTED, AnyTask
 
 
 class _DirectRoute(APIRoute):
@@ -22,7 +22,7 @@ class _DirectRoute(APIRoute):
 
 
 def add_predict_routes(app: FastAPI, engine: Engine, max_body_bytes: int) -> None:
-    for task in TASKS.values():
+    for task in ROUTED:
         _add_route(app, engine, task, max_body_bytes)
     # Routes are tried in order, and FastAPI has put those of /docs first.
     app.router.routes.sort(key=lambda route: not isinstance(route, _DirectRoute))

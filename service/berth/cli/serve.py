@@ -74,6 +74,9 @@ def serve(
     max_masks: Annotated[
         int, setting("max-masks", "Masks in a text.", min=1)
     ] = RequestLimits.max_masks,
+    max_labels: Annotated[
+        int, setting("max-labels", "Labels in a zero-shot request.", min=1)
+    ] = RequestLimits.max_labels,
 ) -> None:
     """Serve the newest healthy version of every model."""
     from berth.api import server
@@ -98,7 +101,7 @@ def serve(
         max_batch_tokens=max_batch_tokens,
         max_queue_wait=max_queue_wait,
         request_timeout=request_timeout,
-        limits=RequestLimits(max_inputs, max_request_tokens, max_top_k, max_masks),
+        limits=RequestLimits(max_inputs, max_request_tokens, max_top_k, max_masks, max_labels),
     )
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]

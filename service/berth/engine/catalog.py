@@ -11,6 +11,7 @@ from berth.errors import (
     clip,
 )
 from berth.repository.layout import Reference
+from berth.tasks import AnyTask
 
 
 class Catalog:
@@ -48,20 +49,17 @@ class Catalog:
         known = ", ".join(str(model.reference) for model in self.models) or "none"
         raise ModelNotFoundError(f"there is no model {clip(wanted)!r}. Models: {known}.")
 
-    def find_for(self, task: str, wanted: str | None) -> Model:
+    def find_for(self, task: type[AnyTask], wanted: str | None) -> Model:
         if wanted is not None:
             model = self.find(wanted)
-            if model.manifest.task != task:
-                raise WrongTaskError(
-                    f"model: {model.name} is a {model.manifest.task} model, not {task}. "
-                    f"Use /v1/{model.task.route}."
-                )
+            if misfit := task.misfit(model.manifest):
+                raise WrongTaskError(f"model: {model.name} {misfit} Use /v1/{model.task.route}.")
             return model
-        if fitting := [model for model in self.models if model.manifest.task == task]:
+        if fitting := [model for model in self.models if not task.misfit(model.manifest)]:
             return _only(fitting, "this request fits")
         self.check_ready()
         known = ", ".join(f"{model.name} ({model.manifest.task})" for model in self.models)
-        raise ModelNotFoundError(f"no {task} model is loaded. Models: {known}.")
+        raise ModelNotFoundError(f"no {task.name} model is loaded. Models: {known}.")
 
     def matching(self, wanted: str) -> list[Model]:
         return [model for model in self.models if wanted in (model.name, str(model.reference))]

@@ -29,7 +29,6 @@ from berth.tasks.base import Allowance, Encoded, Request
 
 # Below this, handing a request to a thread costs more than tokenizing it.
 _INLINE_CHARACTERS = 1500
-_CHARACTERS_PER_INPUT = 100
 _PART_CHARACTERS = 32_000
 
 ResultT = TypeVar("ResultT")
@@ -89,27 +88,28 @@ class Engine:
         trace = trace or Trace()
         allowance = Allowance(self.settings.limits)
         request = _validate(task, payload, allowance)
-        model = self.catalog.find_for(task.name, request.model)
+        model = self.catalog.find_for(task, request.model)
         trace.model = model.name
-        model.task.check_options(request, allowance)
+        doing = model.doing(task)
+        doing.check_options(request, allowance)
         model.check_available()
         limit = self.settings.request_timeout
         seconds = min(limit, timeout or limit)
         try:
             async with asyncio.timeout(seconds):
-                results = await self._run(model, request, allowance, trace)
+                results = await self._run(model, doing, request, allowance, trace)
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
-        self.metrics.observe_results(model.name, results)
+        self.metrics.observe_results(model.name, doing, results)
         usage = Usage(tokens=allowance.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 
     async def _run(
-        self, model: Model, request: Request, allowance: Allowance, trace: Trace
+        self, model: Model, task: AnyTask, request: Request, allowance: Allowance, trace: Trace
     ) -> list[Any]:
         started = time.perf_counter()
-        inputs = await self._encode_all(model.task, request, allowance)
+        inputs = await self._encode_all(task, request, allowance)
         job = Job(inputs)
         self._scheduler.submit(model, job)
         results = await asyncio.wrap_future(job.future)
@@ -120,7 +120,7 @@ class Engine:
     async def _encode_all(
         self, task: AnyTask, request: Request, allowance: Allowance
     ) -> list[Encoded[Any]]:
-        sizes = list(map(_characters, request.inputs))
+        sizes = [task.characters(item, request) for item in request.inputs]
         if sum(sizes) <= _INLINE_CHARACTERS:
             return _encode(task, request, allowance, range(len(sizes)))
         # A part at a time, so that requests take turns in the pool, and a cancelled one stops.
@@ -153,12 +153,6 @@ def _validate(task: type[AnyTask], payload: object, allowance: Allowance) -> Req
         return task.request_type.model_validate(payload)
     except ValidationError as error:
         raise InvalidRequestError(describe_invalid(error)) from None
-
-
-def _characters(item: object) -> int:
-    """How much work an input is to encode."""
-    texts = [item] if isinstance(item, str) else vars(item).values()
-    return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
 
 def _encode(

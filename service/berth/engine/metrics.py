@@ -11,6 +11,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from berth.errors import BerthError, ClientLeftError
+from berth.tasks import AnyTask
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _POWERS_OF_TWO = tuple(2**power for power in range(15))
@@ -83,10 +84,12 @@ class Metrics:
         self._batch_tokens(model).observe(tokens)
         self._inference_seconds(model).observe(seconds)
 
-    def observe_results(self, model: str, results: Sequence[Mapping[str, Any]]) -> None:
+    def observe_results(
+        self, model: str, task: AnyTask, results: Sequence[Mapping[str, Any]]
+    ) -> None:
         for result in results:
             if result["truncated"]:
                 self._truncated(model).inc()
-            if "label" in result:
-                self._predictions(model, result["label"]).inc()
-                self._confidence(model).observe(result["confidence"])
+            for label, confidence in task.predictions(result):
+                self._predictions(model, label).inc()
+                self._confidence(model).observe(confidence)

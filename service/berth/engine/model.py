@@ -13,7 +13,7 @@ from berth.engine.settings import Settings
 from berth.errors import BackendAwayError, BerthError
 from berth.repository.layout import TOKENIZER_FILE, Reference
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
-from berth.tasks import TASKS
+from berth.tasks import TASKS, AnyTask
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import parse_tokenizer
 
@@ -35,7 +35,8 @@ class Model:
         self.manifest = manifest
         self.tensorizer = tensorizer
         self.backend = backend
-        self.task = TASKS[manifest.task](manifest, tensorizer)
+        self._tasks: dict[type[AnyTask], AnyTask] = {}
+        self.task = self.doing(TASKS[manifest.task])
         limits = manifest.limits
         self.batch_limits = BatchLimits(
             max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
@@ -48,6 +49,11 @@ class Model:
         self._batch_buckets = [limits.fixed_batch] if limits.fixed_batch else []
         self.seconds_per_token = 0.0
         """On one core."""
+
+    def doing(self, task: type[AnyTask]) -> AnyTask:
+        if task not in self._tasks:
+            self._tasks[task] = task(self.manifest, self.tensorizer)
+        return self._tasks[task]
 
     def run(self, rows: Sequence[Row], *, wide: bool = False) -> Floats:
         feeds = self.tensorizer.tensorize(

@@ -14,7 +14,13 @@ from berth.engine.job import Job, Ticket
 from berth.engine.metrics import Metrics
 from berth.engine.model import Model
 from berth.engine.policy import Queue
-from berth.errors import BackendAwayError, ModelFailedError, NotReadyError, OverloadedError
+from berth.errors import (
+    BackendAwayError,
+    LimitExceededError,
+    ModelFailedError,
+    NotReadyError,
+    OverloadedError,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -152,6 +158,8 @@ class Scheduler:
                 continue
             try:
                 ticket.job.deliver(ticket, output)
+            except LimitExceededError as error:  # Entities can be counted only now.
+                ticket.job.fail(error)
             except Exception as error:
                 self._fail(model, ticket, f"decoding its output raised {type(error).__name__}")
 

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tokenizers import normalizers
+
 from berth import __version__
 from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
@@ -21,6 +23,7 @@ from berth.exporter.verification import Verifier, torch_is_installed
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
 from berth.repository.manifest import Check, Limits, Manifest, Source, write_manifest
 from berth.repository.publishing import check_publishable, publish
+from berth.text.tokenizer import parse_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ def build_and_publish(
         built.mkdir()
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
         build_graph(checkpoint, manifest, Graph()).save(built)
-        (built / TOKENIZER_FILE).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
+        (built / TOKENIZER_FILE).write_text(_tokenizer(checkpoint, manifest), encoding="utf-8")
         _verify(wanted, built, manifest, checkpoint)
         if options.precision != "fp32":
             reduced = Gate(checkpoint, manifest, options, built).first_to_pass()
@@ -63,6 +66,7 @@ def describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> 
         task=purpose.task,
         labels=purpose.labels,
         multi_label=purpose.multi_label,
+        vectors=purpose.vectors,
         target=options.target,
         layout="padded" if options.target == "tensorrt" else "unpadded",
         limits=Limits(max_length=purpose.max_length),
@@ -70,6 +74,14 @@ def describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> 
         inputs=input_specs(checkpoint, purpose.task),
         outputs=[output_spec(checkpoint, purpose.task)],
     )
+
+
+def _tokenizer(checkpoint: Checkpoint, manifest: Manifest) -> str:
+    tokenizer = parse_tokenizer(checkpoint.tokenizer.to_str())
+    if manifest.vectors and checkpoint.sentence_modules.lowercase:
+        later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
+    return str(tokenizer.to_str())
 
 
 def _verify(wanted: Reference, built: Path, manifest: Manifest, checkpoint: Checkpoint) -> None:

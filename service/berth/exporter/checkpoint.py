@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tokenizers import Tokenizer
 
 from berth.errors import BerthError, first_line
 from berth.exporter.families import FAMILIES, Family
+from berth.exporter.sentence_modules import SentenceModules, read_modules
 from berth.exporter.weights import Weights
 from berth.repository.manifest import SpecialTokens
 from berth.text.tokenizer import parse_tokenizer
@@ -33,6 +35,12 @@ class Checkpoint:
     special_tokens: SpecialTokens
     takes_segments: bool
     """Whether segment ids reach the model when transformers runs it."""
+    tokenizer_length: int
+    """The limit that the tokenizer was saved with. Only sentence-transformers heeds it."""
+
+    @cached_property
+    def sentence_modules(self) -> SentenceModules:
+        return read_modules(self.folder, self.config.hidden_size)
 
     @property
     def max_length(self) -> int:
@@ -60,6 +68,7 @@ def open_checkpoint(folder: Path) -> Checkpoint:
         takes_segments=family.has_segments
         and config.type_vocab_size > 1
         and "token_type_ids" in tokenizer.model_input_names,
+        tokenizer_length=int(tokenizer.model_max_length),
     )
 
 

@@ -60,6 +60,7 @@ class Family:
 
 
 ANSWER_HEAD = "qa_outputs"
+TOKEN_HEAD = "classifier"
 
 _BERT = Family(
     prefix="bert",

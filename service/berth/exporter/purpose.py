@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from berth.errors import BerthError
 from berth.exporter.checkpoint import Checkpoint
-from berth.exporter.families import ANSWER_HEAD
+from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
 from berth.exporter.options import ExportOptions
+from berth.exporter.sentence_modules import has_pooling
+from berth.repository.manifest import Vectors
 from berth.tasks import TASKS
 
 _MULTI_LABEL = "multi_label_classification"
@@ -13,11 +15,16 @@ _MULTI_LABEL = "multi_label_classification"
 _TASK_OF_CLASS = {
     "ForSequenceClassification": "classification",
     "ForQuestionAnswering": "question_answering",
+    "ForTokenClassification": "token_classification",
     "ForMaskedLM": "fill_mask",
     "ForPreTraining": "fill_mask",
 }
-# Their weights have the same names as a served head's, but mean something else.
-_LOOKALIKE_CLASSES = ("ForTokenClassification", "ForMultipleChoice")
+# These classes' heads have the same weight names, but each means something else.
+_LOOKALIKES = {
+    "ForSequenceClassification": {"classification", "regression"},
+    "ForTokenClassification": {"token_classification"},
+    "ForMultipleChoice": set(),
+}
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,12 @@ class Purpose:
     labels: list[str]
     multi_label: bool
     max_length: int
+    vectors: Vectors | None = None
 
 
 def decide_purpose(checkpoint: Checkpoint, options: ExportOptions) -> Purpose:
     config = checkpoint.config
     saved_as = (config.architectures or ["unnamed class"])[0]
-    if saved_as.endswith(_LOOKALIKE_CLASSES):
-        raise BerthError(f"the checkpoint is a {saved_as}. Berth serves: {', '.join(TASKS)}.")
     task = options.task or _read_task(checkpoint, saved_as)
     _check_head(checkpoint, task, saved_as)
 
@@ -44,13 +50,22 @@ def decide_purpose(checkpoint: Checkpoint, options: ExportOptions) -> Purpose:
     if task == "classification":
         multi_label = options.multi_label or config.problem_type == _MULTI_LABEL
         return Purpose(task, _labels(checkpoint, options.labels), multi_label, max_length)
+    if task == "token_classification" and not options.multi_label:
+        return Purpose(task, _labels(checkpoint, options.labels), False, max_length)
     if options.labels or options.multi_label:
-        raise BerthError(f"--labels and --multi-label are for classification, and this is {task}.")
+        flag = "--multi-label" if options.multi_label else "--labels"
+        raise BerthError(f"{flag} is for classification, and this is {task}.")
+    if task == "embedding":
+        modules = checkpoint.sentence_modules
+        own_length = min(modules.max_length or checkpoint.tokenizer_length, max_length)
+        return Purpose(task, [], False, options.max_length or own_length, modules.vectors)
     return Purpose(task, [], False, max_length)
 
 
 def _read_task(checkpoint: Checkpoint, saved_as: str) -> str:
     config = checkpoint.config
+    if has_pooling(checkpoint.folder):
+        return "embedding"
     task = next((task for end, task in _TASK_OF_CLASS.items() if saved_as.endswith(end)), None)
     if task is None:
         raise BerthError(
@@ -65,8 +80,18 @@ def _read_task(checkpoint: Checkpoint, saved_as: str) -> str:
 
 def _check_head(checkpoint: Checkpoint, task: str, saved_as: str) -> None:
     family = checkpoint.family
-    heads = {"question_answering": ANSWER_HEAD, "fill_mask": family.mask_head.dense}
-    if f"{heads.get(task, family.sequence_head.output)}.weight" not in checkpoint.weights:
+    if task == "embedding":
+        return
+    heads = {
+        "question_answering": ANSWER_HEAD,
+        "fill_mask": family.mask_head.dense,
+        "token_classification": TOKEN_HEAD,
+    }
+    lookalike = any(saved_as.endswith(end) and task not in own for end, own in _LOOKALIKES.items())
+    if (
+        lookalike
+        or f"{heads.get(task, family.sequence_head.output)}.weight" not in checkpoint.weights
+    ):
         raise BerthError(
             f"the checkpoint ({saved_as}) has no trained {task} head. "
             "Fine-tune it first, or choose a checkpoint that was."

@@ -1,29 +1,34 @@
 """The checkpoint as transformers runs it. The only module of the exporter that needs torch."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from transformers.activations import ACT2FN
 
 from berth.backends.base import Feeds, Floats
+from berth.exporter.checkpoint import Checkpoint
+from berth.exporter.sentence_modules import Dense, SentenceModules
 
 _MODEL_CLASSES: dict[str, Any] = {
     "classification": transformers.AutoModelForSequenceClassification,
     "regression": transformers.AutoModelForSequenceClassification,
     "question_answering": transformers.AutoModelForQuestionAnswering,
     "fill_mask": transformers.AutoModelForMaskedLM,
+    "token_classification": transformers.AutoModelForTokenClassification,
+    "embedding": transformers.AutoModel,
 }
 
 
 class TransformersModel:
-    """Takes and gives the same tensors as an exported graph."""
+    """Takes and gives the same tensors as an exported graph, for rows with no padding."""
 
-    def __init__(self, folder: Path, config: Any, task: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, task: str) -> None:
+        self._modules = checkpoint.sentence_modules if task == "embedding" else None
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         self._model = _MODEL_CLASSES[task].from_pretrained(
-            folder,
-            config=config,
+            checkpoint.folder,
+            config=checkpoint.config,
             dtype=torch.float32,
             attn_implementation="eager",  # A config may name a kernel to fetch from the hub.
             use_safetensors=True,
@@ -36,7 +41,9 @@ class TransformersModel:
         masks = tensors.pop("mask_positions", None)
         with torch.inference_mode():
             output = self._model(**tensors, return_dict=True)
-        if "start_logits" in output:
+        if self._modules:
+            logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
+        elif "start_logits" in output:
             logits = torch.stack([output.start_logits, output.end_logits], dim=-1)
         elif masks is not None:
             logits = output.logits[torch.arange(len(masks))[:, None], masks]
@@ -44,3 +51,23 @@ class TransformersModel:
             logits = output.logits
         array: Floats = logits.numpy()
         return array
+
+
+def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
+    ranks = torch.arange(1.0, len(states) + 1)
+    pooled = {
+        "cls": states[0],
+        "max": states.amax(0),
+        "mean": states.mean(0),
+        "mean_sqrt_len_tokens": states.sum(0) / len(states) ** 0.5,
+        "weightedmean": ranks @ states / ranks.sum(),
+        "lasttoken": states[-1],
+    }
+    x = torch.cat([pooled[mode] for mode in modules.modes])
+    for step in modules.steps:
+        if isinstance(step, Dense):
+            x = torch.tensor(step.layer.weight) @ x + torch.tensor(step.layer.bias)
+            x = ACT2FN[step.activation or "linear"](x)
+        else:
+            x = torch.nn.functional.normalize(x, dim=0)
+    return x

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from fnmatch import fnmatch
 from pathlib import Path
 
 import httpx2
@@ -23,7 +22,14 @@ _MODEL_FILES = [
     "vocab.*",
     "merges.txt",
     "*.model",
+    # sentence-transformers keeps each module in a numbered folder.
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/config.json",
+    "[0-9]_*/model.safetensors",
 ]
+_OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*"]
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -49,9 +55,9 @@ def locate(source: str) -> tuple[Path, Source]:
 
 def _fingerprint(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if path.is_file() and any(fnmatch(path.name, pattern) for pattern in _MODEL_FILES):
-            digest.update(f"{path.name} {sha256(path)}\n".encode())
+    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
+        if path.is_file():
+            digest.update(f"{path.relative_to(folder).as_posix()} {sha256(path)}\n".encode())
     return f"sha256:{digest.hexdigest()}"
 
 
@@ -59,7 +65,10 @@ def _download(hub_id: str, revision: str | None) -> Path:
     try:
         return Path(
             snapshot_download(
-                hub_id, revision=revision, allow_patterns=_MODEL_FILES, ignore_patterns="*/*"
+                hub_id,
+                revision=revision,
+                allow_patterns=_MODEL_FILES,
+                ignore_patterns=_OTHER_FOLDERS,
             )
         )
     except hub_errors.HFValidationError as error:

@@ -82,7 +82,7 @@ class Verifier:
     def _compare_with_transformers(self, checkpoint: Checkpoint) -> dict[str, float]:
         from berth.exporter.reference import TransformersModel  # Needs torch, which is optional.
 
-        reference = TransformersModel(checkpoint.folder, checkpoint.config, self._manifest.task)
+        reference = TransformersModel(checkpoint, self._manifest.task)
         actual = [*self._run(self._ragged), *self._run([self._longest])]
         expected = [
             reference.run(self._tensorizer.tensorize([row]))[0]

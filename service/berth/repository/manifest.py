@@ -50,6 +50,16 @@ class Limits(BaseModel):
     """Whether rows of different lengths may share a batch."""
 
 
+class Vectors(BaseModel):
+    """What an embedding model's graph does not say."""
+
+    normalized: bool = False
+    prompts: dict[str, str] = {}
+    default_prompt: str = ""
+    """A key of `prompts`."""
+    similarity: str = "cosine"
+
+
 class Probe(BaseModel):
     """Inputs, and a sample of the output that they gave at export."""
 
@@ -78,6 +88,7 @@ class Manifest(BaseModel):
     task: str
     labels: list[str] = []
     multi_label: bool = False
+    vectors: Vectors | None = None
     precision: str = "fp32"
     target: str = "onnx"
     layout: str = "unpadded"

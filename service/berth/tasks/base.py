@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from berth.errors import LimitExceededError
+from berth.errors import InvalidRequestError, LimitExceededError
 from berth.repository.manifest import Manifest
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Tokens
@@ -24,6 +24,8 @@ WHOLE = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_intege
 Count = Annotated[int, Field(ge=1), WHOLE]
 Confidence = Annotated[float, Field(ge=0, le=1)]
 Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
+
+_CHARACTERS_PER_INPUT = 100
 
 ItemT = TypeVar("ItemT")
 RequestT = TypeVar("RequestT", bound="Request")
@@ -61,6 +63,7 @@ class RequestLimits:
     max_request_tokens: int = 1024 * 512
     max_top_k: int = 100
     max_masks: int = 64
+    max_labels: int = 256
 
 
 class Allowance:
@@ -87,7 +90,7 @@ class Allowance:
         return taken
 
     def promise_candidates(self, count: int) -> None:
-        """Masks multiply `top_k`, so the two limits alone would not bound a reply."""
+        """Masks, labels and entities multiply, so the other limits would not bound a reply."""
         self._candidates += count
         if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
             raise LimitExceededError(
@@ -122,7 +125,9 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     """One task on one model. It knows no transport and no backend."""
 
     name: ClassVar[str]
-    route: ClassVar[str]
+    runs_on: ClassVar[str] = ""
+    """The task of the models that serve this one, where it has none of its own."""
+    route: ClassVar[str] = ""
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]
     result_type: ClassVar[Any]
@@ -138,14 +143,29 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         self.manifest = manifest
         self.tensorizer = tensorizer
 
+    @classmethod
+    def misfit(cls, manifest: Manifest) -> str | None:
+        """Why a model cannot serve this task, as a sentence that follows its name."""
+        needed = cls.runs_on or cls.name
+        return None if manifest.task == needed else f"is a {manifest.task} model, not {needed}."
+
     def check_options(self, request: RequestT, allowance: Allowance) -> None:
         """Refuse options that this model or this server cannot honour."""
+
+    def characters(self, item: ItemT, request: RequestT) -> int:
+        """How much work an input is to encode."""
+        texts = [item] if isinstance(item, str) else vars(item).values()
+        return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
     @abstractmethod
     def encode(self, item: ItemT, request: RequestT, allowance: Allowance) -> Encoded[ResultT]: ...
 
     def flatten(self, result: Any) -> dict[str, Any]:
         return {name: result[name] for name in self.columns}
+
+    def predictions(self, result: ResultT) -> Iterable[tuple[str, float]]:
+        """Labels and confidences for the metrics. Only the model's labels, never a request's."""
+        return ()
 
     @abstractmethod
     def item_from(self, record: Mapping[str, Any]) -> object:
@@ -154,6 +174,16 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     @abstractmethod
     def agreement(self, expected: Sequence[ResultT], actual: Sequence[ResultT]) -> float:
         """How far two models give the same answers, from 0 to 1."""
+
+    def doubt_about(self, results: Sequence[ResultT]) -> str | None:
+        """What a model does on a sample that would make agreeing with it too easy."""
+        return None
+
+
+def text_of(record: Mapping[str, Any]) -> str:
+    if not isinstance(text := record.get("text"), str):
+        raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
+    return text
 
 
 def fields_of(item_type: type[BaseModel], record: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Labels for a text or a pair."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NotRequired
 
 import numpy as np
@@ -77,29 +77,23 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
         self, item: TextPair, request: ClassifyRequest, allowance: Allowance
     ) -> Encoded[Classified]:
         rows = encode_rows(self.tensorizer, item, request, allowance)
-        labels = self.manifest.labels
-        # A softmax over a single output would always say 1.
-        activation = sigmoid if self.manifest.multi_label or len(labels) == 1 else softmax
+        activation, threshold = self.activation(request), request.threshold
+        if self.manifest.multi_label and threshold is None:
+            threshold = DEFAULT_THRESHOLD
 
         def decode(outputs: Sequence[Logits]) -> Classified:
             confidences = average_by_length(activation(np.array(outputs)), rows).tolist()
-            ranking = sorted(range(len(labels)), key=confidences.__getitem__, reverse=True)
-            result = Classified(
-                label=labels[ranking[0]],
-                label_id=ranking[0],
-                confidence=confidences[ranking[0]],
-                scores=[
-                    LabelScore(label=labels[index], confidence=confidences[index])
-                    for index in ranking[: request.top_k]
-                ],
-                truncated=rows[0].truncated,
-            )
-            if self.manifest.multi_label:
-                least = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
-                result["labels"] = [labels[i] for i in ranking if confidences[i] >= least]
-            return result
+            labels, truncated = self.manifest.labels, rows[0].truncated
+            return classified(labels, confidences, truncated, request.top_k, threshold)
 
         return Encoded(rows, decode)
+
+    def activation(self, request: ClassifyRequest) -> Callable[[Logits], Logits]:
+        # A softmax over a single output would always say 1.
+        return sigmoid if self.manifest.multi_label or len(self.manifest.labels) == 1 else softmax
+
+    def predictions(self, result: Classified) -> list[tuple[str, float]]:
+        return [(result["label"], result["confidence"])]
 
     def item_from(self, record: Mapping[str, Any]) -> object:
         return fields_of(TextPair, record)
@@ -111,3 +105,28 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
             return set(result["labels"]) if self.manifest.multi_label else result["label"]
 
         return share_equal(map(decision, expected), map(decision, actual))
+
+    def doubt_about(self, results: Sequence[Classified]) -> str | None:
+        all_as_first = self.agreement(results, [results[0]] * len(results)) == 1
+        return "gives every row the same label" if all_as_first else None
+
+
+def classified(
+    labels: Sequence[str],
+    confidences: list[float],
+    truncated: bool,
+    top_k: int | None = None,
+    threshold: float | None = None,
+) -> Classified:
+    """With a `threshold`, the result is a multi-label one."""
+    ranking = sorted(range(len(labels)), key=confidences.__getitem__, reverse=True)
+    result = Classified(
+        label=labels[ranking[0]],
+        label_id=ranking[0],
+        confidence=confidences[ranking[0]],
+        scores=[LabelScore(label=labels[i], confidence=confidences[i]) for i in ranking[:top_k]],
+        truncated=truncated,
+    )
+    if threshold is not None:
+        result["labels"] = [labels[i] for i in ranking if confidences[i] >= threshold]
+    return result

@@ -27,6 +27,7 @@ from berth.tasks.base import (
     one_or_many,
     share_equal,
     softmax,
+    text_of,
 )
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer
@@ -135,9 +136,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
 
     def item_from(self, record: Mapping[str, Any]) -> object:
         """A text with no mask gets one, in place of a word that its content chooses."""
-        text = record.get("text")
-        if not isinstance(text, str):
-            raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
+        text = text_of(record)
         if self._any_mask.search(text) or not (words := list(_WORD.finditer(text))):
             return text
         start, end = random.Random(ascii(text)).choice(words).span()

@@ -26,7 +26,7 @@ from berth.tasks.base import (
     share_equal,
 )
 from berth.text import windows
-from berth.text.spans import whole_words
+from berth.text.spans import whole_words, without_spaces
 from berth.text.tokenizer import Tokens
 
 DEFAULT_WINDOW = 384
@@ -69,6 +69,8 @@ class AnswerRequest(Request):
     allow_no_answer: bool = Field(
         False, description="Give no answer when every window prefers none."
     )
+    max_question_length: Count | None = Field(None, description="Tokens to keep of the question.")
+    whole_words: bool = Field(True, description="Complete the words that an answer would cut.")
 
 
 class Answer(TypedDict):
@@ -116,6 +118,7 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         whole_question = tensorizer.tokenize(item.question, room)
         # A long question gives way to a long context, but keeps half of the window.
         question = whole_question[: max(room // 2, room - len(context))]
+        question = question[: request.max_question_length]
         truncated = len(question) < len(whole_question)
         size = max(1, room - len(question))
         spans = list(windows.sliding(len(context), size, min(request.stride, size // 2)))
@@ -152,9 +155,10 @@ def _distinct_answers(
     ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest
 ) -> list[Answer]:
     answers: dict[tuple[int, int], Answer] = {}
+    settle = whole_words if request.whole_words else without_spaces
     spans = ranking.best_first(request.max_answer_length)
     for first, last, confidence in islice(spans, request.top_k * _SPANS_TRIED_PER_ANSWER):
-        start, end = whole_words(text, int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1]))
+        start, end = settle(text, int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1]))
         if start < end:
             answer = Answer(text=text[start:end], start=start, end=end, confidence=confidence)
             answers.setdefault((start, end), answer)

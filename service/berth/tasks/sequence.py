@@ -46,12 +46,16 @@ def encode_rows(
     if request.overflow == "window":
         return allowance.take(_windows(tensorizer, item, allowance))
     row = tensorizer.numberize(item.text, item.text_pair)
-    if row.truncated and request.overflow == "error":
-        raise LimitExceededError(
-            f"longer than the model's limit of {tensorizer.max_length} tokens. "
-            'Set overflow to "truncate" or "window".'
-        )
+    if request.overflow == "error":
+        refuse_if_cut(row, tensorizer, 'Set overflow to "truncate" or "window".')
     return allowance.take([row])
+
+
+def refuse_if_cut(row: Row, tensorizer: Tensorizer, mend: str) -> None:
+    if row.truncated:
+        raise LimitExceededError(
+            f"longer than the model's limit of {tensorizer.max_length} tokens. {mend}"
+        )
 
 
 def average_by_length(values: Logits, rows: list[Row]) -> Logits:

@@ -99,18 +99,22 @@ class Tensorizer:
         """Put special tokens around one text or two, which must fit."""
         return self._templates[len(texts)].fill(texts)
 
+    def tokenize_side(self, text: str) -> Tokens:
+        """As much of one side of a pair as `fit` needs."""
+        return self.tokenize(text, self.room(2) * _PAIR_LOOKAHEAD_ROWS)
+
     def numberize(self, text: str, text_pair: str | None = None) -> Row:
-        """Turn a text or a pair into a row. A pair that is too long loses from its longer side."""
+        """Turn a text or a pair into a row."""
         if text_pair is None:
-            room = self.room(1)
-            texts = [self.tokenize(text, room)]
-            lengths: Sequence[int] = [room]
-        else:
-            room = self.room(2)
-            texts = [self.tokenize(side, room * _PAIR_LOOKAHEAD_ROWS) for side in (text, text_pair)]
-            lengths = share_room(len(texts[0]), len(texts[1]), room)
+            return self.fit(self.tokenize(text, self.room(1)))
+        return self.fit(self.tokenize_side(text), self.tokenize_side(text_pair))
+
+    def fit(self, *texts: Tokens) -> Row:
+        """Join one text or two, cut if need be. A pair loses from its longer side."""
+        room = self.room(len(texts))
         if sum(map(len, texts)) <= room:
             return self.join(*texts)
+        lengths = share_room(len(texts[0]), len(texts[1]), room) if len(texts) == 2 else (room,)
         row = self.join(*(tokens[:length] for tokens, length in zip(texts, lengths, strict=True)))
         row.truncated = True
         return row

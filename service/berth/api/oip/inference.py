@@ -12,11 +12,13 @@ from berth.api.oip.tensors import InputTensor, OutputTensor
 from berth.engine.engine import Engine
 from berth.engine.metrics import Trace
 from berth.errors import InvalidRequestError, clip
-from berth.tasks import AnyTask
+from berth.tasks import AnyTask, task_for
 from berth.tasks.base import Allowance
 
 # Clients add these by themselves. They are not the task's options.
 _PROTOCOL_PARAMETERS = {"binary_data_output", "content_type", "priority", "timeout"}
+# A parameter cannot hold a list, so these come as JSON.
+_LIST_OPTIONS = {"ignore_labels", "labels", "targets"}
 _MICROSECONDS = 1e6
 
 
@@ -37,26 +39,28 @@ async def infer(
 ) -> Inference:
     """With no `output_names`, every output is given."""
     model = engine.catalog.find(wanted)
-    task, datatypes = model.task, output_datatypes(model)
+    options = _options(parameters)
+    task, datatypes = task_for(model.manifest.task, options), output_datatypes(model)
     trace.model, trace.task = model.name, task.name
     for name in output_names:
         if name not in datatypes:
             raise InvalidRequestError(f"no output {clip(name)!r}. Outputs: {', '.join(datatypes)}.")
 
     items = _items(task, inputs, Allowance(engine.settings.limits))
-    payload = _options(parameters) | {"model": wanted, "inputs": items}
-    reply = await engine.predict(type(task), payload, trace, timeout=_timeout(parameters))
-    rows = [
-        task.flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]
-    ]
+    payload = options | {"model": wanted, "inputs": items}
+    reply = await engine.predict(task, payload, trace, timeout=_timeout(parameters))
+    flatten = model.task.flatten
+    rows = [flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]]
     outputs = [
-        OutputTensor(name, datatypes[name], inputs[0].shape, [row[name] for row in rows])
+        OutputTensor.of(name, datatypes[name], inputs[0].shape, [row[name] for row in rows])
         for name in dict.fromkeys(output_names or datatypes)
     ]
     return Inference(reply["model"], str(reply["version"]), outputs)
 
 
-def _items(task: AnyTask, inputs: Sequence[InputTensor], allowance: Allowance) -> list[object]:
+def _items(
+    task: type[AnyTask], inputs: Sequence[InputTensor], allowance: Allowance
+) -> list[object]:
     names = [tensor.name for tensor in inputs]
     required = {name for name, needed in task.fields.items() if needed}
     if not required <= set(names) <= set(task.fields) or len(set(names)) < len(names):
@@ -83,8 +87,7 @@ def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if name in ("model", "inputs"):
             raise InvalidRequestError(f"{name}: unknown parameter")
-        # A parameter cannot hold a list, so a list comes as JSON.
-        if isinstance(value, str) and value.startswith("["):
+        if name in _LIST_OPTIONS and isinstance(value, str):
             try:
                 options[name] = json.loads(value)
             except (ValueError, RecursionError):

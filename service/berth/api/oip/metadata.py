@@ -39,7 +39,10 @@ def model_metadata(engine: Engine, wanted: str) -> dict[str, Any]:
     model = engine.catalog.find(wanted)
 
     def tensors(datatypes: dict[str, str]) -> list[dict[str, Any]]:
-        return [{"name": n, "datatype": kind, "shape": [-1, 1]} for n, kind in datatypes.items()]
+        return [
+            {"name": n, "datatype": kind, "shape": [-1, _width(model, n)]}
+            for n, kind in datatypes.items()
+        ]
 
     return {
         "name": model.name,
@@ -65,7 +68,7 @@ def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
             for name, required in model.task.fields.items()
         ],
         "output": [
-            {"name": name, "data_type": _TRITON_TYPES[datatype], "dims": [1]}
+            {"name": name, "data_type": _TRITON_TYPES[datatype], "dims": [_width(model, name)]}
             for name, datatype in output_datatypes(model).items()
         ],
     }
@@ -86,3 +89,8 @@ def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]
         for reference, reason in (reasons | engine.catalog.failures).items()
         if not (only_ready and reason)
     ]
+
+
+def _width(model: Model, tensor: str) -> int:
+    """A vector's is open, since `dimensions` may cut it."""
+    return -1 if model.task.columns.get(tensor) is list else 1

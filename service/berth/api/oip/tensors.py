@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 
 from berth.errors import InvalidRequestError, clip
 
-DATATYPES = {str: "BYTES", float: "FP32", int: "INT64"}
+DATATYPES = {str: "BYTES", float: "FP32", int: "INT64", list: "FP32"}
 
 MOST_TENSORS = 16
 
@@ -72,6 +73,13 @@ class OutputTensor:
     datatype: str
     shape: Sequence[int]
     values: list[Any]
+
+    @classmethod
+    def of(cls, name: str, datatype: str, shape: Sequence[int], rows: list[Any]) -> Self:
+        """Single values take the input's `shape`. Vectors are `[n, width]`."""
+        if isinstance(rows[0], list):
+            return cls(name, datatype, [len(rows), len(rows[0])], list(chain.from_iterable(rows)))
+        return cls(name, datatype, shape, rows)
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "datatype": self.datatype, "shape": list(self.shape)}

@@ -25,7 +25,7 @@ class Encoder:
     def __init__(
         self, g: Graph, checkpoint: Checkpoint, inputs: Mapping[str, Value], layout: type[Packing]
     ) -> None:
-        self.g, self.inputs = g, inputs
+        self.g, self.checkpoint, self.inputs = g, checkpoint, inputs
         self.config, self.family = checkpoint.config, checkpoint.family
         self.weights = checkpoint.weights
         self.hidden: int = self.config.hidden_size

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from berth.exporter.checkpoint import Checkpoint
-from berth.exporter.families import ANSWER_HEAD
+from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
 from berth.exporter.graph.builder import Affine, Graph, Role, Value
 from berth.exporter.graph.encoder import WORDS, Encoder
 from berth.exporter.graph.packing import LAYOUTS, Packing
+from berth.exporter.graph.pooling import after_pooling, pool
 from berth.repository.manifest import Manifest, TensorSpec
 
 # Saved by older releases of transformers, which now makes them anew.
@@ -33,6 +34,18 @@ def token_logits(g: Graph, packing: Packing, x: Value, head: Affine) -> Value:
 def _answer_logits(encoder: Encoder) -> Value:
     head = encoder.affine(ANSWER_HEAD, 2, encoder.hidden)
     return token_logits(encoder.g, encoder.packing, encoder.encode(), head)
+
+
+def _tag_logits(encoder: Encoder) -> Value:
+    head = encoder.affine(TOKEN_HEAD, encoder.config.num_labels, encoder.hidden)
+    return token_logits(encoder.g, encoder.packing, encoder.encode(), head)
+
+
+def _embedding(encoder: Encoder) -> Value:
+    g, packing, modules = encoder.g, encoder.packing, encoder.checkpoint.sentence_modules
+    if modules.modes == ["cls"]:
+        return after_pooling(g, encoder.encode(packing.first_positions()), modules)
+    return pool(g, packing.spread(encoder.encode()), encoder.inputs["attention_mask"], modules)
 
 
 def _mask_logits(encoder: Encoder) -> Value:
@@ -60,6 +73,7 @@ class _Head:
     build: Callable[[Encoder], Value]
     output_shape: Callable[[Checkpoint], list[int | str]]
     reads_masks: bool = False
+    output: str = "logits"
 
 
 _SEQUENCE = _Head(_sequence_logits, lambda checkpoint: ["batch", checkpoint.config.num_labels])
@@ -72,6 +86,17 @@ _HEADS = {
         _mask_logits,
         lambda checkpoint: ["batch", "masks", checkpoint.config.vocab_size],
         reads_masks=True,
+    ),
+    "token_classification": _Head(
+        _tag_logits, lambda checkpoint: ["batch", "sequence", checkpoint.config.num_labels]
+    ),
+    "embedding": _Head(
+        _embedding,
+        lambda checkpoint: [
+            "batch",
+            checkpoint.sentence_modules.width(checkpoint.config.hidden_size),
+        ],
+        output="embedding",
     ),
 }
 
@@ -88,7 +113,8 @@ def input_specs(checkpoint: Checkpoint, task: str) -> list[TensorSpec]:
 
 
 def output_spec(checkpoint: Checkpoint, task: str) -> TensorSpec:
-    return TensorSpec(name="logits", dtype="float32", shape=_HEADS[task].output_shape(checkpoint))
+    head = _HEADS[task]
+    return TensorSpec(name=head.output, dtype="float32", shape=head.output_shape(checkpoint))
 
 
 def build_graph(checkpoint: Checkpoint, manifest: Manifest, g: Graph) -> Graph:
@@ -96,5 +122,9 @@ def build_graph(checkpoint: Checkpoint, manifest: Manifest, g: Graph) -> Graph:
     inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
     encoder = Encoder(g, checkpoint, inputs, LAYOUTS[manifest.layout])
     g.output(manifest.outputs[0], _HEADS[manifest.task].build(encoder))
-    checkpoint.weights.refuse_unread([*_BUFFERS, *checkpoint.family.pretraining_heads])
+    harmless = [*_BUFFERS, *checkpoint.family.pretraining_heads]
+    if manifest.task == "embedding":  # It reads the encoder, whatever was trained on top.
+        head = checkpoint.family.sequence_head
+        harmless += [head.dense, head.output, ANSWER_HEAD, TOKEN_HEAD]
+    checkpoint.weights.refuse_unread(harmless)
     return g

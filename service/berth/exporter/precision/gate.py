@@ -109,14 +109,8 @@ class Gate:
         )
 
     def _warn_about_sample(self, expected: list[Any]) -> None:
-        first_for_all = expected[:1] * len(expected)
-        if (
-            self._exact.task.name == "classification"
-            and self._exact.task.agreement(expected, first_for_all) == 1
-        ):
-            logger.warning(
-                "%s: fp32 gives every row the same label, so this shows little.", self._name
-            )
+        if doubt := self._exact.task.doubt_about(expected):
+            logger.warning("%s: fp32 %s, so this shows little.", self._name, doubt)
         if not self._options.validation_file:
             logger.warning(
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",
@@ -162,7 +156,8 @@ class Gate:
         folder.mkdir()
         build_graph(self._checkpoint, self._manifest, CalibrationGraph()).save(folder)
         session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
-        names = [output.name for output in session.get_outputs() if output.name != "logits"]
+        own_output = self._manifest.outputs[0].name
+        names = [output.name for output in session.get_outputs() if output.name != own_output]
         tensorize = self._exact.tensorizer.tensorize
         runs = [
             list(map(Channels.of, session.run(names, tensorize(encoded.rows[:1]))))

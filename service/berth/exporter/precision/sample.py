@@ -81,8 +81,10 @@ def _built_in(task: str) -> list[dict[str, Any]]:
         return [{"question": question, "context": passage} for question, passage in questions]
     sentences = [part for passage in passages for part in re.split(r"(?<=\.) ", passage)]
     singles = [{"text": text} for text in (*texts["opinions"], *sentences)]
-    if task == "fill_mask":
+    if task in ("fill_mask", "embedding"):
         return singles
+    if task == "token_classification":
+        return singles + [{"text": text} for text in texts["news"]]
     # Pair models need both kinds: a question beside its own passage, and beside another.
     pairs = [
         {"text": question, "text_pair": passages[index % len(passages)] if index % 2 else passage}

@@ -1,0 +1,175 @@
+"""What a sentence-transformers folder adds to its encoder: pooling, layers, length, prompts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from berth.errors import BerthError, describe_invalid
+from berth.exporter.graph.builder import Affine
+from berth.exporter.weights import Weights
+from berth.repository.manifest import Vectors
+
+Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+# In the order in which their vectors are joined.
+_OLD_MODE_KEYS: dict[str, Mode] = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_ACTIVATIONS = {
+    "torch.nn.modules.linear.Identity": None,
+    "torch.nn.modules.activation.Tanh": "tanh",
+    "torch.nn.modules.activation.ReLU": "relu",
+    "torch.nn.modules.activation.GELU": "gelu",
+}
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Dense:
+    layer: Affine
+    activation: str | None
+
+
+@dataclass(frozen=True)
+class Normalize:
+    pass
+
+
+@dataclass(frozen=True)
+class SentenceModules:
+    """The defaults are what sentence-transformers does with a plain checkpoint."""
+
+    modes: list[Mode] = field(default_factory=lambda: ["mean"])
+    steps: list[Dense | Normalize] = field(default_factory=list)
+    max_length: int | None = None
+    lowercase: bool = False
+    vectors: Vectors = field(default_factory=Vectors)
+
+    def width(self, hidden: int) -> int:
+        layers = [step.layer for step in self.steps if isinstance(step, Dense)]
+        return len(layers[-1].bias) if layers else hidden * len(self.modes)
+
+
+class _Listed(BaseModel):
+    path: str
+    type: str
+
+    @property
+    def kind(self) -> str:
+        """A class of the same name from elsewhere is not the library's."""
+        own = self.type.startswith("sentence_transformers.")
+        return self.type.rpartition(".")[2] if own else self.type
+
+
+# In these, a key that is not known may change the vector, so it is refused.
+class _Exact(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _EncoderConfig(_Exact):
+    max_seq_length: int | None = None
+    do_lower_case: bool = False
+    transformer_task: Literal["feature-extraction"] = "feature-extraction"
+    modality_config: dict[Literal["text"], dict[str, Literal["forward", "last_hidden_state"]]] = {}
+    module_output_name: Literal["token_embeddings"] = "token_embeddings"
+    unpad_inputs: bool | None = None
+
+
+class _StepConfig(_Exact):
+    module_input_name: Literal["sentence_embedding"] | None = None
+    module_output_name: Literal["sentence_embedding"] | None = None
+
+
+class _DenseConfig(_StepConfig):
+    in_features: int
+    out_features: int
+    bias: bool = True
+    activation_function: str = "torch.nn.modules.activation.Tanh"
+    use_residual: Literal[False] = False
+
+
+class _PoolingConfig(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    pooling_mode: Mode | list[Mode] | None = None
+    include_prompt: Literal[True] = True
+
+
+class _ModelConfig(BaseModel):
+    prompts: dict[str, str | None] = {}
+    default_prompt_name: str | None = None
+    similarity_fn_name: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
+    truncate_dim: None = None
+
+
+def has_pooling(folder: Path) -> bool:
+    return any(module.kind == "Pooling" for module in _listed(folder))
+
+
+def read_modules(folder: Path, hidden: int) -> SentenceModules:
+    if not (listed := _listed(folder)):
+        return SentenceModules()
+    kinds = [module.kind for module in listed]
+    if kinds[:2] != ["Transformer", "Pooling"] or not {*kinds[2:]} <= {"Dense", "Normalize"}:
+        raise BerthError(
+            f"modules.json lists {', '.join(kinds)}. Berth implements a Transformer, then Pooling, "
+            "then any Dense and Normalize, and skips nothing."
+        )
+    if listed[0].path or any(Path(module.path).name != module.path for module in listed):
+        raise BerthError("modules.json keeps a module in an unusual folder. Save the model again.")
+    modes = _modes(folder / listed[1].path)
+    steps: list[Dense | Normalize] = []
+    for module in listed[2:]:
+        if module.kind == "Dense":
+            steps.append(_dense(folder / module.path, SentenceModules(modes, steps).width(hidden)))
+        else:
+            _read(_StepConfig, folder / module.path / "config.json", absent="{}")
+            steps.append(Normalize())
+    encoder = _read(_EncoderConfig, folder / "sentence_bert_config.json", absent="{}")
+    model = _read(_ModelConfig, folder / "config_sentence_transformers.json", absent="{}")
+    vectors = Vectors(
+        normalized=kinds[-1] == "Normalize",
+        prompts={name: prompt or "" for name, prompt in model.prompts.items()},
+        default_prompt=model.default_prompt_name or "",
+        similarity=model.similarity_fn_name or "cosine",
+    )
+    return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
+
+
+def _listed(folder: Path) -> list[_Listed]:
+    return _read(list[_Listed], folder / "modules.json", absent="[]")
+
+
+def _modes(folder: Path) -> list[Mode]:
+    config = _read(_PoolingConfig, folder / "config.json")
+    if isinstance(config.pooling_mode, str):
+        return [config.pooling_mode]
+    old_keys: dict[str, Any] = config.model_extra or {}
+    chosen = [mode for key, mode in _OLD_MODE_KEYS.items() if old_keys.get(key)]
+    return config.pooling_mode or chosen or ["mean"]
+
+
+def _dense(folder: Path, width: int) -> Dense:
+    config = _read(_DenseConfig, folder / "config.json")
+    if config.activation_function not in _ACTIVATIONS:
+        raise BerthError(f"{folder.name} uses {config.activation_function}, which Berth lacks.")
+    weights = Weights(folder, "linear")
+    weight = weights.read("weight", config.out_features, width)
+    bias = weights.read("bias", config.out_features) if config.bias else weight[:, 0] * 0
+    return Dense(Affine(folder.name, weight, bias), _ACTIVATIONS[config.activation_function])
+
+
+def _read(kind: type[T], path: Path, absent: str | None = None) -> T:
+    content = absent if absent and not path.exists() else path.read_text(encoding="utf-8-sig")
+    try:
+        return TypeAdapter(kind).validate_json(content)
+    except ValidationError as error:
+        raise BerthError(f"Berth cannot honour {path}: {describe_invalid(error)}.") from error

@@ -1,0 +1,121 @@
+"""A vector for a text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from berth.errors import InvalidRequestError, clip
+from berth.repository.manifest import Manifest, Vectors
+from berth.tasks.base import (
+    NOT_EMPTY,
+    Allowance,
+    Count,
+    Encoded,
+    Logits,
+    Request,
+    Task,
+    Text,
+    Truncated,
+    one_or_many,
+    text_of,
+)
+from berth.tasks.sequence import refuse_if_cut
+from berth.text.tensorizer import Tensorizer
+
+_MOST_ANCHORS = 512
+
+
+class EmbedRequest(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": ["A warm, funny film."]}]})
+
+    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    prompt_name: Text | None = Field(
+        None, description="One of the model's prompts; its default prompt if left out."
+    )
+    prompt: Annotated[str, Field(max_length=2000)] | None = Field(
+        None, description="Text to put before each input, in place of the model's prompts."
+    )
+    normalize: bool | None = Field(
+        None, description="Scale to length 1. If left out: as the model does."
+    )
+    dimensions: Count | None = Field(
+        None, description="Keep only the first values, for models that were trained for that."
+    )
+    overflow: Literal["truncate", "error"] = Field(
+        "truncate", description="For an input longer than the model reads: cut it, or refuse it."
+    )
+
+
+class Embedded(TypedDict):
+    embedding: list[float]
+    truncated: Truncated
+
+
+class Embedding(Task[str, EmbedRequest, Embedded]):
+    name = "embedding"
+    route = "embed"
+    summary = "Embed texts"
+    request_type = EmbedRequest
+    result_type = Embedded
+    fields: ClassVar = {"text": True}
+    columns: ClassVar = {"embedding": list}
+    agreement_on = "order of neighbours"
+    min_agreement = 0.97
+
+    def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
+        super().__init__(manifest, tensorizer)
+        self._vectors = manifest.vectors or Vectors()
+
+    def check_options(self, request: EmbedRequest, allowance: Allowance) -> None:
+        prompts, size = self._vectors.prompts, int(self.manifest.outputs[0].shape[1])
+        if request.prompt_name is not None and request.prompt is not None:
+            raise InvalidRequestError("prompt: give it or prompt_name, not both")
+        if request.prompt_name not in (None, *prompts):
+            raise InvalidRequestError(
+                f"prompt_name: the model has no prompt {clip(str(request.prompt_name))!r}. "
+                f"Prompts: {', '.join(prompts) or 'none'}."
+            )
+        if request.normalize is False and self._vectors.normalized:
+            raise InvalidRequestError("normalize: cannot be false, as this model always normalizes")
+        if (request.dimensions or 0) > size:
+            raise InvalidRequestError(f"dimensions: over the model's {size}")
+
+    def encode(self, item: str, request: EmbedRequest, allowance: Allowance) -> Encoded[Embedded]:
+        row = self.tensorizer.numberize(self._prompt(request) + item)
+        if request.overflow == "error":
+            refuse_if_cut(row, self.tensorizer, 'Shorten it, or set overflow to "truncate".')
+        # A normalised vector that is cut short is no longer of length 1.
+        rescale = request.dimensions if self._vectors.normalized else request.normalize
+
+        def decode(outputs: Sequence[Logits]) -> Embedded:
+            vector = outputs[0][: request.dimensions]
+            vector = unit(vector) if rescale else vector
+            return Embedded(embedding=vector.tolist(), truncated=row.truncated)
+
+        return Encoded(allowance.take([row]), decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return text_of(record)
+
+    def agreement(self, expected: Sequence[Embedded], actual: Sequence[Embedded]) -> float:
+        """How often both say the same of which of two texts is nearer to a third."""
+
+        def nearer(results: Sequence[Embedded]) -> Logits:
+            vectors = unit(np.array([result["embedding"] for result in results]))
+            signs: Logits = np.sign(np.diff(vectors[:_MOST_ANCHORS] @ vectors.T))
+            return signs
+
+        return float(np.mean(nearer(expected) == nearer(actual)))
+
+    def _prompt(self, request: EmbedRequest) -> str:
+        if request.prompt is not None:
+            return request.prompt
+        return self._vectors.prompts.get(request.prompt_name or self._vectors.default_prompt, "")
+
+
+def unit(vectors: Logits) -> Logits:
+    scaled: Logits = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled

@@ -1,0 +1,170 @@
+"""Entities in a text of any length."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from berth.tasks.base import (
+    NOT_EMPTY,
+    WHOLE,
+    Allowance,
+    Confidence,
+    Encoded,
+    Logits,
+    Request,
+    Task,
+    Text,
+    Truncated,
+    one_or_many,
+    softmax,
+    text_of,
+)
+from berth.tasks.entity_groups import Flags, Vote, group_words, kind_of, tag_words
+from berth.text import windows, words
+from berth.text.spans import without_spaces
+from berth.text.tensorizer import Row
+from berth.text.tokenizer import Tokens
+
+Aggregation = Literal["words", "none", "simple", "first", "average", "max"]
+
+_VOTES: dict[str, Vote] = {"average": "average", "max": "max"}
+
+
+class EntitiesRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"inputs": "We flew from Oslo to Ouagadougou."}]}
+    )
+
+    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    aggregation: Aggregation = Field(
+        "words",
+        description="`words` gives groups of whole words. The others are transformers' strategies.",
+    )
+    stride: Annotated[int, Field(ge=0), WHOLE] = Field(
+        128, description="Tokens that neighbouring windows share; at most half of a window."
+    )
+    ignore_labels: Annotated[list[Text], Field(fail_fast=True)] = Field(
+        ["O"], description="Labels to leave out of the result."
+    )
+
+
+class Entity(TypedDict):
+    label: str
+    text: str
+    start: int
+    end: int
+    confidence: Confidence
+
+
+class Found(TypedDict):
+    entities: Annotated[list[Entity], Field(description="In order; input[start:end] == text.")]
+    truncated: Truncated
+
+
+class Entities(Task[str, EntitiesRequest, Found]):
+    name = "token_classification"
+    route = "entities"
+    summary = "Find entities in texts"
+    request_type = EntitiesRequest
+    result_type = Found
+    fields: ClassVar = {"text": True}
+    columns: ClassVar = {}
+    agreement_on = "entities"
+    min_agreement = 0.95
+
+    def check_options(self, request: EntitiesRequest, allowance: Allowance) -> None:
+        allowance.check("ignore_labels", len(request.ignore_labels), "max_labels")
+
+    def encode(self, item: str, request: EntitiesRequest, allowance: Allowance) -> Encoded[Found]:
+        tokens, size = allowance.read(self.tensorizer, item), self.tensorizer.room(1)
+        spans = list(windows.sliding(len(tokens), size, min(request.stride, size // 2)))
+        rows = allowance.take(self.tensorizer.join(tokens[span]) for span in spans)
+
+        def decode(outputs: Sequence[Logits]) -> Found:
+            if not len(tokens):
+                return Found(entities=[], truncated=False)
+            probabilities = _stitch(rows, spans, outputs)
+            entities = self._entities(item, tokens, probabilities, request, allowance)
+            return Found(entities=list(entities), truncated=False)
+
+        return Encoded(rows, decode)
+
+    def predictions(self, result: Found) -> Iterator[tuple[str, float]]:
+        return ((entity["label"], entity["confidence"]) for entity in result["entities"])
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return text_of(record)
+
+    def agreement(self, expected: Sequence[Found], actual: Sequence[Found]) -> float:
+        """The F1 of one model's entities against the other's."""
+        ours, theirs = (
+            {
+                (index, entity["label"], entity["start"], entity["end"])
+                for index, result in enumerate(results)
+                for entity in result["entities"]
+            }
+            for results in (expected, actual)
+        )
+        return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
+
+    def doubt_about(self, results: Sequence[Found]) -> str | None:
+        return None if any(result["entities"] for result in results) else "finds no entity"
+
+    def _entities(
+        self,
+        text: str,
+        tokens: Tokens,
+        probabilities: Logits,
+        request: EntitiesRequest,
+        allowance: Allowance,
+    ) -> Iterator[Entity]:
+        aggregation, labels = request.aggregation, self.manifest.labels
+        starts_word = self._word_starts(text, tokens, aggregation)
+        runs = tag_words(probabilities, starts_word, _VOTES.get(aggregation, "first"))
+        if aggregation != "none":
+            runs, labels = group_words(runs, labels), [kind_of(tag) for tag in labels]
+        wanted = np.array([label not in request.ignore_labels for label in labels])[runs.tags]
+        allowance.promise_candidates(int(wanted.sum()))
+        lasts = np.append(runs.firsts[1:], len(tokens)) - 1
+        for index in np.flatnonzero(wanted):
+            first, last = tokens.offsets[runs.firsts[index]], tokens.offsets[lasts[index]]
+            start, end = without_spaces(text, int(first[0]), int(last[1]))
+            if start < end:
+                yield Entity(
+                    label=labels[runs.tags[index]],
+                    text=text[start:end],
+                    start=start,
+                    end=end,
+                    confidence=float(runs.confidences[index]),
+                )
+
+    def _word_starts(self, text: str, tokens: Tokens, aggregation: Aggregation) -> Flags:
+        if aggregation in ("none", "simple"):
+            return np.ones(len(tokens), bool)
+        tokenizer = self.tensorizer.tokenizer
+        if aggregation == "words":
+            flags = words.starts(tokenizer, text, tokens)
+        else:
+            unknown_id = self.manifest.special_tokens.unknown_id
+            flags = words.starts_as_in_transformers(tokenizer, text, tokens, unknown_id)
+        starts = np.fromiter(flags, bool, len(tokens))
+        starts[0] = True
+        return starts
+
+
+def _stitch(rows: Sequence[Row], spans: Sequence[slice], outputs: Sequence[Logits]) -> Logits:
+    """Each token's probabilities, from the window in which it lies farthest from an edge."""
+    seams = [
+        0,
+        *((left.stop + right.start) // 2 for left, right in pairwise(spans)),
+        spans[-1].stop,
+    ]
+    stitched = np.empty((spans[-1].stop, outputs[0].shape[-1]), np.float32)
+    for row, span, output, (start, stop) in zip(rows, spans, outputs, pairwise(seams), strict=True):
+        places = row.positions[row.sources == 0][start - span.start : stop - span.start]
+        stitched[start:stop] = softmax(output[places])
+    return stitched

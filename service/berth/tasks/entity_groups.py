@@ -1,0 +1,66 @@
+"""From each token's probabilities to words, and from tagged words to entities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.tasks.base import Logits
+from berth.text.tokenizer import Integers
+
+Flags = NDArray[np.bool_]
+Vote = Literal["first", "average", "max"]
+
+# Prefixes of BIO, BIOES and BILOU. A plain tag joins its neighbours, as I- does.
+_OPENS, _CLOSES, _PREFIXES = (
+    ("B-", "S-", "U-"),
+    ("E-", "S-", "L-", "U-"),
+    ("B-", "I-", "E-", "S-", "L-", "U-"),
+)
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """Runs of tokens that follow each other without a gap, and a tag for each run."""
+
+    firsts: Integers
+    tags: Integers
+    confidences: Logits
+
+
+def tag_words(probabilities: Logits, starts_word: Flags, vote: Vote) -> Tagged:
+    """`probabilities` is `[tokens, tags]`. `vote` says how a word's pieces settle on one tag."""
+    firsts = np.flatnonzero(starts_word)
+    if vote == "average":
+        scores = _means(probabilities, firsts)
+    elif vote == "max":
+        surest_first = np.lexsort((-probabilities.max(axis=1), np.cumsum(starts_word)))
+        scores = probabilities[surest_first[firsts]]
+    else:
+        scores = probabilities[firsts]
+    return Tagged(firsts, scores.argmax(axis=1), scores.max(axis=1))
+
+
+def group_words(words: Tagged, tags: Sequence[str]) -> Tagged:
+    """Join the neighbours that are one entity. It keeps its first word's tag."""
+    kinds = np.unique([kind_of(tag) for tag in tags], return_inverse=True)[1][words.tags]
+    opens, closes = (
+        np.array([tag.startswith(prefixes) for tag in tags])[words.tags]
+        for prefixes in (_OPENS, _CLOSES)
+    )
+    breaks = (kinds[1:] != kinds[:-1]) | opens[1:] | closes[:-1]
+    firsts = np.flatnonzero([True, *breaks])
+    confidences = _means(words.confidences[:, None], firsts)[:, 0]
+    return Tagged(words.firsts[firsts], words.tags[firsts], confidences)
+
+
+def kind_of(tag: str) -> str:
+    return tag[2:] if tag.startswith(_PREFIXES) else tag
+
+
+def _means(values: Logits, firsts: Integers) -> Logits:
+    counts = np.diff(firsts, append=len(values))[:, None]
+    means: Logits = np.add.reduceat(values, firsts, dtype=np.float64) / counts
+    return means

@@ -1,0 +1,68 @@
+"""How well each document answers one query, by a one-output cross-encoder."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from berth.tasks.base import (
+    NOT_EMPTY,
+    Allowance,
+    Count,
+    Encoded,
+    Logits,
+    Request,
+    Task,
+    Text,
+    one_or_many,
+    sigmoid,
+    text_of,
+)
+from berth.tasks.regression import Scored, same_order
+from berth.text.tokenizer import Tokens
+
+
+class RerankRequest(Request):
+    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    query: str = Field(min_length=1)
+    max_document_tokens: Count | None = None
+
+    @cached_property
+    def query_tokens(self) -> list[Tokens]:
+        """Filled by the first document, for all of them."""
+        return []
+
+
+class Rerank(Task[str, RerankRequest, Scored]):
+    """Over HTTP it has only Cohere's shape."""
+
+    name = "rerank"
+    runs_on = "regression"
+    request_type = RerankRequest
+    result_type = Scored
+    fields: ClassVar = {"text": True}
+    columns: ClassVar = {"score": float}
+
+    def characters(self, item: str, request: RerankRequest) -> int:
+        return super().characters(item, request) + len(request.query)
+
+    def encode(self, item: str, request: RerankRequest, allowance: Allowance) -> Encoded[Scored]:
+        tensorizer = self.tensorizer
+        if not request.query_tokens:
+            request.query_tokens.append(tensorizer.tokenize_side(request.query))
+        document = tensorizer.tokenize_side(item)
+        kept = document[: request.max_document_tokens]
+        row = tensorizer.fit(*request.query_tokens, kept)
+        truncated = row.truncated or len(kept) < len(document)
+
+        def decode(outputs: Sequence[Logits]) -> Scored:
+            return Scored(score=sigmoid(outputs[0]).item(), truncated=truncated)
+
+        return Encoded(allowance.take([row]), decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return text_of(record)
+
+    def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
+        return same_order(expected, actual)

@@ -1,0 +1,149 @@
+"""Labels that the request brings, scored by an NLI classifier."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import ConfigDict, Field, field_validator
+
+from berth.errors import InvalidRequestError, clip
+from berth.repository.manifest import Manifest
+from berth.tasks.base import (
+    NOT_EMPTY,
+    Allowance,
+    Encoded,
+    Logits,
+    Request,
+    Task,
+    Text,
+    one_or_many,
+    share_equal,
+    softmax,
+    text_of,
+)
+from berth.tasks.classification import DEFAULT_THRESHOLD, Classified, classified
+from berth.text.tokenizer import Tokens
+
+_SLOT = "{}"
+
+_Phrase = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class ZeroShotRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"inputs": "My parcel is late.", "labels": ["billing", "delivery"]}]
+        }
+    )
+
+    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    labels: Annotated[list[_Phrase], NOT_EMPTY]
+    multi_label: bool = Field(False, description="Score each label on its own.")
+    template: _Phrase = Field(
+        "This example is {}.", description="The hypothesis, with {} once, where the label goes."
+    )
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct(cls, labels: list[str]) -> list[str]:
+        if len(set(labels)) < len(labels):
+            raise ValueError("a label is given twice")
+        return labels
+
+    @field_validator("template")
+    @classmethod
+    def _has_a_slot(cls, template: str) -> str:
+        if template.count(_SLOT) != 1:
+            raise ValueError(f"must hold {_SLOT} once, where the label goes")
+        return template
+
+    @cached_property
+    def hypotheses(self) -> list[Tokens]:
+        """Filled by the first input, for all of them."""
+        return []
+
+
+class ZeroShot(Task[str, ZeroShotRequest, Classified]):
+    name = "zero_shot"
+    runs_on = "classification"
+    route = "zero-shot"
+    summary = "Classify texts by labels of your own"
+    request_type = ZeroShotRequest
+    result_type = Classified
+    fields: ClassVar = {"text": True}
+    columns: ClassVar = {"label": str, "confidence": float}
+
+    @classmethod
+    def misfit(cls, manifest: Manifest) -> str | None:
+        if misfit := super().misfit(manifest):
+            return misfit
+        if _entailment(manifest.labels) is None:
+            return (
+                f"is not an NLI model: none of its labels ({clip(', '.join(manifest.labels))}) "
+                "is entailment. If one is, name it with --labels at export."
+            )
+        return None
+
+    def check_options(self, request: ZeroShotRequest, allowance: Allowance) -> None:
+        allowance.check("labels", len(request.labels), "max_labels")
+
+    def characters(self, item: str, request: ZeroShotRequest) -> int:
+        return super().characters(item, request) * len(request.labels) + sum(
+            len(request.template) + len(label) for label in request.labels
+        )
+
+    def encode(
+        self, item: str, request: ZeroShotRequest, allowance: Allowance
+    ) -> Encoded[Classified]:
+        allowance.promise_candidates(len(request.labels))
+        tensorizer, room = self.tensorizer, self.tensorizer.room(2)
+        hypotheses = self._hypotheses(request)
+        text = tensorizer.tokenize(item, room)
+        # As in transformers, only the text is cut.
+        rows = allowance.take(tensorizer.join(text[: room - len(h)], h) for h in hypotheses)
+        truncated = len(text) + max(map(len, hypotheses)) > room
+
+        def decode(outputs: Sequence[Logits]) -> Classified:
+            confidences = self._confidences(np.array(outputs), request.multi_label)
+            threshold = DEFAULT_THRESHOLD if request.multi_label else None
+            return classified(request.labels, confidences.tolist(), truncated, threshold=threshold)
+
+        return Encoded(rows, decode)
+
+    def item_from(self, record: Mapping[str, Any]) -> object:
+        return text_of(record)
+
+    def agreement(self, expected: Sequence[Classified], actual: Sequence[Classified]) -> float:
+        return share_equal((r["label"] for r in expected), (r["label"] for r in actual))
+
+    def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
+        if not request.hypotheses:
+            for index, label in enumerate(request.labels):
+                tokens = self.tensorizer.tokenize(request.template.replace(_SLOT, label))
+                if len(tokens) >= self.tensorizer.room(2):
+                    raise InvalidRequestError(
+                        f"labels[{index}] and the template leave no room for the text in the "
+                        f"model's {self.tensorizer.max_length} tokens"
+                    )
+                request.hypotheses.append(tokens)
+        return request.hypotheses
+
+    def _confidences(self, logits: Logits, multi_label: bool) -> Logits:
+        """`logits` is `[labels, classes]`."""
+        classes = self.manifest.labels
+        entailment = _entailment(classes) or 0
+        if not multi_label and len(logits) > 1:
+            return softmax(logits[:, entailment])
+        opposite = _find(classes, "contradict")
+        if opposite is None:
+            opposite = -1 if entailment == 0 else 0
+        return softmax(logits[:, [opposite, entailment]])[:, 1]
+
+
+def _entailment(classes: list[str]) -> int | None:
+    return _find(classes, "entail") if len(classes) > 1 else None
+
+
+def _find(classes: list[str], stem: str) -> int | None:
+    return next((i for i, name in enumerate(classes) if name.lower().startswith(stem)), None)
