@@ -1,0 +1,7 @@
+from berth.errors import BerthError
+from berth.library.exporting import export
+from berth.library.model import Model, load
+
+__version__: str
+
+__all__ = ["BerthError", "Model", "__version__", "export", "load"]

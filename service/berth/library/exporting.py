@@ -1,0 +1,51 @@
+"""`berth.export`"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from berth.errors import BerthError, describe_invalid
+from berth.exporter import export as exporter
+from berth.exporter.options import ExportOptions
+from berth.repository.layout import Repository
+
+
+def export(
+    source: str | os.PathLike[str],
+    *,
+    repo: str | os.PathLike[str] = "model_repo",
+    task: str | None = None,
+    name: str | None = None,
+    version: int | None = None,
+    max_length: int | None = None,
+    labels: Sequence[str] | None = None,
+    multi_label: bool = False,
+    precision: Literal["fp32", "fp16", "int8"] = "fp32",
+    target: Literal["onnx", "tensorrt"] = "onnx",
+    validate: str | os.PathLike[str] | None = None,
+    min_agreement: float | None = None,
+    if_changed: bool = False,
+) -> str:
+    """Add a version of a model to `repo`, as `berth export` does. Returns `NAME@VERSION`."""
+    given = {
+        "source": os.fspath(source),
+        "task": task,
+        "name": name,
+        "version": version,
+        "max_length": max_length,
+        "labels": labels if isinstance(labels, str | None) else list(labels),
+        "multi_label": multi_label,
+        "precision": precision,
+        "target": target,
+        "validate": validate,
+        "min_agreement": min_agreement,
+    }
+    try:
+        options = ExportOptions.model_validate(given)
+    except ValidationError as error:
+        raise BerthError(describe_invalid(error)) from None
+    repository = Repository(Path(repo).expanduser())
+    return str(exporter.export(repository, options, skip_if_current=if_changed))

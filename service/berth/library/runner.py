@@ -1,0 +1,162 @@
+"""One model's engine, for callers that do not await."""
+
+import asyncio
+import atexit
+import math
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import fields, replace
+from itertools import islice
+from typing import Any, TypeVar
+
+from berth.engine.engine import Engine
+from berth.engine.settings import Settings
+from berth.errors import BerthError, InvalidRequestError, WrongTaskError
+from berth.repository.layout import Reference, Repository
+from berth.tasks import AnyTask, task_for
+from berth.tasks.base import RequestLimits
+
+KeyT = TypeVar("KeyT")
+
+Options = Mapping[str, Any]
+Outcome = list[Any] | BerthError
+"""A result for each of a job's inputs, or why there are none."""
+
+_PART_JOBS = 256
+_PART_CHARACTERS = 64_000
+# One part is tokenized while another runs.
+_PARTS_IN_FLIGHT = 2
+_ABOUT_AN_INPUT = re.compile(r"inputs\[\d+\]")
+# A server's limits shield its callers from each other, and here there is only one.
+_NO_LIMITS = RequestLimits(**{field.name: 2**31 for field in fields(RequestLimits)})
+
+
+class Runner:
+    """The engine has a thread and an event loop of its own, so the caller may be inside another."""
+
+    def __init__(self, repository: Repository, reference: Reference, settings: Settings) -> None:
+        settings = replace(
+            settings,
+            poll_interval=0,
+            max_queue_wait=math.inf,
+            request_timeout=math.inf,
+            limits=_NO_LIMITS,
+        )
+        self._engine = Engine(repository, settings, [reference])
+        try:
+            self.model = self._engine.catalog.find(str(reference))
+        except BerthError:
+            self._engine.close()
+            raise
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._work, name="berth-runner", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def stop(self) -> None:
+        """Safe in any thread, the engine's own included."""
+        with suppress(RuntimeError):  # Already closed.
+            self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
+
+    def task(self, options: Options) -> AnyTask:
+        manifest = self.model.manifest
+        task = task_for(manifest.task, options)
+        if misfit := task.misfit(manifest):
+            raise WrongTaskError(f"{self.model.name} {misfit}")
+        return self.model.doing(task)
+
+    def run(
+        self,
+        jobs: Iterable[tuple[KeyT, list[Any]]],
+        options: Options,
+        next_may_wait: Callable[[], bool] = lambda: False,
+    ) -> Iterator[tuple[KeyT, Outcome]]:
+        """Each job's key and outcome, in order. Only a few hundred jobs are held at a time.
+
+        A bad input fails its own job alone. Any other fault, such as a bad option, is raised.
+        """
+        if "model" in options:
+            raise InvalidRequestError("model: unknown field")
+        task = type(self.task(options))
+        running: deque[tuple[list[KeyT], Future[list[Outcome]]]] = deque()
+
+        def finished(down_to: int) -> Iterator[tuple[KeyT, Outcome]]:
+            while len(running) > down_to:
+                keys, future = running[0]
+                yield from zip(keys, future.result(), strict=True)
+                running.popleft()
+
+        try:
+            for part, may_wait in _parts(jobs, next_may_wait):
+                if self._stopping.is_set() or not self._thread.is_alive():
+                    raise BerthError("the model is closed, or was loaded before a fork.")
+                answering = self._answer(task, [inputs for _, inputs in part], options)
+                future = asyncio.run_coroutine_threadsafe(answering, self._loop)
+                running.append(([key for key, _ in part], future))
+                yield from finished(0 if may_wait else _PARTS_IN_FLIGHT - 1)
+            yield from finished(0)
+        finally:
+            for _, future in running:
+                future.cancel()
+
+    async def _answer(
+        self, task: type[AnyTask], jobs: list[list[Any]], options: Options
+    ) -> list[Outcome]:
+        if not (inputs := [item for job in jobs for item in job]):
+            return [[] for _ in jobs]
+        try:
+            reply = await self._engine.predict(task, {**options, "inputs": inputs})
+        except BerthError as error:
+            if not _ABOUT_AN_INPUT.match(str(error)):
+                raise
+            if len(jobs) == 1:
+                return [error]
+        else:
+            results = iter(reply["results"])
+            return [list(islice(results, len(job))) for job in jobs]
+        halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+        return [outcome for half in halves for outcome in await self._answer(task, half, options)]
+
+    def _work(self) -> None:
+        with closing(self._engine), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._stopping.wait())
+        atexit.unregister(self.close)
+
+
+def item_of(texts: Mapping[str, str]) -> object:
+    """Texts by field, as an input of a request."""
+    return texts["text"] if texts.keys() == {"text"} else dict(texts)
+
+
+def about(error: BerthError, name: str = "") -> str:
+    """The message of a failed job, with `name` for the input's place in a request."""
+    return _ABOUT_AN_INPUT.sub(name, str(error), count=1).lstrip(".: ")
+
+
+def _parts(
+    jobs: Iterable[tuple[KeyT, list[Any]]], next_may_wait: Callable[[], bool]
+) -> Iterator[tuple[list[tuple[KeyT, list[Any]]], bool]]:
+    part, characters = [], 0
+    for job in jobs:
+        part.append(job)
+        characters += sum(map(_characters, job[1]))
+        may_wait = next_may_wait()
+        if may_wait or len(part) == _PART_JOBS or characters >= _PART_CHARACTERS:
+            yield part, may_wait
+            part, characters = [], 0
+    if part:
+        yield part, False
+
+
+def _characters(item: object) -> int:
+    texts = item.values() if isinstance(item, dict) else [item]
+    return sum(len(text) for text in texts if isinstance(text, str))
