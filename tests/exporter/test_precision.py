@@ -159,13 +159,19 @@ def test_calibration_and_judging_share_no_row(engine, tmp_path, name, saved):
     assert (len(calibration), len(judging), calibration & judging) == (10, 40, set())
 
 
+def test_the_sample_may_be_any_data_file(engine, tmp_path):
+    (tmp_path / "rows.csv").write_text("Sentence;id\n" + "".join(f"{w};1\n" for w in WORDS))
+    sample = load_sample(engine.catalog.find("topics").task, tmp_path / "rows.csv")
+    assert len(sample.calibration + sample.judging) == len(set(WORDS))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b'{"text": "a"}\n', "has 1 different rows. Give at least 10"),
-        (b'{"text": "a"}\n{"sentence": "b"}', "line 2: text: Field required. Its fields: sentence"),
+        (b'{"text": "a"}\n{"body": "b"}', "line 2: no column for the text. Its columns: 'body'"),
         (b'{"text": null}', "line 1: text: Input should be a valid string"),
-        (b"text,label\na,1\n", "line 1: not JSON Lines"),
+        (b'{"text": "a"}\ntext,label\n', "line 2: not JSON Lines"),
         ('{"text": "é"}'.encode("latin-1"), "not UTF-8"),
     ],
 )

@@ -1,9 +1,8 @@
 """The inputs that a reduced precision is calibrated and judged on."""
 
-import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError, InvalidRequestError, describe_invalid
+from berth.errors import BerthError, describe_invalid
+from berth.files.columns import Columns, text_layouts
+from berth.files.reading import DataFile, read_rows
+from berth.files.rows import Row, check_texts
 from berth.tasks import AnyTask
 from berth.tasks.base import Allowance, Encoded, RequestLimits
 
@@ -28,19 +30,21 @@ class Sample:
 
 
 def load_sample(task: AnyTask, path: Path | None) -> Sample:
-    """From a JSON Lines file, or else from the built-in texts."""
+    """From a data file, or else from the built-in texts."""
     inputs: dict[Any, Encoded[Any]] = {}
-    for line, record in _read(path) if path else enumerate(_built_in(task.name), 1):
+    for row in _rows(task, path):
         try:
-            request = task.request_type.model_validate({"inputs": task.item_from(record)})
+            if row.fault:
+                raise BerthError(row.fault)
+            item = task.item_from(check_texts(row.values))
+            request = task.request_type.model_validate({"inputs": item})
             [item] = request.inputs
             inputs[item] = task.encode(item, request, Allowance(RequestLimits()))
         except ValidationError as error:
             fault = describe_invalid(error).removeprefix("inputs[0]").lstrip(".: ")
-            fields = ", ".join(record) or "none"
-            raise BerthError(f"{path}, line {line}: {fault}. Its fields: {fields}.") from error
-        except InvalidRequestError as error:
-            raise BerthError(f"{path}, line {line}: {error}") from error
+            raise BerthError(f"{path}, {row.place}: {fault}") from error
+        except BerthError as error:
+            raise BerthError(f"{path}, {row.place}: {error}") from error
     rows = list(inputs.values())
     if len(rows) < _FEWEST_ROWS:
         raise BerthError(f"{path} has {len(rows)} different rows. Give at least {_FEWEST_ROWS}.")
@@ -48,23 +52,10 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
     return Sample(rows[::step], [row for index, row in enumerate(rows) if index % step])
 
 
-def _read(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise BerthError(f"{path} is not UTF-8. Save it as UTF-8.") from error
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except ValueError:
-            record = None
-        if not isinstance(record, dict):
-            raise BerthError(
-                f"{path}, line {number}: not JSON Lines, which has an object per line."
-            )
-        yield number, record
+def _rows(task: AnyTask, path: Path | None) -> Iterable[Row]:
+    if path:
+        return read_rows(DataFile(path), Columns(text_layouts(task.fields)))
+    return [Row("built in", record, values=record) for record in _built_in(task.name)]
 
 
 def built_in_texts() -> dict[str, Any]:
