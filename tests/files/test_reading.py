@@ -95,6 +95,10 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
     assert [row.cells for row in read_rows(DataFile(path), Columns(PAIR))] == records
 
 
+def test_a_row_whose_first_cell_is_named_data_is_still_a_row(read):
+    assert read('{"data": [{"text": "b"}], "text": "a"}\n', "rows")[0].values == {"text": "a"}
+
+
 def test_plain_lines_keep_their_commas_and_brackets(read):
     rows = read('[MASK] is, "well"\r\n\r\n {x} \u2028y\n', "rows.txt")
     assert [(row.place, row.cells["text"]) for row in rows] == [
@@ -149,8 +153,8 @@ def test_a_bad_row_has_its_place_and_spoils_no_other(read, name, content, place,
         ("a.csv", "text,text\na,b\n", "2 columns are named 'text'"),
         ("a.csv", "sentence,premise,hypothesis\na,b,c\n", "sentence or premise with hypothesis"),
         ("a.csv", "sentence1\na\n", "no column for the text"),
-        ("a.csv", "text\na\n".encode("utf-16"), "name its encoding with --encoding"),
-        ("a.txt", "some words\n".encode("utf-16-be"), "name its encoding with --encoding"),
+        ("a.csv", "text\na\n".encode("utf-16"), "not UTF-8"),
+        ("a.txt", "some words\n".encode("utf-16-be"), "not UTF-8"),
         ("a.json", '[{"text": "a"}, {"text": ', "not valid JSON after row 1"),
         ("a.json", b'[{"text": "caf\xe9"}]', "not UTF-8"),
         ("a.json", '{"data": [{"paragraphs": [{}]}]}', "not in SQuAD's shape"),

@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from berth import __version__
+from berth.cli.evaluate import evaluate
 from berth.cli.export import export
 from berth.cli.logs import log_to_terminal
 from berth.cli.models import models
+from berth.cli.predict import predict
 from berth.cli.remove import remove
 from berth.cli.serve import serve
 
@@ -17,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (export, serve, models, remove):
+for command in (export, serve, predict, evaluate, models, remove):
     app.command()(command)
 
 

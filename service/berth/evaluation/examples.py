@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 from berth.errors import BerthError
 from berth.evaluation.labels import Labels
 from berth.files.columns import Columns, Layout
-from berth.files.reading import DataFile, read_rows
-from berth.files.rows import Cells, check_texts
+from berth.files.reading import DataFile, read_rows, unless_all_bad
+from berth.files.rows import Cells, Row, check_texts
 
 GoldT = TypeVar("GoldT")
 
@@ -52,14 +52,17 @@ def read_examples(
     file: DataFile, scorer: Scorer[Any], columns: Mapping[str, str] | None = None
 ) -> Iterator[Example]:
     """`columns` holds those that the user named, by field: `text`, `label` and so on."""
-    for row in read_rows(file, Columns(*scorer.layouts, given=columns)):
-        try:
-            if row.fault:
-                raise BerthError(row.fault)
-            example = Example(row.place, *scorer.read(row.values))
-        except BerthError as error:
-            example = Example(row.place, {}, None, str(error))
-        yield example
+    rows = read_rows(file, Columns(*scorer.layouts, given=columns))
+    return unless_all_bad(file, (_example(row, scorer) for row in rows))
+
+
+def _example(row: Row, scorer: Scorer[Any]) -> Example:
+    if row.fault:
+        return Example(row.place, {}, None, row.fault)
+    try:
+        return Example(row.place, *scorer.read(row.values))
+    except BerthError as error:
+        return Example(row.place, {}, None, str(error))
 
 
 def texts_of(values: Cells) -> Texts:

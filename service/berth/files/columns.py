@@ -11,6 +11,7 @@ Layout = Mapping[str, str]
 """One way to name a group of fields: a column's name for each."""
 
 _MOST_LISTED = 30
+_OWN_NAMES = {"text", "text_pair", "label", "score"}
 
 SINGLES: list[Layout] = [{"text": "text"}, {"text": "sentence"}]
 PAIRS: list[Layout] = [
@@ -90,7 +91,7 @@ class Columns:
             raise self._unclear(f"no column {what}", field, names)
         # A pair stands before its half, and Berth's own names before the other usual ones.
         whole = [a for a in fitting if not any({*a.values()} < {*b.values()} for b in fitting)]
-        own = [layout for layout in whole if all(field == name for field, name in layout.items())]
+        own = [layout for layout in whole if _OWN_NAMES.issuperset(layout.values())]
         if len(best := own or whole) > 1:
             field = next(iter(best[0]))
             choices = " or ".join(" with ".join(layout.values()) for layout in best)

@@ -1,21 +1,19 @@
-"""JSON Lines, and JSON: a list of rows, or SQuAD's tree. A number keeps all of its digits."""
+"""JSON Lines, and JSON: a list of rows, or SQuAD's tree."""
 
-import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 import ijson  # type: ignore[import-untyped]
 
 from berth.errors import BerthError, first_line
+from berth.files.json_text import from_json
 from berth.files.rows import WRONG_ENCODING, Row, encoding_fault
 
 ROWS_UNDER_DATA = re.compile(r'\s*\{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[\s*\{')
 
 _DEEPEST = 100
-_DECODER = json.JSONDecoder(parse_float=Decimal)
 # The C parser turns half of a surrogate pair into a question mark.
 _STREAMING = ijson.get_backend("python")
 
@@ -26,7 +24,7 @@ def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
             continue
         try:
             # Files that were joined with `cat` have their byte-order marks inside.
-            record = _DECODER.decode(line.removeprefix("\ufeff"))
+            record = from_json(line.removeprefix("\ufeff"))
         except (ValueError, ArithmeticError, RecursionError):
             record = None
         if isinstance(record, dict):

@@ -1,11 +1,15 @@
 """Parquet. Importing this module needs the `parquet` extra."""
 
+import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from berth.errors import BerthError, first_line
-from berth.files.rows import Row
+from berth.files.journal import Journal
+from berth.files.json_text import encoded, to_json
+from berth.files.rows import Cells, Row
 
 try:
     import pyarrow as pa  # type: ignore[import-untyped]
@@ -15,6 +19,7 @@ except ImportError as error:
 
 _BATCH_ROWS = 1024
 _BUFFER_BYTES = 2**20
+_MISFITS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
 def read_parquet(path: Path) -> Iterator[Row]:
@@ -24,6 +29,53 @@ def read_parquet(path: Path) -> Iterator[Row]:
             yield Row(f"row {number}", cells)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BerthError(f"cannot be read as Parquet: {first_line(error)}") from error
+
+
+def write_parquet(path: Path, journal: Journal, added: list[str], source: Path | None) -> None:
+    """The columns of a Parquet `source` are copied from it, and so keep their types."""
+    names = added if source else [*journal.columns, *added]
+    types = _types(journal, names)
+    fields = [(_text(name), pa.string() if kind is None else kind) for name, kind in types.items()]
+    schema = pa.schema([*(pq.read_schema(source) if source else ()), *fields])
+    copied = _batches(source) if source else None
+    records = _records(journal)
+    with pq.ParquetWriter(path, schema) as writer:
+        while True:
+            batch = next(copied, None) if copied else None
+            if not (rows := list(islice(records, len(batch) if batch else _BATCH_ROWS))):
+                return
+            arrays = [_array([row.get(name) for row in rows], types[name]) for name in names]
+            writer.write(pa.record_batch([*(batch.columns if batch else ()), *arrays], schema))
+
+
+def _records(journal: Journal) -> Iterator[Cells]:
+    return (cells | added for cells, added in journal.entries(json.loads))
+
+
+def _types(journal: Journal, names: list[str]) -> dict[str, Any]:
+    """The type that holds all of each column's cells, or None where only text can."""
+    types = dict.fromkeys(names, pa.null())
+    records = _records(journal)
+    while rows := list(islice(records, _BATCH_ROWS)):
+        for name in (name for name in names if types[name] is not None):
+            try:
+                kinds = (types[name], pa.array([row.get(name) for row in rows]).type)
+                schemas = [pa.schema([("cell", kind)]) for kind in kinds]
+                types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            except _MISFITS:
+                types[name] = None
+    # Parquet has no type for an object with no keys.
+    return {n: None if t == pa.null() or "struct<>" in str(t) else t for n, t in types.items()}
+
+
+def _array(cells: list[Any], kind: Any) -> Any:
+    if kind is None:
+        return pa.array([None if cell is None else _text(cell) for cell in cells], pa.string())
+    return pa.array(cells, kind)
+
+
+def _text(cell: object) -> str:
+    return encoded(cell if isinstance(cell, str) else to_json(cell)).decode()
 
 
 def _batches(path: Path) -> Iterator[Any]:

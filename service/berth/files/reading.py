@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Protocol, TextIO, TypeVar
 
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
@@ -27,10 +27,19 @@ EXTENSIONS = {
 
 _NOT_READ = {".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".arrow"}
 _CHUNK = 2**16
-# A file whose first rows are all bad is the wrong file, and not one with bad rows.
 _ROWS_TO_FIND_A_GOOD_ONE = 100
 _JSON_LIST = re.compile(r'\s*\[\s*(\{|"|\]\s*$|$)')
 _JSON_OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
+
+
+class _Placed(Protocol):
+    @property
+    def place(self) -> str: ...
+    @property
+    def fault(self) -> str | None: ...
+
+
+RowT = TypeVar("RowT", bound=_Placed)
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,10 @@ class DataFile:
         return str(self.path or "standard input")
 
     @property
+    def can_be_reread(self) -> bool:
+        return self.path is not None and self.path.is_file()
+
+    @property
     def extension(self) -> str:
         return self.path.suffix.lower() if self.path else ""
 
@@ -63,7 +76,12 @@ class DataFile:
 
 def read_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
     """Every row that is not blank, in order, with either its `values` or its `fault`."""
-    rows = (_with_values(row, columns) for row in _named(file, _parse(file, columns)))
+    rows = _named(file, _parse(file, columns))
+    return unless_all_bad(file, (_with_values(row, columns) for row in rows))
+
+
+def unless_all_bad(file: DataFile, rows: Iterator[RowT]) -> Iterator[RowT]:
+    """A file whose first rows are all bad is the wrong file, and not one with bad rows."""
     top = []
     for row in rows:
         top.append(row)
@@ -144,11 +162,16 @@ def _format_of(start: str, named: str | None, columns: Columns) -> str:
         return named
     if _JSON_LIST.match(start) or start.strip() == "{":
         return "json"
-    if named != "jsonl" and ROWS_UNDER_DATA.match(start):
+    if ROWS_UNDER_DATA.match(start) and not _is_a_row(start, named, columns):
         return "json"
     if named or _JSON_OBJECT.match(start):
         return "jsonl"
     return "csv" if columns.count_known(parse_header(start, columns).names) else "lines"
+
+
+def _is_a_row(line: str, named: str | None, columns: Columns) -> bool:
+    row = next(read_json_lines(iter([line])))
+    return named == "jsonl" if row.fault else columns.count_known(row.cells) > 0
 
 
 def _read_lines(lines: Iterator[str]) -> Iterator[Row]:

@@ -12,7 +12,7 @@ Cells = dict[str, Any]
 _UNREAD_BYTE = re.compile("[\udc80-\udcff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-WRONG_ENCODING = "not UTF-8. Save the file as UTF-8, or name its encoding with --encoding"
+WRONG_ENCODING = "not UTF-8. Save the file as UTF-8, or give predict or evaluate its --encoding"
 
 
 @dataclass(slots=True)

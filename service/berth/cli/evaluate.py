@@ -1,0 +1,82 @@
+"""`berth evaluate`"""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from berth.cli.flag_groups import (
+    Column,
+    EngineFlags,
+    FileFlags,
+    ModelName,
+    TaskFlags,
+    split_commas,
+    with_flag_groups,
+)
+from berth.cli.terminal import describe_metrics, printable
+from berth.errors import BerthError, clip
+
+logger = logging.getLogger(__name__)
+
+
+@with_flag_groups
+def evaluate(
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="Labelled rows. - is standard input.")],
+    *,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    label_column: Column = None,
+    label_names: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="What the file's 0, 1 and so on mean. Default: the model's order."
+        ),
+    ] = None,
+    reading: FileFlags,
+    asking: TaskFlags,
+    engine: EngineFlags,
+) -> None:
+    """Score a model on labelled data, with its task's usual metrics."""
+    from berth.cli.progress import showing_progress
+    from berth.evaluation.examples import read_examples
+    from berth.evaluation.labels import Labels
+    from berth.evaluation.running import results_for, was_cut
+    from berth.evaluation.scorers import scorer_for
+
+    source, options = reading.file(file), asking.options
+    columns = reading.columns | ({} if label_column is None else {"label": label_column})
+    with engine.running(model, options) as runner:
+        manifest = runner.model.manifest
+        names = options.get("labels", manifest.labels)
+        labels = Labels(names, split_commas(label_names) if label_names else ())
+        multi_label = options.get("multi_label", False) if asking.labels else manifest.multi_label
+        scorer = scorer_for(manifest.task, labels, multi_label)
+        to_count = read_examples(source, scorer, columns) if source.can_be_reread else None
+
+        def scored() -> Iterator[tuple[Any, Any]]:
+            examples = read_examples(source, scorer, columns)
+            for example, result in results_for(runner, examples, options):
+                progress.note(
+                    example.fault and f"{example.place}: {example.fault}", was_cut(result)
+                )
+                if not example.fault:
+                    yield example.gold, result
+            if progress.failed == progress.rows:
+                raise BerthError(f"no row of {source} could be scored.")
+
+        with showing_progress(str(source), to_count) as progress:
+            metrics = scorer.score(scored())
+
+    if scorer.labels.read_numbers and not label_names:
+        meanings = ", ".join(f"{n} = {name}" for n, name in enumerate(scorer.labels.numbered))
+        logger.info(
+            "Read numbers as %s. --label-names changes that.", printable(clip(meanings, 300))
+        )
+    counts = {"rows": progress.rows - progress.failed, "failed": progress.failed}
+    report = {"model": str(runner.model.reference), **counts, **metrics}
+    typer.echo(json.dumps(report) if as_json else describe_metrics(report))
+    progress.conclude()

@@ -1,0 +1,165 @@
+"""The flags of the commands that run a model on a file."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from berth.cli import flags
+from berth.engine.settings import Settings
+from berth.errors import BerthError, InvalidRequestError
+from berth.repository.layout import Repository
+
+if TYPE_CHECKING:
+    from berth.files.reading import DataFile
+    from berth.library.runner import Runner
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="NAME[@VERSION]", help="Or a hub id or folder, to export first.")
+]
+Column = Annotated[str | None, Option(metavar="NAME", help="Default: found by its usual names.")]
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each parameter that is a dataclass, in that parameter's place."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def grouping(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
+        command(**given)
+
+    flat = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for parameter in members.get(name, {name: own[name]}).values()
+    ]
+    grouping.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    grouping.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return grouping
+
+
+@dataclass(frozen=True)
+class FileFlags:
+    format: Annotated[
+        str | None,
+        Option(
+            help="csv, tsv, jsonl, json, parquet or lines. Default: by extension or first line."
+        ),
+    ] = None
+    encoding: Annotated[str, Option(help="Of the input, such as cp1252 or utf-16.")] = "utf-8"
+    text_column: Column = None
+    text_pair_column: Column = None
+    question_column: Column = None
+    context_column: Column = None
+
+    def file(self, path: Path | None) -> "DataFile":
+        from berth.files.reading import DataFile
+
+        file = DataFile(None if path == Path("-") else path, self.format, self.encoding)
+        if file.path:
+            file.path.stat()  # Before a model is loaded for nothing.
+        return file
+
+    @property
+    def columns(self) -> dict[str, str]:
+        given = {key: name for key, name in asdict(self).items() if name is not None}
+        return {key.removesuffix("_column"): given[key] for key in given if "_column" in key}
+
+
+@dataclass(frozen=True)
+class TaskFlags:
+    """The options of a request, by the same names."""
+
+    top_k: Annotated[int | None, Option(help="Labels, answers or candidates to give.")] = None
+    threshold: Annotated[float | None, Option(help="Multi-label: the least confidence.")] = None
+    overflow: Annotated[str | None, Option(help="For long texts: truncate, window or error.")] = (
+        None
+    )
+    labels: Annotated[
+        str | None, Option(metavar="A,B", help="Zero-shot: your own labels, on an NLI model.")
+    ] = None
+    multi_label: Annotated[
+        bool | None, Option("--multi-label", help="Zero-shot: score each label on its own.")
+    ] = None
+    template: Annotated[str | None, Option(help="Zero-shot: the hypothesis, with {}.")] = None
+    max_answer_length: Annotated[int | None, Option(help="Answers: in tokens.")] = None
+    max_length: Annotated[int | None, Option(help="Answers: tokens in a window.")] = None
+    allow_no_answer: Annotated[
+        bool | None, Option("--allow-no-answer", help="Answers: the context may hold none.")
+    ] = None
+    stride: Annotated[int | None, Option(help="Answers, entities: overlap of windows.")] = None
+    aggregation: Annotated[
+        str | None, Option(help="Entities: words, none, simple, first, average or max.")
+    ] = None
+    ignore_labels: Annotated[
+        str | None, Option(metavar="A,B", help="Entities: labels to leave out. Default: O.")
+    ] = None
+    targets: Annotated[
+        str | None, Option(metavar="A,B", help="Fill-mask: consider only these words.")
+    ] = None
+    prompt_name: Annotated[str | None, Option(help="Embeddings: a prompt of the model.")] = None
+    prompt: Annotated[str | None, Option(help="Embeddings: text to put before each input.")] = None
+    normalize: Annotated[
+        bool | None, Option("--normalize", help="Embeddings: scale to length 1.")
+    ] = None
+    dimensions: Annotated[int | None, Option(help="Embeddings: keep the first values.")] = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        lists = given.keys() & {"labels", "ignore_labels", "targets"}
+        return given | {name: split_commas(given[name]) for name in lists}
+
+
+@dataclass(frozen=True)
+class EngineFlags:
+    repo: flags.Repo = flags.DEFAULT_REPO
+    backend: flags.Backend = Settings.backend
+    device: flags.Device = None
+    triton_url: flags.TritonUrl = None
+    triton_tls: flags.TritonTls = False
+    triton_ca_file: flags.TritonCaFile = None
+    cache_dir: flags.CacheDir = None
+    threads: flags.Threads = None
+    max_batch_size: flags.MaxBatchSize = Settings.max_batch_size
+    max_batch_tokens: flags.MaxBatchTokens = None
+
+    @contextmanager
+    def running(self, model: str, options: dict[str, Any]) -> Iterator["Runner"]:
+        """A fault in one of `options` is reported by the name of its flag."""
+        from berth.library.finding import find_model
+        from berth.library.runner import Runner
+
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        repository = Repository(given.pop("repo"))
+        settings = Settings(**given)
+        with closing(Runner(repository, find_model(repository, model), settings)) as runner:
+            task = runner.task(options)
+            if foreign := sorted(options.keys() - task.request_type.model_fields.keys()):
+                raise BerthError(f"{flag_of(foreign[0])} does not apply to {task.name}.")
+            try:
+                yield runner
+            except InvalidRequestError as error:
+                message = re.sub(
+                    r"^\w+", lambda m: flag_of(m[0]) if m[0] in options else m[0], str(error)
+                )
+                raise BerthError(message) from error
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def split_commas(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]

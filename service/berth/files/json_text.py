@@ -1,0 +1,38 @@
+"""JSON in which a number stays as it was typed."""
+
+import base64
+import json
+from datetime import date, time
+from decimal import Decimal
+
+import simplejson
+
+
+class _AsTyped(Decimal):
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def _as_text(value: object) -> str:
+    """For the kinds of cell that Parquet has and JSON lacks."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+from_json = json.JSONDecoder(parse_float=_AsTyped).decode
+
+to_json = simplejson.JSONEncoder(
+    ensure_ascii=False,
+    ignore_nan=True,
+    encoding=None,  # type: ignore[arg-type]  # Or bytes would be taken for text.
+    default=_as_text,
+).encode
+
+
+def encoded(text: str) -> bytes:
+    """Half of a surrogate pair is written as JSON would escape it."""
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,31 @@
+"""Predictions for the rows of a file."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from berth.errors import BerthError
+from berth.files.rows import Cells, Row, check_texts
+from berth.library.runner import Options, Runner, about, item_of
+
+
+def predict_rows(
+    runner: Runner, rows: Iterable[Row], options: Options, next_may_wait: Callable[[], bool]
+) -> Iterator[tuple[Row, Cells]]:
+    """Each row with its result, the task's plain values first; or else with an `error`."""
+    task = runner.task(options)
+    for row, outcome in runner.run(map(_job, rows), options, next_may_wait):
+        if isinstance(outcome, BerthError):
+            yield row, {"error": f"{row.place}: {about(outcome)}"}
+        elif row.fault:
+            yield row, {"error": f"{row.place}: {row.fault}"}
+        else:
+            flat = task.flatten(outcome[0])
+            yield row, {name: flat[name] for name in task.columns} | outcome[0]
+
+
+def _job(row: Row) -> tuple[Row, list[Any]]:
+    try:
+        return row, [] if row.fault else [item_of(check_texts(row.values))]
+    except BerthError as error:
+        row.fault = str(error)
+        return row, []
