@@ -1,15 +1,18 @@
-"""Reads the JSON Lines files that the measurements run on."""
+"""Reads the files that the measurements run on."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-Record = dict[str, Any]
+from berth.errors import BerthError
+from berth.files.columns import QUESTIONS, SINGLES, Columns
+from berth.files.reading import DataFile, read_rows
+from berth.files.rows import Cells
 
 
-def read_records(path: Path) -> list[Record]:
+def read_records(path: Path) -> list[Cells]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-        return [json.loads(line) for line in lines if line.strip()]
-    except (OSError, ValueError) as error:
-        raise SystemExit(f"{path} cannot be read as JSON Lines: {error}") from error
+        rows = list(read_rows(DataFile(path), Columns([*SINGLES, *QUESTIONS])))
+    except (OSError, BerthError) as error:
+        raise SystemExit(error) from error
+    if bad := next((row for row in rows if row.fault), None):
+        raise SystemExit(f"{path}, {bad.place}: {bad.fault}")
+    return [row.cells | row.values for row in rows]
