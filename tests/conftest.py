@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import berth  # noqa: F401  Turns telemetry off before any library is imported.
+
+# Test processes share the cores, and torch's spare threads would spin on them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest.register_assert_rewrite("tests.support")
 

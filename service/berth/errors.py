@@ -25,6 +25,15 @@ class ModelNotFoundError(BerthError):
     code = "model_not_found"
 
 
+class SlowClientError(BerthError):
+    status = 408
+    code = "slow_client"
+
+    @classmethod
+    def after(cls, seconds: float) -> "SlowClientError":
+        return cls(f"the request did not arrive within the limit of {seconds:g} s (--read-timeout)")
+
+
 class BodyTooLargeError(BerthError):
     status = 413
     code = "body_too_large"
@@ -50,6 +59,11 @@ class OverloadedError(BerthError):
     def __init__(self, message: str, retry_after: int) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class HeadersTooLargeError(BerthError):
+    status = 431
+    code = "headers_too_large"
 
 
 class ModelFailedError(BerthError):
@@ -81,6 +95,10 @@ _PLAIN_WORDS = {
     "model_type": "must be an object",
     "string_unicode": "not valid Unicode: it holds half of a surrogate pair",
 }
+
+
+def unexpected(error: Exception) -> BerthError:
+    return BerthError(f"Berth failed with {type(error).__name__}. See its log.")
 
 
 def describe_invalid(error: ValidationError) -> str:

@@ -37,7 +37,7 @@ def question(**fields):
         ),
         ("classify", TOPICS | {"model": "\ud83d"}, 422, "invalid_request", "model: not valid"),
         ("classify", TOPICS | {"\ud83d": 1}, 422, "invalid_request", "not valid Unicode"),
-        ("classify", {"inputs": "a"}, 422, "invalid_request", "Name one of: tags, topics"),
+        ("classify", {"inputs": "a"}, 422, "invalid_request", "Name one of: nli, tags, topics"),
         ("classify", TOPICS | {"model": "masks"}, 422, "wrong_task", "Use /v1/fill-mask"),
         ("classify", TOPICS | {"model": "../topics"}, 404, "model_not_found", "topics@1"),
         ("classify", TOPICS | {"inputs": ["a"] * 1025}, 422, "limit_exceeded", "limit of 1024"),

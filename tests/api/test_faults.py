@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from berth.api.app import create_app
+from berth.api.bodies import Bodies
+from berth.api.endpoints import Gateway
 from berth.api.settings import GatewaySettings
 from tests.support.faults import Tap
 from tests.support.serving import open_engine
@@ -20,7 +22,10 @@ def run(tiny_repo):
         async def main(engine):
             model = engine.catalog.find("topics")
             tap = Tap(model, fault)
-            transport = httpx.ASGITransport(create_app(engine, GatewaySettings()))
+            defaults = GatewaySettings()
+            transport = httpx.ASGITransport(
+                create_app(Gateway(engine, Bodies(defaults, 1024)), defaults)
+            )
             async with httpx.AsyncClient(transport=transport, base_url="http://berth") as client:
                 try:
                     await scenario(client, tap)

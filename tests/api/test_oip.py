@@ -19,6 +19,7 @@ CLIENTS = {
     "grpc asyncio": tritonclient.grpc.aio,
 }
 GRPC_STATUSES = {404: "StatusCode.NOT_FOUND", 422: "StatusCode.INVALID_ARGUMENT"}
+ONE_TEXT = {"masks", "entities", "nli", "vectors"}
 QUESTIONS = {
     "question": ["Where?", "When?"],
     "context": ["The key is under the mat.", "😀 at dawn"],
@@ -61,7 +62,8 @@ def client(request, server):
 def native(server, model, columns, options):
     items = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     route = server.get(f"/v1/models/{model}").json().get("route", "/v1/classify")
-    inputs = [item["text"] for item in items] if model == "masks" else items
+    route = "/v1/zero-shot" if "labels" in options else route
+    inputs = [item["text"] for item in items] if model in ONE_TEXT else items
     return server.post(route, json={"model": model, "inputs": inputs, **options})
 
 
@@ -78,6 +80,13 @@ def as_parameters(options):
         ("score", {"text_pair": ["b", "c"], "text": ["a", "a"]}, {"overflow": "error"}, ["score"]),
         ("answers", QUESTIONS, {"top_k": 2}, ["answer", "start", "end", "confidence"]),
         ("masks", {"text": ["The [MASK]."]}, {"targets": ["cat", "key"]}, []),
+        ("entities", {"text": ["To Oslo.", ""]}, {"ignore_labels": ["PER"]}, []),
+        (
+            "nli",
+            {"text": ["a"]},
+            {"labels": ["b", "c"], "template": "[{}]"},
+            ["label", "confidence"],
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -171,3 +180,19 @@ def test_health_metadata_config_and_index(client):
     index = client.json("get_model_repository_index")
     entries = index["models"] if client.is_grpc else index
     assert ("masks", "1", "READY") in [(e["name"], e["version"], e["state"]) for e in entries]
+
+
+def test_embeddings_are_a_matrix(client, server):
+    columns, options = {"text": ["a", "the key"]}, {"dimensions": 5}
+    expected = [
+        r["embedding"] for r in native(server, "vectors", columns, options).json()["results"]
+    ]
+    reply = client.infer("vectors", columns, parameters=options)
+    assert reply.as_numpy("embedding") == approx(np.array(expected))
+
+
+def test_a_query_selects_rerank(client, server):
+    body = {"model": "score", "query": "a", "documents": ["b"]}
+    [expected] = server.post("/v2/rerank", json=body).json()["results"]
+    reply = client.infer("score", {"text": ["b"]}, parameters={"query": "a"})
+    assert reply.as_numpy("score").item() == approx(expected["relevance_score"])

@@ -2,11 +2,13 @@
 
 import json
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import httpx
 import numpy as np
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -245,3 +247,34 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
         assert over_grpc.result().outputs[0].shape == [500]
         assert [update.status for update in watcher] == [NOT_SERVING]
         assert server.process.wait(60) == 0
+
+
+def test_a_draining_server_is_not_ready_but_answers_and_then_closes_both_ports(slow_repo):
+    with (
+        running_server("--repo", slow_repo, "--threads=1", "--drain-delay=3") as server,
+        grpc.insecure_channel(server.grpc_address) as channel,
+    ):
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.get("/health/ready").status_code == 503)
+        assert (health_of(channel), health_of(channel, "liveness")) == (NOT_SERVING, SERVING)
+        assert stub(channel).ModelInfer(typed_request("slow", ["a"])).outputs
+        with server.stream("GET", "/health/live") as reply:
+            assert (reply.status_code, reply.headers["Connection"]) == (200, "close")
+
+        # A request that is still arriving keeps the process alive after the ports have closed.
+        with socket.create_connection(("127.0.0.1", server.base_url.port)) as link:
+            body = b'{"inputs": "a"}'
+            link.sendall(b"POST /v1/classify HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body))
+            process = psutil.Process(server.process.pid)
+            wait_until(lambda: all(c.status != "LISTEN" for c in process.net_connections()))
+            link.sendall(body)
+            assert link.recv(15) == b"HTTP/1.1 200 OK"
+        assert server.process.wait(60) == 0
+
+
+def test_grpc_trailers_hold_the_id_and_the_timing(channel):
+    for model, key in (("stars", "server-timing"), ("absent", "berth-code")):
+        metadata = [("x-request-id", "order-7")]
+        call = stub(channel).ModelInfer.future(typed_request(model, ["a"]), metadata=metadata)
+        trailers = dict(call.trailing_metadata())
+        assert (trailers["x-request-id"], key in trailers) == ("order-7", True)

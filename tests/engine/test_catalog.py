@@ -5,6 +5,7 @@ import pytest
 
 from berth.errors import InvalidRequestError, ModelNotFoundError, NotReadyError
 from berth.repository.layout import Reference
+from berth.tasks.classification import Classification
 from tests.support.checkpoints import edit_json
 from tests.support.serving import open_engine, predictor
 
@@ -35,7 +36,7 @@ def test_wanted_versions_are_served_side_by_side(repo):
         engine.check_ready()
         assert served(engine) == ["topics@1", "topics@2"]
         assert engine.catalog.find("topics@1").version == 1
-        assert engine.catalog.find_for("classification", None).version == 2
+        assert engine.catalog.find_for(Classification, None).version == 2
 
 
 def test_a_server_is_not_ready_without_what_is_wanted(repo):

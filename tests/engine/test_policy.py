@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,27 @@ def test_every_wanted_row_runs_once_within_the_limits(requests, limits, free_cor
         assert len(rows) <= limits.max_rows
         assert len(rows) == 1 or sum(lengths) <= limits.max_tokens
         assert limits.paddable or len(set(lengths)) == 1
+
+
+@pytest.mark.parametrize("model", [Model(), Model("quiet")], ids=["same model", "another"])
+def test_what_arrives_during_a_batch_goes_ahead_of_that_batchs_request(model):
+    queue = queue_of(["x" * 150] * 1000)
+    queue.take()
+    queue.add(model, "small", ["a"])
+    assert [queue.take()[1] for _ in range(2)] == [["a"], ["x" * 150]]
+
+
+def test_a_large_request_fills_little_of_a_small_ones_batch():
+    model = Model(batch_limits=BatchLimits(max_rows=64, max_tokens=512))
+    queue = queue_of(["x" * 20] * 1000, ["y" * 20], model=model)
+    assert [len(queue.take()[1]) for _ in range(2)] == [6, 25]
+
+
+@given(st.lists(st.lists(st.integers(1, 200), min_size=1, max_size=3), min_size=1, max_size=4))
+def test_a_stream_of_arrivals_starves_no_request(arrivals):
+    queue, run = queue_of(["x" * 150] * 3), []
+    for number, lengths in enumerate(arrivals * 30, 1):
+        run += queue.take()[1]
+        queue.add(Model(), number, ["y" * length for length in lengths])
+        assert sum(tokens for _, tokens in queue.tokens_ahead(3)) == queue.tokens
+    assert run.count("x" * 150) == 3

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
+from berth.tasks.classification import Classification
+from berth.text.tensorizer import Tensorizer
 from tests.support.faults import Tap
 from tests.support.parity import numbers_in
 from tests.support.serving import ask, open_engine, predictor
@@ -137,6 +139,25 @@ def test_a_long_expected_wait_refuses_a_large_request_but_not_a_small_one(tiny_r
         outcomes = run_together(engine, tap_into(engine), [["rain"] * 10, ["rain"] * 10, "rain"])
     assert [type(outcome) for outcome in outcomes] == [list, OverloadedError, list]
     assert outcomes[1].retry_after == 5
+
+
+def test_a_request_that_would_wait_out_its_deadline_is_refused_before_it_is_tokenized(
+    engine, monkeypatch
+):
+    model = engine.catalog.find("topics")
+    model.seconds_per_token, tap = 1.0, tap_into(engine)
+
+    async def scenario():
+        first, [waiting] = await queue_behind_a_held_run(engine, tap, [["rain"] * 10])
+        monkeypatch.delattr(Tensorizer, "tokenize")
+        try:
+            with pytest.raises(OverloadedError, match="half of its timeout"):
+                await engine.predict(Classification, {"inputs": ["rain"] * 100}, timeout=20)
+        finally:
+            tap.open.set()
+        await asyncio.gather(first, waiting)
+
+    asyncio.run(scenario())
 
 
 def test_long_texts_are_tokenized_off_the_event_loop(engine, monkeypatch):

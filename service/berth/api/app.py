@@ -2,19 +2,22 @@
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
 from berth import __version__
 from berth.api.auth import RequireKey
+from berth.api.compat.routes import add_compat_routes
+from berth.api.endpoints import Gateway
 from berth.api.errors import add_error_handlers
 from berth.api.oip.rest import add_oip_routes
 from berth.api.openapi import complete_schema
 from berth.api.predict import add_predict_routes
 from berth.api.settings import GatewaySettings
 from berth.api.status import add_status_routes
-from berth.engine.engine import Engine
+from berth.api.tracing import Traced
 
 
-def create_app(engine: Engine, settings: GatewaySettings) -> FastAPI:
+def create_app(gateway: Gateway, settings: GatewaySettings) -> ASGIApp:
     # FastAPIOffline serves the assets of /docs itself, where FastAPI would use a CDN.
     app: FastAPI = FastAPIOffline(
         title="Berth",
@@ -26,10 +29,11 @@ def create_app(engine: Engine, settings: GatewaySettings) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     add_error_handlers(app)
-    add_predict_routes(app, engine, settings.max_body_bytes)
-    add_status_routes(app, engine)
-    add_oip_routes(app, engine, settings.max_body_bytes)
+    add_predict_routes(app, gateway)
+    add_status_routes(app, gateway.engine)
+    add_compat_routes(app, gateway)
+    add_oip_routes(app, gateway)
     if settings.api_key:
-        app.add_middleware(RequireKey, api_key=settings.api_key)
+        app.add_middleware(RequireKey, api_key=settings.api_key, metrics=gateway.engine.metrics)
     complete_schema(app, needs_key=bool(settings.api_key))
-    return app
+    return Traced(app)

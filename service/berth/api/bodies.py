@@ -1,45 +1,124 @@
-"""Reads request bodies within the size limit, and writes JSON replies."""
+"""Reads request bodies within their limits, and writes JSON replies."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
+import numpy as np
 from fastapi import Request, Response
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from berth.errors import BodyTooLargeError, ClientLeftError, InvalidJsonError
+from berth.api.settings import GatewaySettings
+from berth.errors import (
+    BodyTooLargeError,
+    ClientLeftError,
+    InvalidJsonError,
+    InvalidRequestError,
+    LimitExceededError,
+    OverloadedError,
+    describe_invalid,
+)
+
+# Large bodies must not crowd these out, so they are bounded only by the number of connections.
+_SMALL_BYTES = 16 * 1024
+_CONTAINERS_PER_INPUT = 16
+
+FieldsT = TypeVar("FieldsT", bound=BaseModel)
+Hold = Callable[[int], None]
 
 
-async def read_body(request: Request, max_bytes: int) -> bytes:
-    """A declared length is refused before any of the body is read; chunks, as they add up."""
-    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise InvalidJsonError("the body is compressed (Content-Encoding). Send it as it is.")
-    body = bytearray()
+class Bodies:
+    """Shared by both listeners, on one event loop."""
+
+    def __init__(self, settings: GatewaySettings, max_inputs: int) -> None:
+        self._settings = settings
+        self._max_containers = _CONTAINERS_PER_INPUT * (max_inputs + _CONTAINERS_PER_INPUT)
+        self._pending_bytes = 0
+
+    @contextmanager
+    def holding(self) -> Iterator[Hold]:
+        """For the life of one request. Call what it yields with each size that the body reaches.
+
+        The queue is bounded in time, which does not bound this: a long text may be little work.
+        """
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            self._check_size(size)
+            if size > _SMALL_BYTES:
+                others, limit = self._pending_bytes - held, self._settings.max_pending_bytes
+                if others and others + size > limit:
+                    raise OverloadedError(
+                        f"requests in progress hold the limit of {limit} bytes "
+                        "(--max-pending-bytes). Try again later.",
+                        retry_after=1,
+                    )
+                self._pending_bytes, held = others + size, size
+
+        try:
+            yield hold
+        finally:
+            self._pending_bytes -= held
+
+    async def read(self, request: Request, hold: Hold) -> bytes:
+        """A declared length is refused before any of the body is read; chunks, as they add up."""
+        self._check_size(int(request.headers.get("content-length", 0)))
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise InvalidJsonError("the body is compressed (Content-Encoding). Send it as it is.")
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                hold(len(body))
+        except ClientDisconnect:
+            raise ClientLeftError("the client left before it had sent the body") from None
+        return bytes(body)
+
+    def parse(self, body: bytes) -> object:
+        """Whatever its Content-Type says, so that a bare `curl -d` works."""
+        try:
+            if body.count(b"[") + body.count(b"{") > self._settings.max_json_depth:
+                self._check_structure(body.decode(json.detect_encoding(body), "surrogatepass"))
+            return json.loads(body)
+        except ValueError as error:
+            raise InvalidJsonError(f"the body is not JSON: {error}") from None
+
+    def _check_structure(self, text: str) -> None:
+        """Before parsing, since a body of brackets takes forty times its size as objects."""
+        unescaped = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
+        marks = np.frombuffer(unescaped, np.uint8)
+        marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+        opens = (marks == ord("[")) | (marks == ord("{"))
+        closes = (marks == ord("]")) | (marks == ord("}"))
+        depths = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32)
+        if depths.max(initial=0) > (limit := self._settings.max_json_depth):
+            raise InvalidJsonError(
+                f"the body's JSON is nested too deeply: the limit is {limit} (--max-json-depth)"
+            )
+        if np.count_nonzero(opens) > self._max_containers:
+            raise LimitExceededError(
+                f"the body holds more than the limit of {self._max_containers} lists and objects, "
+                "which follows from --max-inputs"
+            )
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._settings.max_body_bytes):
+            raise BodyTooLargeError(
+                f"the body is over the limit of {limit} bytes (--max-body-bytes)"
+            )
+
+
+def read_fields(kind: type[FieldsT], given: object) -> FieldsT:
+    """For the fields that a route itself acts on. The engine validates the rest."""
     try:
-        async for chunk in request.stream():
-            body += chunk
-            _check_size(len(body), max_bytes)
-    except ClientDisconnect:
-        raise ClientLeftError("the client left before it had sent the body") from None
-    return bytes(body)
-
-
-def parse_json(body: bytes) -> object:
-    """Whatever its Content-Type says, so that a bare `curl -d` works."""
-    try:
-        return json.loads(body)
-    except ValueError as error:
-        raise InvalidJsonError(f"the body is not JSON: {error}") from None
-    except RecursionError:
-        raise InvalidJsonError("the body's JSON is nested too deeply") from None
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise InvalidRequestError(describe_invalid(error)) from None
 
 
 def json_response(content: object) -> Response:
     return Response(to_json(content), media_type="application/json")
-
-
-def _check_size(size: int, max_bytes: int) -> None:
-    if size > max_bytes:
-        raise BodyTooLargeError(
-            f"the body is over the limit of {max_bytes} bytes (--max-body-bytes)"
-        )

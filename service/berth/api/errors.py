@@ -1,4 +1,4 @@
-"""Every failure leaves as `{"error", "code"}`."""
+"""Every failure leaves as `{"error", "code"}`, or as the route's own client reads it."""
 
 import json
 from http import HTTPStatus
@@ -9,12 +9,13 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
-from berth.errors import BerthError, OverloadedError, UnauthorizedError, clip
+from berth.errors import BerthError, OverloadedError, UnauthorizedError, clip, unexpected
 
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The API key is missing or wrong.",
     404: "There is no such model.",
+    408: "The request arrived too slowly.",
     413: "The body is too large.",
     422: "A field is wrong or over a limit, or the model is for another task.",
     429: "The server is overloaded. Wait for the seconds in `Retry-After`.",
@@ -37,31 +38,37 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def error_response(error: BerthError) -> Response:
+def error_response(error: BerthError, path: str = "") -> Response:
     headers = {}
     if isinstance(error, OverloadedError):
         headers["Retry-After"] = str(error.retry_after)
     if isinstance(error, UnauthorizedError):
         headers["WWW-Authenticate"] = "Bearer"
-    return _respond(error.status, Error(error=str(error), code=error.code), headers)
+    return _respond(path, error.status, str(error), error.code, headers)
 
 
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(BerthError)
-    async def expected(_: Request, error: BerthError) -> Response:
-        return error_response(error)
+    async def expected(request: Request, error: BerthError) -> Response:
+        return error_response(error, request.scope["path"])
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         status = HTTPStatus(error.status_code)
         message = f"{request.method} {clip(request.scope['path'])}: {status.phrase}. See /docs."
-        return _respond(status, Error(error=message, code=status.name.lower()), error.headers)
+        return _respond(request.scope["path"], status, message, status.name.lower(), error.headers)
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> Response:
-        return error_response(BerthError(f"Berth failed with {type(error).__name__}. See its log."))
+    async def fault(request: Request, error: Exception) -> Response:
+        return error_response(unexpected(error), request.scope["path"])
 
 
-def _respond(status: int, body: Error, headers: Any) -> Response:
+def _respond(path: str, status: int, message: str, code: str, headers: Any) -> Response:
+    body: object = Error(error=message, code=code)
+    if path == "/v1/embeddings":
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        body = {"error": {"message": message, "type": kind, "code": code}}
+    elif path in ("/v1/rerank", "/v2/rerank"):
+        body = {"message": message, "code": code}
     # The standard encoder escapes to ASCII, so even half of a surrogate pair can be quoted.
     return Response(json.dumps(body), status, headers, "application/json")

@@ -1,11 +1,51 @@
 """Where progress and faults are written."""
 
 import logging
+import os
+import sys
+from enum import StrEnum
+
+from pythonjsonlogger.json import JsonFormatter
+
+_VARIABLE = "BERTH_LOG_FORMAT"
+
+
+class LogFormat(StrEnum):
+    AUTO = "auto"
+    TEXT = "text"
+    JSON = "json"
+
+
+class _Readable(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        request_id = getattr(record, "request_id", "")
+        return super().formatMessage(record) + (f" [{request_id}]" if request_id else "")
 
 
 def log_to_terminal() -> None:
+    """Bare messages, unless this process is part of a server that logs in JSON."""
+    _log_with(_json() if os.environ.get(_VARIABLE) == LogFormat.JSON else logging.Formatter())
+
+
+def log_as_a_server(wanted: LogFormat, *, access: bool) -> None:
+    if wanted == LogFormat.AUTO:
+        wanted = LogFormat.TEXT if sys.stderr.isatty() else LogFormat.JSON
+    os.environ[_VARIABLE] = wanted  # For the exports that it starts.
+    readable = _Readable("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
+    _log_with(_json() if wanted == LogFormat.JSON else readable, "asyncio", "grpc", "py.warnings")
+    logging.captureWarnings(True)
+    logging.getLogger("berth.access").setLevel(logging.DEBUG if access else logging.INFO)
+
+
+def _json() -> logging.Formatter:
+    names = {"levelname": "level", "name": "logger", "exc_info": "traceback"}
+    return JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp="time")
+
+
+def _log_with(formatter: logging.Formatter, *libraries: str) -> None:
     handler = logging.StreamHandler()
-    for name, level in (("berth", logging.INFO), ("uvicorn", logging.WARNING)):
+    handler.setFormatter(formatter)
+    for name in ("berth", "uvicorn", *libraries):
         logger = logging.getLogger(name)
         logger.handlers = [handler]
-        logger.setLevel(level)
+        logger.setLevel(logging.INFO if name == "berth" else logging.WARNING)

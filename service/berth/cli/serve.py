@@ -2,19 +2,24 @@
 
 import os
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from berth.api.settings import GatewaySettings
+from berth.api.tls import Tls
 from berth.backends.cores import usable_cores
 from berth.cli import flags
 from berth.cli.flags import DEFAULT_REPO, Repo, setting
+from berth.cli.logs import LogFormat, log_as_a_server
 from berth.cli.sources import export_sources
 from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.repository.layout import Reference, Repository
 from berth.tasks.base import RequestLimits
+
+_DAY = 24 * 60 * 60
 
 
 def serve(
@@ -50,6 +55,20 @@ def serve(
     api_key: Annotated[
         str | None, setting("api-key", "Require this bearer key, except for health and metrics.")
     ] = None,
+    tls_cert_file: Annotated[
+        Path | None, setting("tls-cert-file", "Speak TLS on both ports, with this PEM chain.")
+    ] = None,
+    tls_key_file: Annotated[Path | None, setting("tls-key-file", "The chain's key.")] = None,
+    tls_client_ca_file: Annotated[
+        Path | None, setting("tls-client-ca-file", "Require client certificates from these.")
+    ] = None,
+    drain_delay: Annotated[
+        float, setting("drain-delay", "Seconds to go on accepting after SIGTERM.", min=0)
+    ] = GatewaySettings.drain_delay,
+    log_format: Annotated[
+        LogFormat, setting("log-format", "auto: text on a terminal, JSON elsewhere.")
+    ] = LogFormat.AUTO,
+    access_log: Annotated[bool, setting("access-log", "Log a line for each prediction.")] = False,
     threads: flags.Threads = None,
     max_batch_size: flags.MaxBatchSize = Settings.max_batch_size,
     max_batch_tokens: flags.MaxBatchTokens = None,
@@ -62,6 +81,25 @@ def serve(
     max_body_bytes: Annotated[
         int, setting("max-body-bytes", "Bytes in a request.", min=1)
     ] = GatewaySettings.max_body_bytes,
+    max_pending_bytes: Annotated[
+        int, setting("max-pending-bytes", "Bytes in all the requests in progress.", min=1)
+    ] = GatewaySettings.max_pending_bytes,
+    max_json_depth: Annotated[
+        int, setting("max-json-depth", "Levels of nesting in a body.", min=8, max=500)
+    ] = GatewaySettings.max_json_depth,
+    max_connections: Annotated[
+        int, setting("max-connections", "On each port.", min=1, max=2**31 - 1)
+    ] = GatewaySettings.max_connections,
+    max_connection_age: Annotated[
+        int,
+        setting(
+            "max-connection-age", "Seconds until clients reconnect; 0 for never.", min=0, max=_DAY
+        ),
+    ] = GatewaySettings.max_connection_age,
+    read_timeout: Annotated[
+        float,
+        setting("read-timeout", "Seconds to send a request, or take a reply.", min=0.1, max=_DAY),
+    ] = GatewaySettings.read_timeout,
     max_inputs: Annotated[
         int, setting("max-inputs", "Inputs in a request.", min=1)
     ] = RequestLimits.max_inputs,
@@ -82,11 +120,25 @@ def serve(
     from berth.api import server
     from berth.engine.engine import Engine
 
+    log_as_a_server(log_format, access=access_log)
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("BERTH_API_KEY") if api_key is None else api_key
     if api_key is not None and not (api_key := api_key.strip()):
         raise BerthError("--api-key is empty. Give a key, or leave out the flag and BERTH_API_KEY.")
-    gateway = GatewaySettings(host, http_port, grpc_port, api_key, max_body_bytes)
+    gateway = GatewaySettings(
+        host=host,
+        http_port=http_port,
+        grpc_port=grpc_port,
+        api_key=api_key,
+        tls=Tls.from_flags(tls_cert_file, tls_key_file, tls_client_ca_file),
+        max_body_bytes=max_body_bytes,
+        max_pending_bytes=max_pending_bytes,
+        max_json_depth=max_json_depth,
+        max_connections=max_connections,
+        max_connection_age=max_connection_age,
+        read_timeout=read_timeout,
+        drain_delay=drain_delay,
+    )
     settings = Settings(
         backend=backend,
         device=device,

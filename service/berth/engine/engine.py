@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, groupby
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, ValidationError
@@ -12,11 +12,12 @@ from typing_extensions import TypedDict
 
 from berth.engine.job import Job
 from berth.engine.loader import Loader
-from berth.engine.metrics import Metrics, Trace
+from berth.engine.metrics import Metrics
 from berth.engine.model import Model
 from berth.engine.runtimes import start_runtime
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
+from berth.engine.trace import Trace
 from berth.errors import (
     DeadlineExceededError,
     InvalidRequestError,
@@ -29,7 +30,8 @@ from berth.tasks.base import Allowance, Encoded, Request
 
 # Below this, handing a request to a thread costs more than tokenizing it.
 _INLINE_CHARACTERS = 1500
-_PART_CHARACTERS = 32_000
+# Larger requests have their own threads: they hold up no others, and few are in memory at once.
+_LARGE_CHARACTERS = 64_000
 
 ResultT = TypeVar("ResultT")
 
@@ -45,6 +47,24 @@ class Reply(TypedDict, Generic[ResultT]):
     usage: Usage
 
 
+@dataclass(frozen=True, slots=True)
+class _Work:
+    model: Model
+    task: AnyTask
+    request: Request
+    allowance: Allowance
+    seconds: float
+
+    def encode(self) -> list[Encoded[Any]]:
+        inputs = []
+        for index, item in enumerate(self.request.inputs):
+            try:
+                inputs.append(self.task.encode(item, self.request, self.allowance))
+            except InvalidRequestError as error:
+                raise type(error)(f"inputs[{index}]: {error}") from None
+        return inputs
+
+
 class Engine:
     def __init__(
         self, repository: Repository, settings: Settings, wanted: Sequence[Reference] = ()
@@ -55,18 +75,25 @@ class Engine:
         self._loader = Loader(repository, self._runtime, settings, wanted)
         self.catalog = self._loader.catalog
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
+        self._large_encoders = ThreadPoolExecutor(-(-settings.threads // 4), "berth-large-encoder")
         self._scheduler = Scheduler(
             cores=settings.slots,
             wide_cores=settings.wide_threads,
             max_wait=settings.max_queue_wait,
             metrics=self.metrics,
         )
+        self.draining = False
+        """Not ready, while it still answers."""
+        catalog = self.catalog
+        self.metrics.gauge("models_loaded", "Versions that serve.", lambda: len(catalog.models))
+        self.metrics.gauge("models_failed", "Versions that cannot.", lambda: len(catalog.failures))
 
     def close(self) -> None:
         self._loader.close()
         self._scheduler.close()
         self._runtime.close()
-        self._encoders.shutdown(cancel_futures=True)
+        for pool in (self._encoders, self._large_encoders):
+            pool.shutdown(cancel_futures=True)
 
     def check_alive(self) -> None:
         if self._scheduler.crashed:
@@ -74,6 +101,8 @@ class Engine:
 
     def check_ready(self) -> None:
         self.check_alive()
+        if self.draining:
+            raise NotReadyError("the server is stopping")
         self.catalog.check_ready()
 
     async def predict(
@@ -97,7 +126,7 @@ class Engine:
         seconds = min(limit, timeout or limit)
         try:
             async with asyncio.timeout(seconds):
-                results = await self._run(model, doing, request, allowance, trace)
+                results = await self._run(_Work(model, doing, request, allowance, seconds), trace)
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
@@ -105,34 +134,30 @@ class Engine:
         usage = Usage(tokens=allowance.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 
-    async def _run(
-        self, model: Model, task: AnyTask, request: Request, allowance: Allowance, trace: Trace
-    ) -> list[Any]:
+    async def _run(self, work: _Work, trace: Trace) -> list[Any]:
         started = time.perf_counter()
-        inputs = await self._encode_all(task, request, allowance)
-        job = Job(inputs)
-        self._scheduler.submit(model, job)
+        characters = sum(work.task.characters(item, work.request) for item in work.request.inputs)
+        if characters <= _INLINE_CHARACTERS:
+            inputs = work.encode()
+        else:
+            pool = self._encoders if characters <= _LARGE_CHARACTERS else self._large_encoders
+            self._admit_early(work)
+            inputs = await asyncio.wrap_future(pool.submit(self._admit_and_encode, work))
+        job = Job(inputs, trace.request_id)
+        self._scheduler.submit(work.model, job, work.seconds)
         results = await asyncio.wrap_future(job.future)
-        trace.tokenize = job.queued_at - started
-        trace.queue = (job.started_at or job.queued_at) - job.queued_at
+        first_ran = job.started_at or job.queued_at
+        trace.tokenize, trace.queue = job.queued_at - started, first_ran - job.queued_at
+        trace.inference = time.perf_counter() - first_ran
         return results
 
-    async def _encode_all(
-        self, task: AnyTask, request: Request, allowance: Allowance
-    ) -> list[Encoded[Any]]:
-        sizes = [task.characters(item, request) for item in request.inputs]
-        if sum(sizes) <= _INLINE_CHARACTERS:
-            return _encode(task, request, allowance, range(len(sizes)))
-        # A part at a time, so that requests take turns in the pool, and a cancelled one stops.
-        loop, inputs = asyncio.get_running_loop(), []
-        for _, part in groupby(
-            enumerate(accumulate(sizes)), lambda end: end[1] // _PART_CHARACTERS
-        ):
-            indices = [index for index, _ in part]
-            inputs += await loop.run_in_executor(
-                self._encoders, _encode, task, request, allowance, indices
-            )
-        return inputs
+    def _admit_early(self, work: _Work) -> None:
+        """By the least that it can need, a row for each input, so that most refusals are free."""
+        self._scheduler.admit(work.model, len(work.request.inputs), 0, work.seconds)
+
+    def _admit_and_encode(self, work: _Work) -> list[Encoded[Any]]:
+        self._admit_early(work)  # The queue may have filled while this waited for a thread.
+        return work.encode()
 
 
 def holds(check: Callable[[], None]) -> bool:
@@ -153,15 +178,3 @@ def _validate(task: type[AnyTask], payload: object, allowance: Allowance) -> Req
         return task.request_type.model_validate(payload)
     except ValidationError as error:
         raise InvalidRequestError(describe_invalid(error)) from None
-
-
-def _encode(
-    task: AnyTask, request: Request, allowance: Allowance, indices: Sequence[int]
-) -> list[Encoded[Any]]:
-    inputs = []
-    for index in indices:
-        try:
-            inputs.append(task.encode(request.inputs[index], request, allowance))
-        except InvalidRequestError as error:
-            raise type(error)(f"inputs[{index}]: {error}") from None
-    return inputs

@@ -28,7 +28,8 @@ class Ticket:
 class Job:
     """Decodes each input as soon as its rows have run, so that large outputs do not pile up."""
 
-    def __init__(self, inputs: Sequence[Encoded[Any]]) -> None:
+    def __init__(self, inputs: Sequence[Encoded[Any]], request_id: str = "") -> None:
+        self.request_id = request_id
         self.future: Future[list[Any]] = Future()
         self.queued_at = time.perf_counter()
         self.started_at: float | None = None

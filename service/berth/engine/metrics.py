@@ -1,31 +1,23 @@
 """Prometheus metrics. Labels come from the repository and from Berth, never from a request."""
 
 import asyncio
-import time
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from berth.engine.trace import Trace
 from berth.errors import BerthError, ClientLeftError
 from berth.tasks import AnyTask
+
+_access = logging.getLogger("berth.access")
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _POWERS_OF_TWO = tuple(2**power for power in range(15))
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-
-@dataclass(slots=True)
-class Trace:
-    """What is learnt about one request as it goes. Times are in seconds."""
-
-    task: str = ""
-    model: str = ""
-    tokenize: float = 0.0
-    queue: float = 0.0
 
 
 class Metrics:
@@ -58,16 +50,18 @@ class Metrics:
         self._truncated = counter("truncated_inputs", "Inputs that were not read whole.")
         self._predictions = counter("predictions", "Best labels.", "label")
         self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
-        self.queue_rows = Gauge("berth_queue_rows", "Rows waiting to run.", registry=registry)
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(f"berth_{name}", meaning, registry=self.registry).set_function(read)
 
     @contextmanager
-    def trace(self, task: str = "") -> Iterator[Trace]:
+    def counting(self, trace: Trace) -> Iterator[None]:
         """Count a request and time it, however it ends."""
-        trace, started, code = Trace(task), time.perf_counter(), BerthError.code
+        code = BerthError.code
         try:
-            yield trace
+            yield
             code = "ok"
-            self._request_seconds(trace.model).observe(time.perf_counter() - started)
+            self._request_seconds(trace.model).observe(trace.elapsed)
             self._tokenize_seconds(trace.model).observe(trace.tokenize)
             self._queue_seconds(trace.model).observe(trace.queue)
         except BerthError as error:
@@ -77,7 +71,15 @@ class Metrics:
             code = ClientLeftError.code
             raise
         finally:
-            self._requests(trace.model, trace.task, code).inc()
+            self.count(trace, code)
+
+    def count(self, trace: Trace, code: str) -> None:
+        self._requests(trace.model, trace.task, code).inc()
+        if _access.isEnabledFor(logging.DEBUG):
+            ms = round(trace.elapsed * 1000, 1)
+            fields = {"model": trace.model, "task": trace.task, "code": code, "ms": ms}
+            extra = {**fields, "request_id": trace.request_id}
+            _access.info("%(code)s %(model)s %(task)s %(ms)s ms", fields, extra=extra)
 
     def observe_batch(self, model: str, rows: int, tokens: int, seconds: float) -> None:
         self._batch_rows(model).observe(rows)

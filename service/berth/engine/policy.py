@@ -1,6 +1,6 @@
 """Which rows run next. Plain data in, a batch out: no threads, no clock, no I/O."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import islice
@@ -33,80 +33,115 @@ ModelT = TypeVar("ModelT", bound=Batched)
 RowT = TypeVar("RowT", bound=Sized)
 
 
+@dataclass(slots=True)
+class _Waiting(Generic[RowT]):
+    rows: deque[RowT]
+    tokens: int
+
+
+class _Line(Generic[RowT]):
+    """One model's requests, in the order of their turns."""
+
+    def __init__(self) -> None:
+        self.requests: OrderedDict[Hashable, _Waiting[RowT]] = OrderedDict()
+        # Admission reads this on every request of an overload, so it is kept and not searched for.
+        self.tokens_by_rows_left: Counter[int] = Counter()
+
+
 class Queue(Generic[ModelT, RowT]):
-    """Models take turns, and so do the requests of one model."""
+    """Models take turns, and so do the requests of one model.
+
+    What arrives while a batch runs goes ahead of that batch's model and requests.
+    """
 
     def __init__(self, kind: Callable[[RowT], int] = lambda _: 0) -> None:
         """Only rows of one `kind` share a batch."""
         self._kind = kind
-        self._waiting: OrderedDict[ModelT, OrderedDict[Hashable, deque[RowT]]] = OrderedDict()
+        self._lines: OrderedDict[ModelT, _Line[RowT]] = OrderedDict()
+        self._last_served: list[Hashable] = []
+        """The requests in the latest batch that have rows left. Their model's line is the last."""
         self.rows = 0
         self.tokens = 0
 
-    @property
-    def models(self) -> Iterable[ModelT]:
-        """Those that have rows waiting."""
-        return self._waiting.keys()
-
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
         by_length = deque(sorted(rows, key=lambda row: (self._kind(row), len(row))))
-        self._waiting.setdefault(model, OrderedDict())[request] = by_length
-        self._count(by_length, +1)
+        waiting = _Waiting(by_length, sum(map(len, by_length)))
+        last_model = next(reversed(self._lines), model)
+        line = self._lines.get(model) or self._lines.setdefault(model, _Line())
+        line.requests[request] = waiting
+        self._count(line, waiting, +1)
+        last_requests = self._lines[last_model].requests
+        for served in self._last_served:
+            if served in last_requests:
+                last_requests.move_to_end(served)
+                self._lines.move_to_end(last_model)
 
     def discard(self, model: ModelT, request: Hashable) -> None:
         """Drop the rows that a request still has waiting, if any."""
-        requests = self._waiting.get(model)
-        if requests is not None:
-            self._count(requests.pop(request, ()), -1)
-            if not requests:
-                del self._waiting[model]
+        line = self._lines.get(model)
+        if line and request in line.requests:
+            self._count(line, line.requests.pop(request), -1)
+            if not line.requests:
+                del self._lines[model]
+        if request in self._last_served:
+            self._last_served.remove(request)
 
     def take(self, free_cores: int = 1) -> tuple[ModelT, list[RowT]]:
         """The row whose turn it is, and others of similar length, one from each request in turn."""
-        model, requests = next(iter(self._waiting.items()))
+        model, line = next(iter(self._lines.items()))
         limits = model.batch_limits
         share = max(_SMALLEST_SHARE_TOKENS, -(-self.tokens // free_cores))
-        budget = min(limits.max_tokens, share)
+        budget = refill_budget = min(limits.max_tokens, share)
 
         batch: list[RowT] = []
-        turns = deque(islice(requests.items(), _LOOKAHEAD_REQUESTS))
-        first = turns[0][1][0]
-        shortest = longest = len(first)
-        kind = self._kind(first)
+        served: dict[Hashable, None] = {}
+        turns = deque(islice(line.requests.items(), _LOOKAHEAD_REQUESTS))
+        first = turns[0][1].rows[0]
+        shortest, longest, kind, tokens = len(first), len(first), self._kind(first), 0
         while turns and len(batch) < limits.max_rows:
-            request, rows = turns.popleft()
-            length = len(rows[0])
+            request, waiting = turns.popleft()
+            row = waiting.rows[0]
+            length = len(row)
             spread = min(shortest, length), max(longest, length)
-            fits = length <= budget and limits.may_mix(*spread) and self._kind(rows[0]) == kind
-            if batch and not fits:
+            room = (refill_budget if request in served else budget) - tokens
+            if batch and not (
+                length <= room and limits.may_mix(*spread) and self._kind(row) == kind
+            ):
                 continue
-            batch.append(rows.popleft())
-            budget -= length
+            batch.append(row)
+            tokens += length
             shortest, longest = spread
-            if rows:
-                requests.move_to_end(request)
-                turns.append((request, rows))
+            self._count(line, waiting, -1)
+            waiting.rows.popleft()
+            waiting.tokens -= length
+            if waiting.rows:
+                self._count(line, waiting, +1)
+                served[request] = None
+                line.requests.move_to_end(request)
+                turns.append((request, waiting))
             else:
-                del requests[request]
+                del line.requests[request]
+                served.pop(request, None)
+                # A request that ends here should not wait for a large one to fill the batch.
+                refill_budget = min(budget, max(_SMALLEST_SHARE_TOKENS, limits.max_tokens // 4))
 
-        self._count(batch, -1)
-        if requests:
-            self._waiting.move_to_end(model)
+        self._last_served = list(served)
+        if line.requests:
+            self._lines.move_to_end(model)
         else:
-            del self._waiting[model]
+            del self._lines[model]
         return model, batch
 
-    def tokens_ahead(self, turns: int) -> Iterator[tuple[ModelT, int]]:
+    def tokens_ahead(self, turns: float) -> Iterator[tuple[ModelT, float]]:
         """For each model, about how many tokens run while each of its requests has `turns`."""
-        for model, requests in self._waiting.items():
-            yield (
-                model,
-                sum(
-                    min(turns, len(rows)) * len(rows[len(rows) // 2]) for rows in requests.values()
-                ),
-            )
+        for model, line in self._lines.items():
+            by_rows = line.tokens_by_rows_left.items()
+            yield model, sum(tokens * min(1, turns / rows) for rows, tokens in by_rows)
 
-    def _count(self, rows: Iterable[RowT], sign: int) -> None:
-        for row in rows:
-            self.rows += sign
-            self.tokens += sign * len(row)
+    def _count(self, line: _Line[RowT], waiting: _Waiting[RowT], sign: int) -> None:
+        rows = len(waiting.rows)
+        self.rows += sign * rows
+        self.tokens += sign * waiting.tokens
+        line.tokens_by_rows_left[rows] += sign * waiting.tokens
+        if not line.tokens_by_rows_left[rows]:
+            del line.tokens_by_rows_left[rows]

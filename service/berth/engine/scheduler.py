@@ -43,7 +43,8 @@ class Scheduler:
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
-        metrics.queue_rows.set_function(lambda: self._queue.rows)
+        metrics.gauge("queue_rows", "Rows waiting to run.", lambda: self._queue.rows)
+        metrics.gauge("queue_wait_seconds", "Time to run all that waits.", self._backlog)
         self._workers = [
             threading.Thread(target=self._work, name=f"berth-worker-{index}", daemon=True)
             for index in range(cores)
@@ -51,13 +52,13 @@ class Scheduler:
         for worker in self._workers:
             worker.start()
 
-    def submit(self, model: Model, job: Job) -> None:
+    def submit(self, model: Model, job: Job, timeout: float = math.inf) -> None:
         """Queue all of a job's rows, or none. Cancelling its future drops those that still wait."""
         tickets = job.tickets()
         with self._changed:
             if self._closed:
                 raise NotReadyError("the server is stopping")
-            self._admit(model, len(tickets), sum(map(len, tickets)))
+            self.admit(model, len(tickets), sum(map(len, tickets)), timeout)
             self._queue.add(model, job.future, tickets)
             self._changed.notify()
         job.future.add_done_callback(partial(self._discard, model))
@@ -67,24 +68,30 @@ class Scheduler:
         for worker in self._workers:
             worker.join()
 
-    def _admit(self, model: Model, rows: int, tokens: int) -> None:
-        slowest = max((other.seconds_per_token for other in self._queue.models), default=0)
-        if self._queue.tokens * slowest / self._cores < self._max_wait:
-            return  # The whole queue runs in less time, so there is no need to look closer.
-        ahead = {
-            other: count * other.seconds_per_token
-            for other, count in self._queue.tokens_ahead(rows)
-        }
+    def admit(self, model: Model, rows: int, tokens: int, timeout: float) -> None:
+        """Raise if a request of this size would wait too long for others' work."""
+        ahead = self._seconds_ahead(rows)
         own = ahead.pop(model, 0.0)
         # Models take turns, so another model delays this one by no more than this one's own work.
         turn = own + max(tokens, model.batch_limits.max_tokens) * model.seconds_per_token
         wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores
-        if wait > self._max_wait:
+        # Admitted up to the deadline itself, every request would be dropped just as it ran.
+        limit = min(self._max_wait, timeout / 2)
+        if wait > limit:
+            whose = "--max-queue-wait" if limit == self._max_wait else "half of its timeout"
             raise OverloadedError(
-                f"the expected wait, {wait:.1f} s, is over the limit of {self._max_wait:g} s "
-                "(--max-queue-wait). Try again later.",
-                retry_after=math.ceil(wait - self._max_wait),
+                f"the expected wait, {wait:.1f} s, is over the limit of {limit:g} s ({whose}). "
+                "Try again later.",
+                retry_after=math.ceil(wait - limit),
             )
+
+    def _backlog(self) -> float:
+        return sum(self._seconds_ahead(math.inf).values()) / self._cores
+
+    def _seconds_ahead(self, turns: float) -> dict[Model, float]:
+        with self._changed:
+            ahead = self._queue.tokens_ahead(turns)
+            return {model: tokens * model.seconds_per_token for model, tokens in ahead}
 
     def _discard(self, model: Model, request: Hashable) -> None:
         with self._changed:
@@ -165,7 +172,7 @@ class Scheduler:
 
     def _fail(self, model: Model, ticket: Ticket, cause: str) -> None:
         message = f"inputs[{ticket.input_index}]: {model.reference} failed on this input: {cause}"
-        logger.error(message, exc_info=sys.exception())
+        logger.error(message, exc_info=sys.exception(), extra={"request_id": ticket.job.request_id})
         ticket.job.fail(ModelFailedError(message))
 
     def _abandon_queue(self) -> None:

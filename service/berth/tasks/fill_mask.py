@@ -128,7 +128,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
                 )
                 for (start, end), spaced, logits in zip(spans, after_space, per_mask, strict=True)
             ]
-            words = (self._as_text(mask["candidates"][0]["token"]) for mask in masks)
+            words = (self.as_text(mask["candidates"][0]["token"]) for mask in masks)
             text = self._any_mask.sub(lambda _: next(words), item)
             return Filled(text=text, masks=masks, truncated=truncated)
 
@@ -207,5 +207,5 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             for token_id in ids
         ]
 
-    def _as_text(self, token: str) -> str:
+    def as_text(self, token: str) -> str:
         return token.removeprefix(self._piece_prefix) or token

@@ -1,8 +1,7 @@
-"""The gRPC listener: the inference service, standard health and reflection, and the API key."""
+"""The gRPC listener: the inference service, and standard health and reflection."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
@@ -10,48 +9,58 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tritonclient.grpc.service_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 
-from berth.api.auth import check_bearer
-from berth.api.oip.grpc_service import InferenceService, abort
+from berth.api.endpoints import Gateway
+from berth.api.oip.grpc_calls import Calls
+from berth.api.oip.grpc_service import INFERENCE, InferenceService
 from berth.api.settings import GatewaySettings
 from berth.engine.engine import Engine, holds
-from berth.errors import BerthError, UnauthorizedError
+from berth.errors import BerthError
 
-_INFERENCE = "inference.GRPCInferenceService"
-_OPEN_METHODS = (
-    f"/{health.SERVICE_NAME}/",
-    f"/{_INFERENCE}/ServerLive",
-    f"/{_INFERENCE}/ServerReady",
-)
 _WATCH_SECONDS = 0.25
 
 
-@asynccontextmanager
-async def grpc_listener(engine: Engine, settings: GatewaySettings) -> AsyncIterator[int]:
-    """Yields the port. On the way out, calls that were accepted are finished."""
-    server = grpc.aio.server(
-        interceptors=[_RequireKey(settings.api_key)] if settings.api_key else [],
-        options=[
-            ("grpc.max_receive_message_length", settings.max_body_bytes),
-            ("grpc.so_reuseport", 0),  # Or two servers would silently share a port.
-        ],
-    )
-    statuses = _Health(engine)
-    add_GRPCInferenceServiceServicer_to_server(InferenceService(engine), server)
-    health_pb2_grpc.add_HealthServicer_to_server(statuses, server)
-    reflection.enable_server_reflection(
-        [_INFERENCE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    address = settings.address(settings.grpc_port)
-    try:
-        port = server.add_insecure_port(address)
-    except RuntimeError as error:
-        raise BerthError(f"cannot listen on {address}. Change --host or --grpc-port.") from error
-    await server.start()
-    try:
-        yield port
-    finally:
-        statuses.stopping = True
-        await server.stop(engine.settings.request_timeout)
+class GrpcListener:
+    def __init__(self, gateway: Gateway, settings: GatewaySettings) -> None:
+        patience = int(settings.read_timeout * 1000)
+        options = {
+            "grpc.max_receive_message_length": settings.max_body_bytes,
+            "grpc.so_reuseport": 0,  # Or two servers would silently share a port.
+            "grpc.max_allowed_incoming_connections": settings.max_connections,
+            "grpc.server_handshake_timeout_ms": patience,
+            # A client that no longer reads answers no ping either.
+            "grpc.keepalive_time_ms": patience,
+            "grpc.keepalive_timeout_ms": patience,
+        }
+        if settings.max_connection_age:
+            options["grpc.max_connection_age_ms"] = settings.max_connection_age * 1000
+        self._server = server = grpc.aio.server(
+            interceptors=[Calls(gateway, settings)], options=list(options.items())
+        )
+        self._health = _Health(gateway.engine)
+        add_GRPCInferenceServiceServicer_to_server(InferenceService(gateway), server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            [INFERENCE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        address = settings.address(settings.grpc_port)
+        try:
+            self.port: int = (
+                server.add_secure_port(address, settings.tls.grpc_credentials())
+                if settings.tls
+                else server.add_insecure_port(address)
+            )
+        except RuntimeError as error:
+            raise BerthError(
+                f"cannot listen on {address}. Change --host or --grpc-port."
+            ) from error
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self, grace: float | None) -> None:
+        """Close the port, and give accepted calls `grace` seconds to finish."""
+        self._health.stopping = True
+        await self._server.stop(grace)
 
 
 class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
@@ -59,7 +68,7 @@ class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
 
     def __init__(self, engine: Engine) -> None:
         ready = engine.check_ready
-        self._checks = {"": ready, _INFERENCE: ready, "liveness": engine.check_alive}
+        self._checks = {"": ready, INFERENCE: ready, "liveness": engine.check_alive}
         self.stopping = False
 
     async def Check(self, request: Any, context: Any) -> Any:
@@ -73,31 +82,12 @@ class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
             if (status := self._status(request.service)) != told:
                 yield (told := status)
             await asyncio.sleep(_WATCH_SECONDS)
-        yield self._status(request.service)  # Ending the stream lets the server stop.
+        # Ending the stream lets the server stop.
+        if (status := self._status(request.service)) != told:
+            yield status
 
     def _status(self, service: str) -> Any:
         if service not in self._checks:
             return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
         serving = holds(self._checks[service]) and not self.stopping
         return health_pb2.HealthCheckResponse(status="SERVING" if serving else "NOT_SERVING")
-
-
-class _RequireKey(grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, api_key: str) -> None:
-        self._api_key = api_key
-
-    async def intercept_service(
-        self, continuation: Callable[[Any], Awaitable[Any]], details: Any
-    ) -> Any:
-        try:
-            if not details.method.startswith(_OPEN_METHODS):
-                given = dict(details.invocation_metadata).get("authorization", "")
-                check_bearer(given.encode(), self._api_key)
-        except UnauthorizedError as error:
-            refusal = error
-
-            async def refuse(_requests: Any, context: Any) -> None:
-                await abort(context, refusal)
-
-            return grpc.stream_stream_rpc_method_handler(refuse)
-        return await continuation(details)

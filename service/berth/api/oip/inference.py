@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from berth.api.oip.metadata import RESULT, output_datatypes
 from berth.api.oip.tensors import InputTensor, OutputTensor
 from berth.engine.engine import Engine
-from berth.engine.metrics import Trace
+from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, clip
 from berth.tasks import AnyTask, task_for
 from berth.tasks.base import Allowance
@@ -36,8 +36,9 @@ async def infer(
     parameters: Mapping[str, Any],
     output_names: Sequence[str],
     trace: Trace,
+    deadline: float | None = None,
 ) -> Inference:
-    """With no `output_names`, every output is given."""
+    """With no `output_names`, every output is given. `deadline` is in seconds from now."""
     model = engine.catalog.find(wanted)
     options = _options(parameters)
     task, datatypes = task_for(model.manifest.task, options), output_datatypes(model)
@@ -48,7 +49,8 @@ async def infer(
 
     items = _items(task, inputs, Allowance(engine.settings.limits))
     payload = options | {"model": wanted, "inputs": items}
-    reply = await engine.predict(task, payload, trace, timeout=_timeout(parameters))
+    timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
+    reply = await engine.predict(task, payload, trace, timeout=timeout)
     flatten = model.task.flatten
     rows = [flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]]
     outputs = [

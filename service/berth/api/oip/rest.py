@@ -1,23 +1,21 @@
 """The protocol's REST routes, with Triton's binary tensor extension."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from berth.api.bodies import json_response, parse_json, read_body
-from berth.api.disconnects import WhileConnected
+from berth.api.bodies import Bodies, json_response, read_fields
+from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import Inference, infer
 from berth.api.oip.tensors import MOST_TENSORS, InputTensor
-from berth.engine.engine import Engine
-from berth.errors import InvalidRequestError, NotReadyError, describe_invalid
+from berth.engine.trace import Trace
+from berth.errors import InvalidRequestError, NotReadyError
 from berth.tasks.base import Text
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
-
-BodyT = TypeVar("BodyT", bound=BaseModel)
 
 
 class _TensorParameters(BaseModel):
@@ -49,8 +47,9 @@ class _IndexRequest(BaseModel):
     ready: bool = False
 
 
-def add_oip_routes(app: FastAPI, engine: Engine, max_body_bytes: int) -> None:
+def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
     """They follow a specification of their own, so they stay out of Berth's OpenAPI schema."""
+    engine, bodies = gateway.engine, gateway.bodies
 
     async def server(_: Request) -> Response:
         return json_response(metadata.server_metadata())
@@ -64,7 +63,10 @@ def add_oip_routes(app: FastAPI, engine: Engine, max_body_bytes: int) -> None:
         return json_response({"ready": True})
 
     async def index(request: Request) -> Response:
-        asked = _parse(_IndexRequest, await read_body(request, max_body_bytes) or b"{}")
+        with bodies.holding() as hold:
+            asked = read_fields(
+                _IndexRequest, bodies.parse(await bodies.read(request, hold) or b"{}")
+            )
         return json_response(metadata.repository_index(engine, only_ready=asked.ready))
 
     async def model(request: Request) -> Response:
@@ -79,22 +81,18 @@ def add_oip_routes(app: FastAPI, engine: Engine, max_body_bytes: int) -> None:
             raise NotReadyError(f"{found.reference} is not ready")
         return json_response({"name": found.name, "ready": True})
 
-    async def inference(request: Request) -> Response:
-        with engine.metrics.trace() as trace:
-            asked, inputs = _split(request, await read_body(request, max_body_bytes))
-            names = [output.name for output in asked.outputs or ()]
-            with WhileConnected(request):
-                done = await infer(
-                    engine, _wanted(request), inputs, asked.parameters or {}, names, trace
-                )
-            return _respond(asked, done)
+    async def inference(request: Request, body: bytes, trace: Trace) -> Response:
+        asked, inputs = _split(request, body, bodies)
+        names = [output.name for output in asked.outputs or ()]
+        done = await infer(engine, _wanted(request), inputs, asked.parameters or {}, names, trace)
+        return _respond(asked, done)
 
     app.add_route("/v2", server, ["GET"])
     app.add_route("/v2/health/live", live, ["GET"])
     app.add_route("/v2/health/ready", ready, ["GET"])
     app.add_route("/v2/repository/index", index, ["POST"])
     for base in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
-        app.add_route(f"{base}/infer", inference, ["POST"])
+        app.add_route(f"{base}/infer", gateway.endpoint(inference), ["POST"])
         app.add_route(base, model, ["GET"])
         app.add_route(f"{base}/config", config, ["GET"])
         app.add_route(f"{base}/ready", model_ready, ["GET"])
@@ -104,20 +102,15 @@ def _wanted(request: Request) -> str:
     return metadata.model_name(request.path_params["name"], request.path_params.get("version", ""))
 
 
-def _parse(kind: type[BodyT], content: bytes) -> BodyT:
-    try:
-        return kind.model_validate(parse_json(content))
-    except ValidationError as error:
-        raise InvalidRequestError(describe_invalid(error)) from None
-
-
-def _split(request: Request, body: bytes) -> tuple[_InferRequest, list[InputTensor]]:
+def _split(
+    request: Request, body: bytes, bodies: Bodies
+) -> tuple[_InferRequest, list[InputTensor]]:
     """The JSON comes first, then each binary tensor's bytes in turn."""
     declared = request.headers.get(_JSON_LENGTH, str(len(body)))
     if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= len(body)):
         raise InvalidRequestError(f"{_JSON_LENGTH} must be a number of bytes within the body")
     start = int(declared)
-    asked = _parse(_InferRequest, body[:start])
+    asked = read_fields(_InferRequest, bodies.parse(body[:start]))
     inputs = []
     for tensor in asked.inputs:
         size = tensor.parameters.binary_data_size if tensor.parameters else None

@@ -1,0 +1,44 @@
+"""OpenAI's embeddings."""
+
+import base64
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from berth.api.bodies import read_fields
+from berth.api.compat.calls import Call
+from berth.errors import InvalidRequestError
+from berth.tasks.embedding import Embedding
+
+# The prompts are Berth's own, for `extra_body`.
+_NAMES = {"input": "inputs"} | {n: n for n in ("model", "dimensions", "prompt", "prompt_name")}
+
+
+class _Fields(BaseModel):
+    encoding_format: Literal["float", "base64"] | None = None
+
+
+async def embed(call: Call) -> object:
+    packed = read_fields(_Fields, call.body).encoding_format == "base64"
+    inputs = call.body.get("input")
+    if isinstance(inputs, list) and inputs and isinstance(inputs[0], int | list):
+        raise InvalidRequestError(
+            "input: token arrays are refused, since their ids are not this model's. Send text."
+        )
+    reply = await call.ask(Embedding, call.body, _NAMES)
+    vectors = (result["embedding"] for result in reply["results"])
+    tokens = reply["usage"]["tokens"]
+    return {
+        "object": "list",
+        "model": reply["model"],
+        "data": [
+            {"object": "embedding", "index": index, "embedding": _pack(v) if packed else v}
+            for index, v in enumerate(vectors)
+        ],
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+    }
+
+
+def _pack(vector: list[float]) -> str:
+    return base64.b64encode(np.array(vector, "<f4").tobytes()).decode()

@@ -1,0 +1,103 @@
+"""What happens around every gRPC call: the key, the limits, the id, and errors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from berth.api.auth import check_bearer
+from berth.api.endpoints import Gateway
+from berth.api.oip.grpc_service import INFERENCE, Call, InferenceService
+from berth.api.settings import GatewaySettings
+from berth.api.tracing import REQUEST_ID, log_fault, start_trace, trace_headers
+from berth.engine.trace import Trace
+from berth.errors import (
+    BerthError,
+    InvalidRequestError,
+    OverloadedError,
+    SlowClientError,
+    UnauthorizedError,
+    unexpected,
+)
+
+_STATUSES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    404: grpc.StatusCode.NOT_FOUND,
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    422: grpc.StatusCode.INVALID_ARGUMENT,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.INTERNAL,
+    503: grpc.StatusCode.UNAVAILABLE,
+    504: grpc.StatusCode.DEADLINE_EXCEEDED,
+}
+# The message travels in a header, which clients limit to 8 KB.
+_LONGEST_MESSAGE = 2000
+_OPEN_METHODS = ("/grpc.health.v1.Health/", f"/{INFERENCE}/ServerLive", f"/{INFERENCE}/ServerReady")
+
+
+class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+    def __init__(self, gateway: Gateway, settings: GatewaySettings) -> None:
+        self._gateway, self._settings = gateway, settings
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], details: Any
+    ) -> Any:
+        metadata = dict(details.invocation_metadata)
+        trace = start_trace(metadata.get(REQUEST_ID, ""))
+        try:
+            if (key := self._settings.api_key) and not details.method.startswith(_OPEN_METHODS):
+                given = metadata.get("authorization", "").encode(errors="replace")
+                check_bearer(given, key, self._gateway.engine.metrics)
+        except UnauthorizedError as error:
+            return grpc.stream_stream_rpc_method_handler(_refusing(error, trace))
+        handler = await continuation(details)
+        service, _, method = details.method.removeprefix("/").partition("/")
+        if service != INFERENCE or method not in vars(InferenceService) or not handler:
+            return handler
+
+        # The same on the wire as a unary call, for whose message gRPC would wait without limit.
+        async def call(_messages: Any, context: Any) -> Any:
+            try:
+                reply = await self._answer(handler, context, trace)
+            except BerthError as error:
+                await _abort(context, error, trace)
+            except Exception as error:
+                log_fault(trace)
+                await _abort(context, unexpected(error), trace)
+            context.set_trailing_metadata(trace_headers(trace))
+            return reply
+
+        return grpc.stream_unary_rpc_method_handler(call, None, handler.response_serializer)
+
+    async def _answer(self, handler: Any, context: Any, trace: Trace) -> Any:
+        try:
+            async with asyncio.timeout(self._settings.read_timeout):
+                message = await context.read()
+        except TimeoutError:
+            raise SlowClientError.after(self._settings.read_timeout) from None
+        if message is grpc.aio.EOF:
+            raise InvalidRequestError("the call has no message")
+        try:
+            request = handler.request_deserializer(message)
+        except DecodeError:
+            raise InvalidRequestError("the message is not this call's protobuf") from None
+        return await handler.unary_unary(request, Call(context, trace, len(message)))
+
+
+def _refusing(error: BerthError, trace: Trace) -> Callable[[Any, Any], Awaitable[None]]:
+    async def refuse(_messages: Any, context: Any) -> None:
+        await _abort(context, error, trace)
+
+    return refuse
+
+
+async def _abort(context: Any, error: BerthError, trace: Trace) -> NoReturn:  # type: ignore[misc]
+    trailers = [("berth-code", error.code), *trace_headers(trace)]
+    if isinstance(error, OverloadedError):
+        trailers.append(("retry-after", str(error.retry_after)))
+    message = str(error).encode(errors="backslashreplace")[:_LONGEST_MESSAGE]
+    await context.abort(_STATUSES[error.status], message.decode(errors="ignore"), tuple(trailers))

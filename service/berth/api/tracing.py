@@ -1,0 +1,61 @@
+"""Gives each request an id, and tells its client where the time went."""
+
+import logging
+import random
+import re
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from berth.engine.trace import Trace
+
+logger = logging.getLogger(__name__)
+
+REQUEST_ID = "x-request-id"
+
+# An id goes into logs and headers, so a client's own is kept only if it is plain.
+_PLAIN_ID = re.compile(r"[A-Za-z0-9._:/+=-]{1,128}")
+
+
+def start_trace(given_id: str) -> Trace:
+    return Trace(given_id if _PLAIN_ID.fullmatch(given_id) else random.randbytes(16).hex())
+
+
+def trace_of(scope: Scope) -> Trace:
+    trace: Trace = scope["berth.trace"]
+    return trace
+
+
+def trace_headers(trace: Trace) -> list[tuple[str, str]]:
+    timing = f"total;dur={trace.elapsed * 1000:.2f}"
+    if trace.inference:
+        timing = (
+            f"tokenize;dur={trace.tokenize * 1000:.2f}, queue;dur={trace.queue * 1000:.2f}, "
+            f"inference;dur={trace.inference * 1000:.2f}, {timing}"
+        )
+    return [(REQUEST_ID, trace.request_id), ("server-timing", timing)]
+
+
+def log_fault(trace: Trace) -> None:
+    logger.exception("Berth failed on a request", extra={"request_id": trace.request_id})
+
+
+class Traced:
+    """Stands outside FastAPI, whose own answer to a fault passes by all its middleware."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given_id = dict(scope.get("headers", ())).get(REQUEST_ID.encode(), b"")
+        scope["berth.trace"] = trace = start_trace(given_id.decode("latin-1"))
+
+        async def send_traced(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                added = [(name.encode(), value.encode()) for name, value in trace_headers(trace)]
+                message["headers"] = [*message.get("headers", ()), *added]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_traced)
+        except Exception:  # FastAPI has answered, and raises again only for the log.
+            log_fault(trace)
