@@ -39,11 +39,12 @@ def test_a_base_checkpoint_has_no_trained_head(assert_refused, tmp_path, saved_f
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, "model_type 'gpt2'. Berth exports: bert"),
+        ({"model_type": "other"}, "model_type 'other', which transformers does not know"),
+        ({"model_type": "resnet", "vocab_size": None}, "not a text encoder"),
+        ({"model_type": "gpt2"}, "no weight transformer"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"is_decoder": True}, "is_decoder"),
         ({"auto_map": {"AutoModel": "custom.Model"}}, "code of its own"),
-        ({"hidden_act": "mish"}, "activation is 'mish'"),
+        ({"hidden_act": "unheard"}, "cannot load.*unheard"),
         ({"hidden_size": "wide"}, "config.json is not valid.*hidden_size"),
         ({"intermediate_size": 64}, r"has shape \[48, 32\], but the config calls for \[64, 32\]"),
         ({"num_hidden_layers": 1}, "would ignore: encoder.layer.1"),

@@ -28,6 +28,8 @@ TOKENIZER_KINDS = {
     "xlm-roberta": "sentencepiece",
     "camembert": "sentencepiece",
 }
+# Families that go through torch, and whose tokenizer each borrows.
+TOKENIZER_OF = {"albert": "bert", "deberta-v2": "bert", "modernbert": "roberta", "mpnet": "roberta"}
 MODEL_CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,
     "regression": transformers.AutoModelForSequenceClassification,
@@ -80,9 +82,10 @@ def make_checkpoint(
     """`edit` may change the model before it is saved; `save` goes to save_pretrained."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    write_vocabulary(folder, TOKENIZER_KINDS[family])
+    lender = TOKENIZER_OF.get(family, family)
+    write_vocabulary(folder, TOKENIZER_KINDS[lender])
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        folder, config=transformers.AutoConfig.for_model(family)
+        folder, config=transformers.AutoConfig.for_model(lender)
     )
     if not vocabulary_only:
         tokenizer.save_pretrained(folder)

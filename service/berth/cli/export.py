@@ -16,7 +16,8 @@ from berth.tasks import TASKS
 
 def export(
     source: Annotated[
-        str | None, typer.Argument(help="A hub id, optionally with @REVISION, or a local folder.")
+        str | None,
+        typer.Argument(help="A hub id, optionally with @REVISION, a folder, or FILE.onnx."),
     ] = None,
     plan: Annotated[
         Path | None,
@@ -48,6 +49,21 @@ def export(
     min_agreement: Annotated[
         float | None, typer.Option(help="The share of answers that must equal fp32's.")
     ] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(help="For an ONNX file: a hub id, folder or vocabulary. Default: its folder."),
+    ] = None,
+    casing: Annotated[
+        str | None, typer.Option(help="For a bare vocabulary: cased or uncased.")
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="For an ONNX file: each input's role, in their order."),
+    ] = None,
+    outputs: Annotated[
+        str | None,
+        typer.Option(metavar="A[,B]", help="For an ONNX file: the output to serve, or start,end."),
+    ] = None,
     if_changed: Annotated[
         bool, typer.Option("--if-changed", help="Do nothing if the newest version is up to date.")
     ] = False,
@@ -65,6 +81,10 @@ def export(
         "target": target,
         "validate": validate,
         "min-agreement": min_agreement,
+        "tokenizer": tokenizer,
+        "casing": casing,
+        "inputs": inputs,
+        "outputs": outputs,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     if plan and given:

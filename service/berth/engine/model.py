@@ -10,6 +10,7 @@ from berth.engine.policy import BatchLimits
 from berth.engine.probes import probe_feeds, replay_probes
 from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
+from berth.engine.shapes import Shapes
 from berth.errors import BackendAwayError, BerthError
 from berth.repository.layout import TOKENIZER_FILE, Reference
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
@@ -43,10 +44,8 @@ class Model:
             max_tokens=settings.batch_tokens,
             paddable=limits.paddable,
         )
-        self._length_buckets = [limits.fixed_length] if limits.fixed_length else []
-        if manifest.target == "tensorrt" and not limits.fixed_length:
-            self._length_buckets = length_buckets(limits.max_length)
-        self._batch_buckets = [limits.fixed_batch] if limits.fixed_batch else []
+        buckets = length_buckets(limits.max_length) if manifest.target == "tensorrt" else []
+        self.shapes = Shapes(limits, tensorizer, buckets)
         self.seconds_per_token = 0.0
         """On one core."""
 
@@ -56,10 +55,7 @@ class Model:
         return self._tasks[task]
 
     def run(self, rows: Sequence[Row], *, wide: bool = False) -> Floats:
-        feeds = self.tensorizer.tensorize(
-            rows, length_buckets=self._length_buckets, batch_buckets=self._batch_buckets
-        )
-        return self.backend.run(feeds, wide=wide)[: len(rows)]
+        return self.shapes.run(self.backend, rows, wide=wide)
 
     def check_available(self) -> None:
         if not self.backend.available:

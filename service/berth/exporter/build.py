@@ -1,4 +1,4 @@
-"""Checkpoint, graph, checks, repository: the steps of one export."""
+"""Source, graph, checks, repository: the steps of one export."""
 
 import logging
 import time
@@ -12,14 +12,17 @@ from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
 from berth.engine.model import load_tensorizer
 from berth.engine.probes import replay_probes
+from berth.errors import BerthError
 from berth.exporter import tensorrt_plan
 from berth.exporter.checkpoint import Checkpoint, open_checkpoint
 from berth.exporter.graph.builder import Graph
-from berth.exporter.graph.heads import build_graph, input_specs, output_spec
+from berth.exporter.makers.base import Description, Maker
+from berth.exporter.makers.direct import Direct
+from berth.exporter.makers.imported import Imported
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.gate import Gate
-from berth.exporter.purpose import decide_purpose
-from berth.exporter.verification import Verifier, torch_is_installed
+from berth.exporter.tensors import input_specs, output_spec
+from berth.exporter.verification import Verifier
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
 from berth.repository.manifest import Check, Limits, Manifest, Source, write_manifest
 from berth.repository.publishing import check_publishable, publish
@@ -29,25 +32,25 @@ logger = logging.getLogger(__name__)
 
 
 def build_and_publish(
-    repository: Repository, options: ExportOptions, folder: Path, source: Source
+    repository: Repository, options: ExportOptions, path: Path, tokenizer: Path, source: Source
 ) -> Reference:
     wanted = options.reference
     if options.target == "tensorrt":
         tensorrt_plan.check_can_build()
-    checkpoint = open_checkpoint(folder)
-    manifest = describe(checkpoint, options, source)
-    check_publishable(repository, wanted, manifest)
     with TemporaryDirectory(prefix="berth-") as scratch:
+        maker = _choose_maker(options, path, tokenizer, Path(scratch))
+        manifest = _manifest(maker.description, options, source)
+        check_publishable(repository, wanted, manifest)
         built = Path(scratch, "fp32")
         built.mkdir()
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
-        build_graph(checkpoint, manifest, Graph()).save(built)
-        (built / TOKENIZER_FILE).write_text(_tokenizer(checkpoint, manifest), encoding="utf-8")
-        _verify(wanted, built, manifest, checkpoint)
+        maker.build(manifest, Graph()).save(built)
+        (built / TOKENIZER_FILE).write_text(_tokenizer(maker.description), encoding="utf-8")
+        _verify(wanted, built, manifest, maker)
         if options.precision != "fp32":
-            reduced = Gate(checkpoint, manifest, options, built).first_to_pass()
+            reduced = Gate(maker, manifest, options, built).first_to_pass()
             built, manifest.precision = reduced.folder, options.precision
-            _verify(wanted, built, manifest, checkpoint)
+            _verify(wanted, built, manifest, maker)
             manifest.checks.append(reduced.check)
         if options.target == "tensorrt":
             _add_plan(wanted, built, manifest)
@@ -56,49 +59,82 @@ def build_and_publish(
 
 
 def describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> Manifest:
-    purpose = decide_purpose(checkpoint, options)
+    """The manifest of Berth's own graph for a checkpoint, before any check."""
+    return _manifest(Direct(checkpoint, options).description, options, source)
+
+
+def _choose_maker(options: ExportOptions, path: Path, tokenizer: Path, scratch: Path) -> Maker:
+    if options.is_onnx_file:
+        return Imported(path, tokenizer, options)
+    checkpoint = open_checkpoint(path)
+    if not checkpoint.needs_torch:
+        return Direct(checkpoint, options)
+    from berth.exporter.makers.traced import Traced
+
+    return Traced(checkpoint, options, scratch)
+
+
+def _manifest(made: Description, options: ExportOptions, source: Source) -> Manifest:
+    purpose, limits = made.purpose, made.limits
     return Manifest(
         exported_by=f"berth {__version__}",
         created=int(time.time()),
         source=source,
         settings=options.settings,
-        architecture=checkpoint.config.model_type,
+        architecture=made.architecture,
         task=purpose.task,
         labels=purpose.labels,
         multi_label=purpose.multi_label,
-        vectors=purpose.vectors,
+        vectors=purpose.sentence_modules.vectors if purpose.sentence_modules else None,
         target=options.target,
-        layout="padded" if options.target == "tensorrt" else "unpadded",
-        limits=Limits(max_length=purpose.max_length),
-        special_tokens=checkpoint.special_tokens,
-        inputs=input_specs(checkpoint, purpose.task),
-        outputs=[output_spec(checkpoint, purpose.task)],
+        layout=made.layout,
+        limits=limits,
+        special_tokens=made.special_tokens,
+        inputs=input_specs(purpose.task, limits, segments=made.takes_segments),
+        outputs=[output_spec(purpose.task, limits, made.width)],
     )
 
 
-def _tokenizer(checkpoint: Checkpoint, manifest: Manifest) -> str:
-    tokenizer = parse_tokenizer(checkpoint.tokenizer.to_str())
-    if manifest.vectors and checkpoint.sentence_modules.lowercase:
+def _tokenizer(made: Description) -> str:
+    tokenizer = parse_tokenizer(made.tokenizer.to_str())
+    if (modules := made.purpose.sentence_modules) and modules.lowercase:
         later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
         tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
     return str(tokenizer.to_str())
 
 
-def _verify(wanted: Reference, built: Path, manifest: Manifest, checkpoint: Checkpoint) -> None:
+def _verify(wanted: Reference, built: Path, manifest: Manifest, maker: Maker) -> None:
     """Check the files as a server would load them, and record the outcome in `manifest`."""
     logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
     backend = OnnxRuntime(built / GRAPH_FILE, usable_cores())
-    verifier = Verifier(manifest, load_tensorizer(built, manifest), backend)
+    tensorizer = load_tensorizer(built, manifest)
+    if manifest.precision == "fp32":
+        _decide_padding(manifest, Verifier(manifest, tensorizer, backend), maker.description)
+    verifier = Verifier(manifest, tensorizer, backend)
     # Only fp32 can be held against transformers, so that check stands for what is made from it.
     inherited = [check for check in manifest.checks if check.name == "transformers"]
     manifest.checks = [*verifier.check_graph(), *inherited]
-    if manifest.precision == "fp32" and torch_is_installed():
+    if manifest.precision == "fp32" and (original := maker.original()):
         logger.info("%s: comparing with transformers", wanted)
-        manifest.checks.append(verifier.check_against_transformers(checkpoint))
+        manifest.checks.append(verifier.check_against_transformers(original))
     manifest.probes = verifier.probes()
 
 
+def _decide_padding(manifest: Manifest, verifier: Verifier, made: Description) -> None:
+    if manifest.limits.fixed_length:
+        if not verifier.ignores_padding():
+            raise BerthError(
+                "the graph has a fixed length, and padding changes its output, so nothing was "
+                "published. Export it with a dynamic length, or check --inputs and the pad token."
+            )
+    elif not (made.must_ignore_padding or verifier.ignores_padding()):
+        logger.warning("Padding changes the output, so only rows of one length will share a batch.")
+        manifest.limits.paddable = False
+
+
 def _add_plan(wanted: Reference, built: Path, manifest: Manifest) -> None:
+    if manifest.limits != Limits(max_length=manifest.limits.max_length):
+        raise BerthError("--target tensorrt needs a graph that takes padded batches of any shape.")
     logger.info("%s: building and checking the TensorRT plan, which can take minutes", wanted)
     with tensorrt_plan.build_plan(built, manifest) as backend:
         Verifier(manifest, load_tensorizer(built, manifest), backend).check_graph()

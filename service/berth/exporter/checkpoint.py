@@ -10,65 +10,82 @@ import transformers
 from tokenizers import Tokenizer
 
 from berth.errors import BerthError, first_line
+from berth.exporter.extras import require_torch
 from berth.exporter.families import FAMILIES, Family
+from berth.exporter.graph.blocks import ACTIVATIONS
+from berth.exporter.saved_tokenizer import read_tokenizer
 from berth.exporter.sentence_modules import SentenceModules, read_modules
 from berth.exporter.weights import Weights
 from berth.repository.manifest import SpecialTokens
-from berth.text.tokenizer import parse_tokenizer
 
 # Config values that change what an encoder computes, with the one value that the graph implements.
 _PLAIN_ENCODER = {
-    "position_embedding_type": "absolute",
     "is_decoder": False,
     "is_causal": False,
     "add_cross_attention": False,
 }
+_USUAL_POSITIONS = 512
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    family: Family
     config: Any
     weights: Weights
     tokenizer: Tokenizer
     special_tokens: SpecialTokens
     takes_segments: bool
     """Whether segment ids reach the model when transformers runs it."""
-    tokenizer_length: int
+    tokenizer_length: int | None
     """The limit that the tokenizer was saved with. Only sentence-transformers heeds it."""
+    needs_torch: str | None
+    """Why Berth's own builder cannot write the graph, if it cannot."""
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.config.model_type]
 
     @cached_property
     def sentence_modules(self) -> SentenceModules:
         return read_modules(self.folder, self.config.hidden_size)
 
-    @property
+    @cached_property
     def max_length(self) -> int:
-        unused = self.config.pad_token_id + 1 if self.family.positions_follow_padding else 0
-        return int(self.config.max_position_embeddings - unused)
+        if self.config.model_type in FAMILIES:
+            unused = self.config.pad_token_id + 1 if self.family.positions_follow_padding else 0
+        else:
+            from berth.exporter.torch_models import unused_positions
+
+            unused = unused_positions(self.config)
+        # With only relative positions, a config has no limit, or -1.
+        positions = max(getattr(self.config, "max_position_embeddings", None) or 0, 0)
+        return int(positions - unused if positions else self.tokenizer_length or _USUAL_POSITIONS)
 
 
 def open_checkpoint(folder: Path) -> Checkpoint:
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     config = _read_config(folder)
-    family = FAMILIES[config.model_type]
-    weights = Weights(folder, family.prefix)
-    tokenizer = _read_tokenizer(folder, config)
+    if needs_torch := _beyond_the_builder(config):
+        require_torch(needs_torch)
+    family = FAMILIES.get(config.model_type)
+    weights = Weights(folder, family.prefix if family else "")
+    saved = read_tokenizer(folder, config=config)
+    if saved.size > config.vocab_size:
+        raise BerthError(
+            f"the tokenizer has {saved.size} tokens, but the model embeds only "
+            f"{config.vocab_size}. Save the tokenizer that the model was trained with."
+        )
     return Checkpoint(
         folder=folder,
-        family=family,
         config=config,
         weights=weights,
-        tokenizer=parse_tokenizer(tokenizer.backend_tokenizer.to_str()),
-        special_tokens=SpecialTokens(
-            pad_id=tokenizer.pad_token_id,
-            unknown_id=tokenizer.unk_token_id,
-            mask_id=tokenizer.mask_token_id,
-        ),
-        takes_segments=family.has_segments
-        and config.type_vocab_size > 1
-        and "token_type_ids" in tokenizer.model_input_names,
-        tokenizer_length=int(tokenizer.model_max_length),
+        tokenizer=saved.tokenizer,
+        special_tokens=saved.special_tokens,
+        takes_segments=saved.gives_segments
+        and (family is None or family.has_segments)
+        and getattr(config, "type_vocab_size", 2) > 1,
+        tokenizer_length=saved.max_length,
+        needs_torch=needs_torch,
     )
 
 
@@ -82,46 +99,42 @@ def _read_config(folder: Path) -> Any:
         values = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise BerthError(f"{path} is not a JSON object: {first_line(error)}") from error
-    if (model_type := values.get("model_type")) not in FAMILIES:
-        raise BerthError(
-            f"config.json has model_type {model_type!r}. Berth exports: {', '.join(FAMILIES)}."
-        )
     if values.get("auto_map"):
         raise BerthError("the checkpoint needs code of its own (auto_map), which Berth never runs.")
-    for key, plain in _PLAIN_ENCODER.items():
-        if values.get(key) not in (None, plain):
-            raise BerthError(
-                f"config.json sets {key} to {values[key]!r}. Berth builds only {plain!r}."
-            )
+    if (model_type := str(values.get("model_type"))) not in transformers.CONFIG_MAPPING:
+        raise BerthError(
+            f"config.json has model_type {model_type!r}, which transformers does not know. "
+            "If another tool can write the model as ONNX, export that file."
+        )
+    if values.get("quantization_config"):  # Its loaders fetch kernels from the hub.
+        raise BerthError(
+            "config.json has a quantization_config. Export the unquantized checkpoint."
+        )
+    values.pop("transformers_weights", None)  # It would have transformers open any other file.
+    config_class = transformers.CONFIG_MAPPING[model_type]
     try:
-        return transformers.CONFIG_MAPPING[model_type].from_dict(values)
+        config = config_class.from_dict(values)
     except Exception as error:
         raise BerthError(f"{path} is not valid: {' '.join(str(error).split())}") from error
+    if not all(
+        isinstance(getattr(config, key, None), int) for key in ("vocab_size", "hidden_size")
+    ):
+        raise BerthError(f"a {model_type} model is not a text encoder.")
+    positions = values.get("position_embedding_type")
+    if model_type in FAMILIES and positions not in (None, "absolute"):
+        raise BerthError(
+            f"config.json sets position_embedding_type to {positions!r}, which transformers now "
+            "ignores. Write the model as ONNX with transformers 4, and export that file."
+        )
+    return config
 
 
-def _read_tokenizer(folder: Path, config: Any) -> Any:
-    try:
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-            folder, config=config, local_files_only=True, trust_remote_code=False
-        )
-    except Exception as error:
-        raise BerthError(
-            f"the tokenizer in {folder} cannot be read: {first_line(error)}"
-        ) from error
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise BerthError(
-            f"{type(tokenizer).__name__} runs only in Python, and Berth needs a tokenizer "
-            "that can be saved as tokenizer.json."
-        )
-    vocabulary = tokenizer.get_vocab()
-    # Given no files, transformers makes a tokenizer that knows only its special tokens.
-    if not vocabulary.keys() - {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab(), "▁"}:
-        raise BerthError(f"{folder} has no tokenizer. Call tokenizer.save_pretrained on it.")
-    if (size := max(vocabulary.values()) + 1) > config.vocab_size:
-        raise BerthError(
-            f"the tokenizer has {size} tokens, but the model embeds only {config.vocab_size}. "
-            "Save the tokenizer that the model was trained with."
-        )
-    if tokenizer.pad_token_id is None:
-        raise BerthError("the tokenizer has no pad token. Set pad_token and save it again.")
-    return tokenizer
+def _beyond_the_builder(config: Any) -> str | None:
+    if (family := FAMILIES.get(config.model_type)) is None:
+        return f"the architecture is {config.model_type}"
+    for key, plain in _PLAIN_ENCODER.items():
+        if (value := getattr(config, key, None)) not in (None, plain):
+            return f"config.json sets {key} to {value!r}"
+    if (activation := getattr(config, family.config_activation)) not in ACTIVATIONS:
+        return f"the model's activation is {activation!r}"
+    return None

@@ -5,7 +5,7 @@ import time
 
 from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
-from berth.exporter.source import locate, pinned_commit
+from berth.exporter.source import locate, locate_onnx, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
 
@@ -20,7 +20,11 @@ def export(
     if skip_if_current and commit and (current := _current(repository, options, commit)):
         return current
     logger.info("Reading %s", options.source)
-    folder, source = locate(options.source)
+    if options.is_onnx_file:
+        path, tokenizer, source = locate_onnx(options.source, options.tokenizer)
+    else:
+        path, source = locate(options.source)
+        tokenizer = path
     if skip_if_current and (current := _current(repository, options, source.revision)):
         return current
 
@@ -28,7 +32,7 @@ def export(
     # Imported late: transformers takes seconds to load, and a skipped export has no use for it.
     from berth.exporter.build import build_and_publish
 
-    published = build_and_publish(repository, options, folder, source)
+    published = build_and_publish(repository, options, path, tokenizer, source)
     seconds = time.perf_counter() - started
     logger.info("Published %s to %s in %.1f s", published, repository.root, seconds)
     return published

@@ -11,9 +11,15 @@ from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
 from berth.tasks import TASKS
 
+SHORTEST_LIMIT = 8
+_FOR_ONNX_FILES = ("tokenizer", "casing", "inputs", "outputs")
+
 
 def _split_commas(labels: object) -> object:
     return [label.strip() for label in labels.split(",")] if isinstance(labels, str) else labels
+
+
+_Names = Annotated[list[str] | None, BeforeValidator(_split_commas)]
 
 
 class ExportOptions(BaseModel):
@@ -29,13 +35,17 @@ class ExportOptions(BaseModel):
     name: str | None = None
     version: int | None = Field(None, ge=1, le=MAX_VERSION)
     task: str | None = None
-    max_length: int | None = Field(None, ge=8)
-    labels: Annotated[list[str] | None, BeforeValidator(_split_commas)] = None
+    max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
+    labels: _Names = None
     multi_label: bool = False
     precision: Literal["fp32", "fp16", "int8"] = "fp32"
     target: Literal["onnx", "tensorrt"] = "onnx"
     validation_file: Path | None = Field(None, alias="validate", strict=False)
     min_agreement: float | None = Field(None, ge=0, le=1)
+    tokenizer: str | None = Field(None, min_length=1)
+    casing: Literal["cased", "uncased"] | None = None
+    inputs: _Names = None
+    outputs: _Names = None
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -49,6 +59,13 @@ class ExportOptions(BaseModel):
         """Find what needs no checkpoint to be found, before one is downloaded."""
         if self.task is not None and self.task not in TASKS:
             raise BerthError(f"there is no task {self.task!r}. Tasks: {', '.join(TASKS)}.")
+        if self.is_onnx_file and self.task is None:
+            raise BerthError(
+                f"an ONNX file does not say its task, so give --task: {', '.join(TASKS)}."
+            )
+        for option in () if self.is_onnx_file else _FOR_ONNX_FILES:
+            if getattr(self, option) is not None:
+                raise BerthError(f"--{option} is for an ONNX file, and {self.source} is not one.")
         if self.validation_file:
             self.validation_file.open().close()
         try:
@@ -57,18 +74,25 @@ class ExportOptions(BaseModel):
             raise BerthError(f"{error} Give one with --name.") from error
 
     @property
+    def is_onnx_file(self) -> bool:
+        return self.source.lower().endswith(".onnx") and not Path(self.source).expanduser().is_dir()
+
+    @property
     def reference(self) -> Reference:
         """Where the export goes. The name defaults to the last part of the source."""
-        folder = Path(self.source).expanduser()
-        default = (
-            Path(os.path.abspath(folder)).name if folder.is_dir() else self.source.partition("@")[0]
-        )
+        path = Path(os.path.abspath(Path(self.source).expanduser()))
+        if self.is_onnx_file:
+            default = path.parent.name if path.stem == "model" else path.stem
+        else:
+            default = path.name if path.is_dir() else self.source.partition("@")[0]
         return Reference(self.name or default.rstrip("/").rpartition("/")[2], self.version)
 
     @property
     def settings(self) -> dict[str, JsonValue]:
         """The options that shape the exported files, where they differ from their defaults."""
-        settings = self.model_dump(exclude={"source", "name", "version"}, exclude_defaults=True)
+        # A tokenizer counts by its content, in the source's revision.
+        elsewhere = {"source", "name", "version", "tokenizer"}
+        settings = self.model_dump(exclude=elsewhere, exclude_defaults=True)
         if self.validation_file:
             settings["validation_file"] = f"sha256:{sha256(self.validation_file)}"
         return settings

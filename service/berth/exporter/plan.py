@@ -44,8 +44,11 @@ def check_distinct(models: list[ExportOptions]) -> None:
 def _anchored(options: ExportOptions, base: Path) -> ExportOptions:
     """A path in a plan is relative to the plan."""
     paths: dict[str, object] = {}
-    if options.source.startswith(".") or (base / options.source).is_dir():
-        paths["source"] = os.path.abspath(base / options.source)
+    source, tokenizer = options.source, options.tokenizer
+    if source.startswith(".") or (base / source).is_dir() or options.is_onnx_file:
+        paths["source"] = os.path.abspath(base / os.path.expanduser(source))
+    if tokenizer and (tokenizer.startswith(".") or (base / tokenizer).exists()):
+        paths["tokenizer"] = os.path.abspath(base / tokenizer)
     if options.validation_file:
         paths["validation_file"] = base / options.validation_file
     return options.model_copy(update=paths)

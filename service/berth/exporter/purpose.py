@@ -1,16 +1,20 @@
 """What a checkpoint is for: its task, labels and length, from its config and the user's options."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from berth.errors import BerthError
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
 from berth.exporter.options import ExportOptions
-from berth.exporter.sentence_modules import has_pooling
-from berth.repository.manifest import Vectors
+from berth.exporter.sentence_modules import SentenceModules, has_pooling
+from berth.exporter.weights import missing_head, saved_class
 from berth.tasks import TASKS
 
-_MULTI_LABEL = "multi_label_classification"
+logger = logging.getLogger(__name__)
+
+MULTI_LABEL = "multi_label_classification"
 
 _TASK_OF_CLASS = {
     "ForSequenceClassification": "classification",
@@ -33,37 +37,61 @@ class Purpose:
     labels: list[str]
     multi_label: bool
     max_length: int
-    vectors: Vectors | None = None
+    sentence_modules: SentenceModules | None = None
 
 
-def decide_purpose(checkpoint: Checkpoint, options: ExportOptions) -> Purpose:
+def decide_purpose(
+    checkpoint: Checkpoint, options: ExportOptions, longest_by_default: int | None = None
+) -> Purpose:
     config = checkpoint.config
-    saved_as = (config.architectures or ["unnamed class"])[0]
-    task = options.task or _read_task(checkpoint, saved_as)
-    _check_head(checkpoint, task, saved_as)
+    task = options.task or _read_task(checkpoint)
+    _check_head(checkpoint, task)
+    check_max_length(options, checkpoint.max_length)
+    labels, multi_label = name_outputs(
+        task, options, config.id2label, multi_label=config.problem_type == MULTI_LABEL
+    )
+    length, modules = checkpoint.max_length, None
+    if task == "embedding":
+        modules = checkpoint.sentence_modules
+        length = min(modules.max_length or checkpoint.tokenizer_length or length, length)
+    if longest_by_default and length > longest_by_default and not options.max_length:
+        logger.info("Rows hold %d tokens. --max-length allows %d.", longest_by_default, length)
+        length = longest_by_default
+    return Purpose(task, labels, multi_label, options.max_length or length, modules)
 
-    if (options.max_length or 0) > checkpoint.max_length:
-        raise BerthError(
-            f"--max-length is over the model's limit of {checkpoint.max_length} tokens."
-        )
-    max_length = options.max_length or checkpoint.max_length
+
+def check_max_length(options: ExportOptions, limit: int) -> None:
+    if (options.max_length or 0) > limit:
+        raise BerthError(f"--max-length is over the model's limit of {limit} tokens.")
+
+
+def name_outputs(
+    task: str, options: ExportOptions, named: Mapping[int, object], *, multi_label: bool
+) -> tuple[list[str], bool]:
+    """The labels, and whether each is scored on its own. `named` has an entry for each output."""
     if task == "classification":
-        multi_label = options.multi_label or config.problem_type == _MULTI_LABEL
-        return Purpose(task, _labels(checkpoint, options.labels), multi_label, max_length)
+        return _labels(named, options.labels), options.multi_label or multi_label
     if task == "token_classification" and not options.multi_label:
-        return Purpose(task, _labels(checkpoint, options.labels), False, max_length)
+        return _labels(named, options.labels), False
+    if task == "regression" and len(named) != 1:
+        raise BerthError(f"regression serves one score; this model has {len(named)} outputs.")
     if options.labels or options.multi_label:
         flag = "--multi-label" if options.multi_label else "--labels"
         raise BerthError(f"{flag} is for classification, and this is {task}.")
-    if task == "embedding":
-        modules = checkpoint.sentence_modules
-        own_length = min(modules.max_length or checkpoint.tokenizer_length, max_length)
-        return Purpose(task, [], False, options.max_length or own_length, modules.vectors)
-    return Purpose(task, [], False, max_length)
+    return [], False
 
 
-def _read_task(checkpoint: Checkpoint, saved_as: str) -> str:
+def output_width(checkpoint: Checkpoint, task: str) -> int:
     config = checkpoint.config
+    if task == "embedding":
+        return checkpoint.sentence_modules.width(config.hidden_size)
+    return int(
+        {"question_answering": 2, "fill_mask": config.vocab_size}.get(task, config.num_labels)
+    )
+
+
+def _read_task(checkpoint: Checkpoint) -> str:
+    config, saved_as = checkpoint.config, saved_class(checkpoint.config)
     if has_pooling(checkpoint.folder):
         return "embedding"
     task = next((task for end, task in _TASK_OF_CLASS.items() if saved_as.endswith(end)), None)
@@ -72,41 +100,35 @@ def _read_task(checkpoint: Checkpoint, saved_as: str) -> str:
             f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
             f"give --task: {', '.join(TASKS)}."
         )
-    one_score = config.num_labels == 1 and config.problem_type != _MULTI_LABEL
+    one_score = config.num_labels == 1 and config.problem_type != MULTI_LABEL
     if task == "classification" and (one_score or config.problem_type == "regression"):
         return "regression"
     return task
 
 
-def _check_head(checkpoint: Checkpoint, task: str, saved_as: str) -> None:
-    family = checkpoint.family
+def _check_head(checkpoint: Checkpoint, task: str) -> None:
     if task == "embedding":
         return
-    heads = {
-        "question_answering": ANSWER_HEAD,
-        "fill_mask": family.mask_head.dense,
-        "token_classification": TOKEN_HEAD,
-    }
+    saved_as = saved_class(checkpoint.config)
     lookalike = any(saved_as.endswith(end) and task not in own for end, own in _LOOKALIKES.items())
-    if (
-        lookalike
-        or f"{heads.get(task, family.sequence_head.output)}.weight" not in checkpoint.weights
-    ):
-        raise BerthError(
-            f"the checkpoint ({saved_as}) has no trained {task} head. "
-            "Fine-tune it first, or choose a checkpoint that was."
-        )
-    if task == "regression" and checkpoint.config.num_labels != 1:
-        raise BerthError(
-            f"regression serves one score; this model has {checkpoint.config.num_labels} outputs."
-        )
+    # Other architectures' heads are found missing when transformers loads them.
+    if lookalike or not (checkpoint.needs_torch or _has_head(checkpoint, task)):
+        raise missing_head(checkpoint.config, task)
     if task == "fill_mask":
         checkpoint.special_tokens.require_mask()
 
 
-def _labels(checkpoint: Checkpoint, given: list[str] | None) -> list[str]:
-    named = checkpoint.config.id2label
-    count = checkpoint.config.num_labels
+def _has_head(checkpoint: Checkpoint, task: str) -> bool:
+    heads = {
+        "question_answering": ANSWER_HEAD,
+        "fill_mask": checkpoint.family.mask_head.dense,
+        "token_classification": TOKEN_HEAD,
+    }
+    return f"{heads.get(task, checkpoint.family.sequence_head.output)}.weight" in checkpoint.weights
+
+
+def _labels(named: Mapping[int, object], given: list[str] | None) -> list[str]:
+    count = len(named)
     if given is None and set(named) != set(range(count)):
         raise BerthError(
             f"id2label in config.json does not count from 0 to {count - 1}. Give --labels."

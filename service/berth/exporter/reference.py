@@ -1,23 +1,12 @@
-"""The checkpoint as transformers runs it. The only module of the exporter that needs torch."""
-
-from typing import Any
+"""The checkpoint as transformers runs it."""
 
 import torch
-import transformers
 from transformers.activations import ACT2FN
 
 from berth.backends.base import Feeds, Floats
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.sentence_modules import Dense, SentenceModules
-
-_MODEL_CLASSES: dict[str, Any] = {
-    "classification": transformers.AutoModelForSequenceClassification,
-    "regression": transformers.AutoModelForSequenceClassification,
-    "question_answering": transformers.AutoModelForQuestionAnswering,
-    "fill_mask": transformers.AutoModelForMaskedLM,
-    "token_classification": transformers.AutoModelForTokenClassification,
-    "embedding": transformers.AutoModel,
-}
+from berth.exporter.torch_models import load_model
 
 
 class TransformersModel:
@@ -25,22 +14,14 @@ class TransformersModel:
 
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
         self._modules = checkpoint.sentence_modules if task == "embedding" else None
-        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        self._model = _MODEL_CLASSES[task].from_pretrained(
-            checkpoint.folder,
-            config=checkpoint.config,
-            dtype=torch.float32,
-            attn_implementation="eager",  # A config may name a kernel to fetch from the hub.
-            use_safetensors=True,
-            local_files_only=True,
-            trust_remote_code=False,
-        )
+        strict = bool(checkpoint.needs_torch)  # Berth's own builder checks the weights itself.
+        self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
 
     def run(self, feeds: Feeds) -> Floats:
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
         masks = tensors.pop("mask_positions", None)
         with torch.inference_mode():
-            output = self._model(**tensors, return_dict=True)
+            output = self.model(**tensors, return_dict=True)
         if self._modules:
             logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
         elif "start_logits" in output:

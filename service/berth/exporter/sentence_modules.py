@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError
 from berth.exporter.graph.builder import Affine
+from berth.exporter.json_files import read_json
 from berth.exporter.weights import Weights
 from berth.repository.manifest import Vectors
 
@@ -28,8 +29,6 @@ _ACTIVATIONS = {
     "torch.nn.modules.activation.ReLU": "relu",
     "torch.nn.modules.activation.GELU": "gelu",
 }
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,8 @@ def has_pooling(folder: Path) -> bool:
     return any(module.kind == "Pooling" for module in _listed(folder))
 
 
-def read_modules(folder: Path, hidden: int) -> SentenceModules:
+def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
+    """With no `hidden` size, the steps after pooling are left out."""
     if not (listed := _listed(folder)):
         return SentenceModules()
     kinds = [module.kind for module in listed]
@@ -127,14 +127,14 @@ def read_modules(folder: Path, hidden: int) -> SentenceModules:
         raise BerthError("modules.json keeps a module in an unusual folder. Save the model again.")
     modes = _modes(folder / listed[1].path)
     steps: list[Dense | Normalize] = []
-    for module in listed[2:]:
-        if module.kind == "Dense":
+    for module in listed[2:] if hidden else ():
+        if hidden and module.kind == "Dense":
             steps.append(_dense(folder / module.path, SentenceModules(modes, steps).width(hidden)))
         else:
-            _read(_StepConfig, folder / module.path / "config.json", absent="{}")
+            read_json(_StepConfig, folder / module.path / "config.json", absent="{}")
             steps.append(Normalize())
-    encoder = _read(_EncoderConfig, folder / "sentence_bert_config.json", absent="{}")
-    model = _read(_ModelConfig, folder / "config_sentence_transformers.json", absent="{}")
+    encoder = read_json(_EncoderConfig, folder / "sentence_bert_config.json", absent="{}")
+    model = read_json(_ModelConfig, folder / "config_sentence_transformers.json", absent="{}")
     vectors = Vectors(
         normalized=kinds[-1] == "Normalize",
         prompts={name: prompt or "" for name, prompt in model.prompts.items()},
@@ -145,11 +145,11 @@ def read_modules(folder: Path, hidden: int) -> SentenceModules:
 
 
 def _listed(folder: Path) -> list[_Listed]:
-    return _read(list[_Listed], folder / "modules.json", absent="[]")
+    return read_json(list[_Listed], folder / "modules.json", absent="[]")
 
 
 def _modes(folder: Path) -> list[Mode]:
-    config = _read(_PoolingConfig, folder / "config.json")
+    config = read_json(_PoolingConfig, folder / "config.json")
     if isinstance(config.pooling_mode, str):
         return [config.pooling_mode]
     old_keys: dict[str, Any] = config.model_extra or {}
@@ -158,18 +158,10 @@ def _modes(folder: Path) -> list[Mode]:
 
 
 def _dense(folder: Path, width: int) -> Dense:
-    config = _read(_DenseConfig, folder / "config.json")
+    config = read_json(_DenseConfig, folder / "config.json")
     if config.activation_function not in _ACTIVATIONS:
         raise BerthError(f"{folder.name} uses {config.activation_function}, which Berth lacks.")
     weights = Weights(folder, "linear")
     weight = weights.read("weight", config.out_features, width)
     bias = weights.read("bias", config.out_features) if config.bias else weight[:, 0] * 0
     return Dense(Affine(folder.name, weight, bias), _ACTIVATIONS[config.activation_function])
-
-
-def _read(kind: type[T], path: Path, absent: str | None = None) -> T:
-    content = absent if absent and not path.exists() else path.read_text(encoding="utf-8-sig")
-    try:
-        return TypeAdapter(kind).validate_json(content)
-    except ValidationError as error:
-        raise BerthError(f"Berth cannot honour {path}: {describe_invalid(error)}.") from error

@@ -1,7 +1,8 @@
-"""Finds a checkpoint: in a local folder, or on the Hugging Face Hub."""
+"""Finds a source: a local folder, a model on the Hugging Face Hub, or an ONNX file."""
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import httpx2
@@ -11,11 +12,9 @@ from huggingface_hub import snapshot_download
 from berth.errors import BerthError, first_line
 from berth.repository.manifest import Source, sha256
 
-# Only data: no pickle and no code is ever fetched.
-_MODEL_FILES = [
+# All that goes with a graph, which is everything but the encoder's weights. Never any code.
+_TEXT_FILES = [
     "config.json",
-    "model*.safetensors",
-    "model.safetensors.index.json",
     "tokenizer*.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -29,6 +28,8 @@ _MODEL_FILES = [
     "[0-9]_*/config.json",
     "[0-9]_*/model.safetensors",
 ]
+_SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
+_PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
 _OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*"]
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -39,35 +40,74 @@ def pinned_commit(source: str) -> str | None:
     return revision if _COMMIT.fullmatch(revision) and not Path(source).is_dir() else None
 
 
-def locate(source: str) -> tuple[Path, Source]:
+def locate(source: str, *, weights: bool = True) -> tuple[Path, Source]:
     """The folder that holds the checkpoint, downloaded if need be, and what identifies it."""
     folder = Path(source).expanduser()
+    patterns = _TEXT_FILES + _SAFETENSORS if weights else _TEXT_FILES
     if folder.is_dir():
-        return folder, Source(id=source, revision=_fingerprint(folder))
+        revision = _fingerprint(folder, patterns + _pickles(folder, weights))
+        return folder, Source(id=source, revision=revision)
     if folder.exists():
-        raise BerthError(f"{source} is a file. Give the folder that holds config.json.")
+        raise BerthError(
+            f"{source} is a file. Give the folder that holds config.json, or a FILE.onnx."
+        )
     if source.startswith((".", "/", "~")):
-        raise BerthError(f"there is no folder {source}.")
+        raise BerthError(f"there is no {'folder' if weights else 'file or folder'} {source}.")
     hub_id, _, revision = source.partition("@")
-    snapshot = _download(hub_id, revision or None)
+    snapshot = _download(hub_id, revision or None, patterns)
+    if pickles := _pickles(snapshot, weights):
+        _download(hub_id, snapshot.name, pickles)
     return snapshot, Source(id=hub_id, revision=snapshot.name)
 
 
-def _fingerprint(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
-        if path.is_file():
-            digest.update(f"{path.relative_to(folder).as_posix()} {sha256(path)}\n".encode())
-    return f"sha256:{digest.hexdigest()}"
+def locate_onnx(source: str, tokenizer: str | None) -> tuple[Path, Path, Source]:
+    """The graph, its tokenizer's file or folder, and what identifies the two together."""
+    from berth.exporter.foreign.files import weight_files  # Only this source needs onnx so early.
+
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise BerthError(f"there is no file {source}.")
+    files = [path, *weight_files(path), *path.parent.glob("config.json")]
+    text = Path(tokenizer).expanduser() if tokenizer else path.parent
+    if text.is_file():
+        files.append(text)
+        beside = locate(str(text.parent), weights=False)[1]
+    else:
+        text, beside = locate(tokenizer or str(text), weights=False)
+    revision = _digest([*map(sha256, files), beside.revision])
+    return path, text, Source(id=source, revision=revision)
 
 
-def _download(hub_id: str, revision: str | None) -> Path:
+def _pickles(folder: Path, weights: bool) -> list[str]:
+    """A pickle counts only in a folder that has no safetensors."""
+    layers = (config.parent for config in folder.glob("[0-9]_Dense/config.json"))
+    return [
+        (place.relative_to(folder) / pattern).as_posix()
+        for place in ([folder, *layers] if weights else layers)
+        if not any((place / f"model.safetensors{end}").exists() for end in ("", ".index.json"))
+        for pattern in _PICKLES
+    ]
+
+
+def _fingerprint(folder: Path, patterns: list[str]) -> str:
+    paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    return _digest(
+        f"{path.relative_to(folder).as_posix()} {sha256(path)}" for path in paths if path.is_file()
+    )
+
+
+def _digest(lines: Iterable[str]) -> str:
+    content = "".join(f"{line}\n" for line in lines)
+    return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"
+
+
+def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         return Path(
             snapshot_download(
                 hub_id,
                 revision=revision,
-                allow_patterns=_MODEL_FILES,
+                allow_patterns=patterns,
                 ignore_patterns=_OTHER_FOLDERS,
             )
         )

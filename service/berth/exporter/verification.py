@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from itertools import groupby
 
 import numpy as np
 
 from berth.backends.base import Backend, Floats
 from berth.engine.probes import record_probe, relative_error
+from berth.engine.shapes import Shapes
 from berth.errors import BerthError, first_line
-from berth.exporter.checkpoint import Checkpoint
+from berth.exporter.makers.base import Original
+from berth.exporter.tensors import OUTPUT_AXES
 from berth.repository.manifest import Check, Manifest, Probe
 from berth.text.tensorizer import Row, Tensorizer
 
@@ -31,7 +33,10 @@ _FILLER = "Every tide brings 12 new boats into the old harbour. "
 class Verifier:
     def __init__(self, manifest: Manifest, tensorizer: Tensorizer, backend: Backend) -> None:
         self._manifest, self._tensorizer, self._backend = manifest, tensorizer, backend
+        self._shapes = Shapes(manifest.limits, tensorizer)
         self._ragged = [self._row(*texts) for texts in _TEXTS]
+        if not manifest.limits.paddable:  # Only rows of one length will share a batch.
+            self._ragged += [self._row(text, tokens=4) for text, _ in _TEXTS]
         self._shortest = self._row("")
         self._longest = self._row(_FILLER * tensorizer.max_length)
 
@@ -42,27 +47,70 @@ class Verifier:
             _check("ragged_batch", self._compare_batch_with_rows),
         ]
 
-    def check_against_transformers(self, checkpoint: Checkpoint) -> Check:
-        return _check("transformers", lambda: self._compare_with_transformers(checkpoint))
+    def check_against_transformers(self, original: Original) -> Check:
+        return _check("transformers", lambda: self._compare_with_transformers(original))
+
+    def ignores_padding(self) -> bool:
+        """Whether a row gives the same output in a ragged batch as it does alone."""
+        return _check("ragged_batch", self._measure_padding).measured["seen"] == 0
 
     def probes(self) -> list[Probe]:
-        return [record_probe(self._backend, self._tensorizer.tensorize(self._ragged))]
+        return [
+            record_probe(self._backend, self._shapes.feeds(batch)[0])
+            for batch in self._batches(self._ragged)
+        ]
 
-    def _row(self, text: str, text_pair: str | None = None) -> Row:
+    def _row(self, text: str, text_pair: str | None = None, tokens: int | None = None) -> Row:
         row = self._tensorizer.numberize(text, text_pair)
+        if tokens:
+            row = self._tensorizer.fit(self._tensorizer.tokenize(text)[:tokens])
         if self._manifest.task == "fill_mask":
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
             row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
         return row
 
+    def _batches(self, rows: Sequence[Row]) -> list[list[Row]]:
+        limits = self._manifest.limits
+        step = limits.fixed_batch or len(rows)
+        mixable = [list(same) for _, same in groupby(rows, lambda row: limits.paddable or len(row))]
+        return [same[at : at + step] for same in mixable for at in range(0, len(same), step)]
+
     def _run(self, rows: Sequence[Row]) -> list[Floats]:
         """As a server does: a lone row wide, a batch on one core."""
-        outputs = self._backend.run(self._tensorizer.tensorize(rows), wide=len(rows) == 1)
+        outputs = [
+            output
+            for batch in self._batches(rows)
+            for output in self._shapes.run(self._backend, batch, wide=len(rows) == 1)
+        ]
         return [self._unpadded(row, output) for row, output in zip(rows, outputs, strict=True)]
 
     def _unpadded(self, row: Row, output: Floats) -> Floats:
-        axis = self._manifest.outputs[0].shape[1]
-        return output[: {"sequence": len(row), "masks": len(row.mask_positions)}.get(str(axis))]
+        axis = OUTPUT_AXES[self._manifest.task][-1]
+        return output[: {"sequence": len(row), "masks": len(row.mask_positions)}.get(axis)]
+
+    def _measure_padding(self) -> dict[str, float]:
+        """A row of fixed length is padded even alone, so there the padding's content is changed."""
+        rows = [*self._ragged, self._shortest]
+        shapes = Shapes(self._manifest.limits, self._tensorizer, [max(map(len, rows))])
+        words = self._longest.ids
+        second_segment = self._row("a", "a").segments.max()
+        errors = []
+        for row in rows:
+            plain, padded = self._shapes.feeds([row])[0], dict(shapes.feeds([row])[0])
+            if self._manifest.limits.fixed_length:
+                real = plain["attention_mask"] == 1
+                padded["input_ids"] = np.where(
+                    real, plain["input_ids"], np.resize(words, real.shape)
+                )
+                if "token_type_ids" in plain:
+                    padded["token_type_ids"] = np.where(
+                        real, plain["token_type_ids"], second_segment
+                    )
+            outputs = (
+                self._unpadded(row, self._backend.run(feeds)[0]) for feeds in (padded, plain)
+            )
+            errors.append(relative_error(*outputs))
+        return {"seen": sum(error > _RAGGED_TOLERANCE["fp32"] for error in errors)}
 
     def _run_alone(self, row: Row) -> dict[str, float]:
         if not np.isfinite(self._run([row])[0]).all():
@@ -79,20 +127,13 @@ class Verifier:
             )
         return measured
 
-    def _compare_with_transformers(self, checkpoint: Checkpoint) -> dict[str, float]:
-        from berth.exporter.reference import TransformersModel  # Needs torch, which is optional.
-
-        reference = TransformersModel(checkpoint, self._manifest.task)
+    def _compare_with_transformers(self, reference: Original) -> dict[str, float]:
         actual = [*self._run(self._ragged), *self._run([self._longest])]
         expected = [
             reference.run(self._tensorizer.tensorize([row]))[0]
             for row in [*self._ragged, self._longest]
         ]
         return _compare(actual, expected, _TRANSFORMERS_TOLERANCE)
-
-
-def torch_is_installed() -> bool:
-    return find_spec("torch") is not None
 
 
 def _check(name: str, measure: Callable[[], dict[str, float]]) -> Check:

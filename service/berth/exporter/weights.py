@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,18 @@ from safetensors import SafetensorError, safe_open
 
 from berth.backends.base import Floats
 from berth.errors import BerthError, first_line
+from berth.exporter.extras import require_torch
 
-_SINGLE_FILE = "model.safetensors"
-_INDEX_FILE = "model.safetensors.index.json"
-_FLOAT_TYPES = {"F64", "F32", "F16", "BF16"}
+_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+_FLOAT_TYPES = {"F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16"}
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
+
+
+@dataclass(frozen=True)
+class _Stored:
+    dtype: str
+    shape: Sequence[int]
+    load: Callable[[], Any]
 
 
 class Weights:
@@ -24,40 +33,28 @@ class Weights:
 
     def __init__(self, folder: Path, prefix: str) -> None:
         """Names are given without `prefix`, which only some checkpoints put before the encoder."""
-        self._stored: dict[str, tuple[Any, str]] = {}
+        self._stored: dict[str, _Stored] = {}
         self._read: set[str] = set()
-        for path in _files(folder):
-            try:
-                file: Any = safe_open(path, "numpy")
-            except (SafetensorError, OSError) as error:
+        for stored_name, tensor in _open(folder).items():
+            stem, dot, ending = stored_name.removeprefix(f"{prefix}.").rpartition(".")
+            name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
+            if name.endswith(("weight", "bias")) and tensor.dtype not in _FLOAT_TYPES:
                 raise BerthError(
-                    f"{path} cannot be read ({first_line(error)}). Download or save it again."
-                ) from error
-            for stored_name in file.keys():  # noqa: SIM118
-                stem, dot, ending = stored_name.removeprefix(f"{prefix}.").rpartition(".")
-                self._stored[stem + _OLD_ENDINGS.get(dot + ending, dot + ending)] = (
-                    file,
-                    stored_name,
+                    f"{name} is stored as {tensor.dtype}. Export the unquantized checkpoint."
                 )
+            self._stored[name] = tensor
 
     def __contains__(self, name: str) -> bool:
         return name in self._stored
 
     def read(self, name: str, *shape: int) -> Floats:
         if name not in self:
-            raise BerthError(f"the checkpoint has no weight {name}, which its config calls for.")
-        file, stored_name = self._stored[name]
-        header = file.get_slice(stored_name)
-        if header.get_dtype() not in _FLOAT_TYPES:
-            raise BerthError(
-                f"{name} is stored as {header.get_dtype()}. Export the unquantized checkpoint."
-            )
-        if tuple(header.get_shape()) != shape:
-            raise BerthError(
-                f"{name} has shape {header.get_shape()}, but the config calls for {list(shape)}."
-            )
+            raise missing_weight(name)
+        tensor = self._stored[name]
+        if tuple(tensor.shape) != shape:
+            raise wrong_shape(name, tensor.shape, shape)
         self._read.add(name)
-        return np.asarray(file.get_tensor(stored_name), np.float32)
+        return np.asarray(tensor.load(), np.float32)
 
     def refuse_unread(self, harmless: Iterable[str]) -> None:
         """`harmless` are the names of modules that take no part in this task's output."""
@@ -66,23 +63,75 @@ class Weights:
             name for name in self._stored.keys() - self._read if not allowed.match(name)
         )
         if unread:
-            more = f" and {len(unread) - 3} more" if len(unread) > 3 else ""
-            raise BerthError(
-                f"the checkpoint has weights that Berth's graph would ignore: "
-                f"{', '.join(unread[:3])}{more}. Only the standard architectures can be exported."
-            )
+            raise ignored_weights(unread)
 
 
-def _files(folder: Path) -> list[Path]:
-    if (folder / _SINGLE_FILE).exists():
-        return [folder / _SINGLE_FILE]
-    if not (folder / _INDEX_FILE).exists():
-        raise BerthError(
-            f"the checkpoint has no {_SINGLE_FILE}. If its weights are in pytorch_model.bin, "
-            "load it with transformers and call save_pretrained."
-        )
+def missing_weight(name: str) -> BerthError:
+    return BerthError(f"the checkpoint has no weight {name}, which its config calls for.")
+
+
+def missing_head(config: Any, task: str) -> BerthError:
+    return BerthError(
+        f"the checkpoint ({saved_class(config)}) has no trained {task} head. "
+        "Fine-tune it first, or choose a checkpoint that was."
+    )
+
+
+def wrong_shape(name: str, stored: Sequence[int], wanted: Sequence[int]) -> BerthError:
+    return BerthError(f"{name} has shape {list(stored)}, but the config calls for {list(wanted)}.")
+
+
+def ignored_weights(names: Sequence[str]) -> BerthError:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return BerthError(
+        f"the checkpoint has weights that Berth's graph would ignore: "
+        f"{', '.join(names[:3])}{more}. Only transformers' own architectures can be exported."
+    )
+
+
+def saved_class(config: Any) -> str:
+    return str((config.architectures or ["unnamed class"])[0])
+
+
+def _open(folder: Path) -> dict[str, _Stored]:
+    for file_name, read in ((_SAFETENSORS, _read_safetensors), (_PICKLE, _read_pickle)):
+        if paths := _files(folder / file_name):
+            return {name: tensor for path in paths for name, tensor in read(path).items()}
+    raise BerthError(f"{folder} has no {_SAFETENSORS} or {_PICKLE}.")
+
+
+def _files(whole: Path) -> list[Path]:
+    index = whole.with_name(f"{whole.name}.index.json")
+    if whole.exists() or not index.exists():
+        return [whole] if whole.exists() else []
     try:
-        shards = json.loads((folder / _INDEX_FILE).read_bytes())["weight_map"].values()
+        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
     except (ValueError, KeyError) as error:
-        raise BerthError(f"{folder / _INDEX_FILE} is damaged: {first_line(error)}") from error
-    return [folder / Path(name).name for name in sorted(set(shards))]
+        raise BerthError(f"{index} is damaged: {first_line(error)}") from error
+    if any(Path(shard).name != shard for shard in shards):
+        raise BerthError(f"{index} names a shard in another folder. Save the model again.")
+    return [whole.with_name(shard) for shard in shards]
+
+
+def _read_safetensors(path: Path) -> dict[str, _Stored]:
+    try:
+        file: Any = safe_open(path, "numpy")
+    except (SafetensorError, OSError) as error:
+        raise BerthError(
+            f"{path} cannot be read ({first_line(error)}). Download or save it again."
+        ) from error
+    headers = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+    return {
+        name: _Stored(header.get_dtype(), header.get_shape(), partial(file.get_tensor, name))
+        for name, header in headers.items()
+    }
+
+
+def _read_pickle(path: Path) -> dict[str, _Stored]:
+    require_torch(f"the weights are in {path.name}")
+    from berth.exporter.pickles import read_pickle
+
+    return {
+        name: _Stored(str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.detach().float)
+        for name, tensor in read_pickle(path).items()
+    }

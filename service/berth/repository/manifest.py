@@ -25,9 +25,9 @@ class TensorSpec(BaseModel):
 
 class Source(BaseModel):
     id: str
-    """A hub id, or a folder as the user wrote it."""
+    """A hub id, or a folder or file as the user wrote it."""
     revision: str
-    """The hub commit, or `sha256:` and a digest of the folder's model files."""
+    """The hub commit, or `sha256:` and a digest of the model's files."""
 
 
 class SpecialTokens(BaseModel):
@@ -46,6 +46,8 @@ class Limits(BaseModel):
     """Tokens in a row, special tokens included."""
     fixed_length: int | None = None
     fixed_batch: int | None = None
+    fixed_masks: int | None = None
+    """Masks in one run. A row that has more takes several runs."""
     paddable: bool = True
     """Whether rows of different lengths may share a batch."""
 

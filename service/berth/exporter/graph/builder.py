@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 from onnxscript import GraphBuilder
@@ -59,8 +60,20 @@ class Graph:
     """
 
     def __init__(self) -> None:
-        self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth")
-        self._builder = GraphBuilder(self._graph)
+        self._continue(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth"))
+        self._ir_version = _IR_VERSION
+
+    def adopt(self, model: ir.Model) -> None:
+        """Start from another graph's nodes and weights, in its opset, with no inputs or outputs."""
+        model.graph.inputs.clear()
+        model.graph.outputs.clear()
+        values = ir.convenience.create_value_mapping(model.graph)
+        ir.convenience.rename_values(list(values.values()), [f"own {name}" for name in values])
+        self._continue(model.graph)
+        self._ir_version = max(model.ir_version, _IR_VERSION)
+
+    def _continue(self, graph: ir.Graph) -> None:
+        self._graph, self._builder = graph, GraphBuilder(graph)
         self.op: _Operators = self._builder.op
 
     def input(self, spec: TensorSpec) -> Value:
@@ -80,6 +93,13 @@ class Graph:
     def integers(self, values: int | Sequence[int]) -> Value:
         return self.weight(str(values), np.array(values, np.int64))
 
+    def along(self, op_type: str, x: Value, axis: int, **attributes: int) -> Value:
+        """An operator whose `axes` are an attribute in some opsets, and an input in later ones."""
+        operator: Callable[..., Value] = getattr(self.op, op_type)
+        if "axes" in onnx.defs.get_schema(op_type, self._graph.opset_imports[""]).attributes:
+            return operator(x, axes=[axis], **attributes)
+        return operator(x, self.integers([axis]), **attributes)
+
     def linear(self, x: Value, layer: Affine) -> Value:
         """`x` is `[rows, in]`."""
         weight = self.weight(f"{layer.name}.weight", layer.weight)
@@ -96,7 +116,10 @@ class Graph:
                 if not value.is_graph_output():
                     value.shape = None
         model = ir.Model(
-            self._graph, ir_version=_IR_VERSION, producer_name="berth", producer_version=__version__
+            self._graph,
+            ir_version=self._ir_version,
+            producer_name="berth",
+            producer_version=__version__,
         )
         ir.save(
             model,
@@ -104,4 +127,5 @@ class Graph:
             external_data=WEIGHTS_FILE,
             alignment=_PAGE_BYTES,
             align_threshold=_PAGE_BYTES,
+            convert_attributes=True,
         )

@@ -112,9 +112,6 @@ class Encoder:
     def activation(self, name: str) -> blocks.Activation:
         if name == CONFIGURED:
             name = getattr(self.config, self.family.config_activation)
-        if name not in blocks.ACTIVATIONS:
-            known = ", ".join(blocks.ACTIVATIONS)
-            raise BerthError(f"the model's activation is {name!r}. Berth builds: {known}.")
         return blocks.ACTIVATIONS[name]
 
     def _table(self, name: str, rows: int) -> Floats:

@@ -1,7 +1,6 @@
-"""Each task's head, and the tensors of the graph that ends in it."""
+"""Each task's head, and the graph that ends in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from berth.exporter.graph.builder import Affine, Graph, Role, Value
 from berth.exporter.graph.encoder import WORDS, Encoder
 from berth.exporter.graph.packing import LAYOUTS, Packing
 from berth.exporter.graph.pooling import after_pooling, pool
-from berth.repository.manifest import Manifest, TensorSpec
+from berth.repository.manifest import Manifest
 
 # Saved by older releases of transformers, which now makes them anew.
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
@@ -68,60 +67,21 @@ def _decoder(encoder: Encoder) -> Affine:
     return Affine(name, weight, bias, Role.DECODER)
 
 
-@dataclass(frozen=True)
-class _Head:
-    build: Callable[[Encoder], Value]
-    output_shape: Callable[[Checkpoint], list[int | str]]
-    reads_masks: bool = False
-    output: str = "logits"
-
-
-_SEQUENCE = _Head(_sequence_logits, lambda checkpoint: ["batch", checkpoint.config.num_labels])
-
-_HEADS = {
-    "classification": _SEQUENCE,
-    "regression": _SEQUENCE,
-    "question_answering": _Head(_answer_logits, lambda _: ["batch", "sequence", 2]),
-    "fill_mask": _Head(
-        _mask_logits,
-        lambda checkpoint: ["batch", "masks", checkpoint.config.vocab_size],
-        reads_masks=True,
-    ),
-    "token_classification": _Head(
-        _tag_logits, lambda checkpoint: ["batch", "sequence", checkpoint.config.num_labels]
-    ),
-    "embedding": _Head(
-        _embedding,
-        lambda checkpoint: [
-            "batch",
-            checkpoint.sentence_modules.width(checkpoint.config.hidden_size),
-        ],
-        output="embedding",
-    ),
+_HEADS: dict[str, Callable[[Encoder], Value]] = {
+    "classification": _sequence_logits,
+    "regression": _sequence_logits,
+    "question_answering": _answer_logits,
+    "fill_mask": _mask_logits,
+    "token_classification": _tag_logits,
+    "embedding": _embedding,
 }
-
-
-def input_specs(checkpoint: Checkpoint, task: str) -> list[TensorSpec]:
-    axes = {"input_ids": "sequence", "attention_mask": "sequence"}
-    if checkpoint.takes_segments:
-        axes["token_type_ids"] = "sequence"
-    if _HEADS[task].reads_masks:
-        axes["mask_positions"] = "masks"
-    return [
-        TensorSpec(name=name, dtype="int64", shape=["batch", axis]) for name, axis in axes.items()
-    ]
-
-
-def output_spec(checkpoint: Checkpoint, task: str) -> TensorSpec:
-    head = _HEADS[task]
-    return TensorSpec(name=head.output, dtype="float32", shape=head.output_shape(checkpoint))
 
 
 def build_graph(checkpoint: Checkpoint, manifest: Manifest, g: Graph) -> Graph:
     """Fill the empty graph `g`, whose class decides the precision."""
     inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
     encoder = Encoder(g, checkpoint, inputs, LAYOUTS[manifest.layout])
-    g.output(manifest.outputs[0], _HEADS[manifest.task].build(encoder))
+    g.output(manifest.outputs[0], _HEADS[manifest.task](encoder))
     harmless = [*_BUFFERS, *checkpoint.family.pretraining_heads]
     if manifest.task == "embedding":  # It reads the encoder, whatever was trained on top.
         head = checkpoint.family.sequence_head

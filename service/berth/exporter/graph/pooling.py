@@ -10,7 +10,7 @@ from berth.exporter.sentence_modules import Dense, Mode, SentenceModules
 
 def pool(g: Graph, states: Value, attention_mask: Value, modules: SentenceModules) -> Value:
     """`states` is `[batch, sequence, hidden]`, with anything finite on the padding."""
-    real = g.op.Unsqueeze(g.op.Cast(attention_mask, to=ir.DataType.FLOAT), [2])
+    real = g.along("Unsqueeze", g.op.Cast(attention_mask, to=ir.DataType.FLOAT), 2)
     vectors = [_pool_by(g, states, real, mode) for mode in modules.modes]
     return after_pooling(g, g.op.Concat(*vectors, axis=1), modules)
 
@@ -22,7 +22,7 @@ def after_pooling(g: Graph, x: Value, modules: SentenceModules) -> Value:
             x = g.linear(x, step.layer)
             x = ACTIVATIONS[step.activation](g, x) if step.activation else x
         else:
-            x = op.Div(x, op.Max(op.ReduceL2(x, axes=[1]), 1e-12))
+            x = op.Div(x, op.Max(g.along("ReduceL2", x, 1), 1e-12))
     return x
 
 
@@ -30,14 +30,14 @@ def _pool_by(g: Graph, states: Value, real: Value, mode: Mode) -> Value:
     op = g.op
 
     def total(x: Value) -> Value:
-        return op.ReduceSum(x, [1], keepdims=0)
+        return g.along("ReduceSum", x, 1, keepdims=0)
 
     if mode == "cls":
         return op.Gather(states, g.integers(0), axis=1)
     if mode == "max":
         lowest = g.weight("lowest state", np.array(np.finfo(np.float32).min))
         shown = op.Where(op.Cast(real, to=ir.DataType.BOOL), states, lowest)
-        return op.ReduceMax(shown, axes=[1], keepdims=0)
+        return g.along("ReduceMax", shown, 1, keepdims=0)
     weights = real
     if mode == "weightedmean":
         weights = op.Mul(op.CumSum(real, g.integers(1)), real)

@@ -20,8 +20,7 @@ from berth.engine.model import Model, load_tensorizer
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
-from berth.exporter.checkpoint import Checkpoint
-from berth.exporter.graph.heads import build_graph
+from berth.exporter.makers.base import Maker
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.graphs import CalibrationGraph, Channels
 from berth.exporter.precision.recipes import RECIPES
@@ -46,9 +45,9 @@ class Gate:
     """`exact` is the folder of the verified fp32 graph. Other graphs are built beside it."""
 
     def __init__(
-        self, checkpoint: Checkpoint, manifest: Manifest, options: ExportOptions, exact: Path
+        self, maker: Maker, manifest: Manifest, options: ExportOptions, exact: Path
     ) -> None:
-        self._checkpoint, self._manifest, self._options = checkpoint, manifest, options
+        self._maker, self._manifest, self._options = maker, manifest, options
         self._exact_folder = exact
         self._name = options.reference.name
         self._settings = Settings()
@@ -67,7 +66,7 @@ class Gate:
         for recipe in RECIPES[precision]:
             folder.mkdir()
             shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
-            build_graph(self._checkpoint, self._manifest, recipe.new_graph(calibrate)).save(folder)
+            self._maker.build(self._manifest, recipe.new_graph(calibrate)).save(folder)
             model = self._open(folder)
             try:
                 agreement = task.agreement(expected, self._answer(model, judging))
@@ -154,13 +153,13 @@ class Gate:
     def _calibrate(self) -> dict[str, Channels]:
         folder = self._exact_folder.with_name("calibration")
         folder.mkdir()
-        build_graph(self._checkpoint, self._manifest, CalibrationGraph()).save(folder)
+        self._maker.build(self._manifest, CalibrationGraph()).save(folder)
         session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
         own_output = self._manifest.outputs[0].name
         names = [output.name for output in session.get_outputs() if output.name != own_output]
-        tensorize = self._exact.tensorizer.tensorize
+        feeds = self._exact.shapes.feeds
         runs = [
-            list(map(Channels.of, session.run(names, tensorize(encoded.rows[:1]))))
+            list(map(Channels.of, session.run(names, feeds(encoded.rows[:1])[0])))
             for encoded in self._sample.calibration
         ]
         shutil.rmtree(folder)

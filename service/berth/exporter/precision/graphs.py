@@ -96,7 +96,7 @@ class Int8Graph(_HalfTables):
         op = self.op
         zero = _SYMMETRIC_ZERO if floor is None else _ONE_SIDED_ZERO
         least_scale = max(_SMALLEST_RANGE, -(floor or 0) / zero)
-        peaks = op.ReduceMax(op.Abs(x) if floor is None else x, axes=[1])
+        peaks = self.along("ReduceMax", op.Abs(x) if floor is None else x, 1)
         scales = op.Max(op.Mul(peaks, 1 / (255 - zero)), least_scale)
         zero_point = self.weight(f"zero point {zero}", np.array(zero, np.uint8))
         # QuantizeLinear could divide by itself, but OpenVINO gets scales that vary per run wrong.
@@ -132,6 +132,9 @@ class CalibrationGraph(Graph):
     """In fp32, with each layer's input as one more output, under the layer's name."""
 
     def linear(self, x: Value, layer: Affine) -> Value:
-        shape: list[int | str] = [f"rows of {layer.name}", layer.weight.shape[1]]
-        self.output(TensorSpec(name=layer.name, dtype="float32", shape=shape), self.op.Identity(x))
+        # Layers that share a weight share its smoothing, which the first one's input decides.
+        if all(output.name != layer.name for output in self._graph.outputs):
+            shape: list[int | str] = [f"rows of {layer.name}", layer.weight.shape[1]]
+            spec = TensorSpec(name=layer.name, dtype="float32", shape=shape)
+            self.output(spec, self.op.Identity(x))
         return super().linear(x, layer)

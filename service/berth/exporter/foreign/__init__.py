@@ -1,0 +1,1 @@
+"""ONNX graphs that Berth did not write: reading them, and giving them the standard tensors."""

@@ -1,0 +1,79 @@
+"""Loads transformers' own model for a task, with none of the checkpoint's code."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from berth.errors import BerthError, first_line
+from berth.exporter.weights import ignored_weights, missing_head, missing_weight, wrong_shape
+
+_MODEL_CLASSES: dict[str, Any] = {
+    "classification": transformers.AutoModelForSequenceClassification,
+    "regression": transformers.AutoModelForSequenceClassification,
+    "question_answering": transformers.AutoModelForQuestionAnswering,
+    "fill_mask": transformers.AutoModelForMaskedLM,
+    "token_classification": transformers.AutoModelForTokenClassification,
+    "embedding": transformers.AutoModel,
+}
+# A config may name an attention kernel to fetch from the hub.
+_SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
+_BUFFERS = ("position_ids", "token_type_ids")
+
+
+def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
+    """transformers fills a missing weight with random numbers. `strict` refuses that."""
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        model, report = _MODEL_CLASSES[task].from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            weights_only=True,
+            local_files_only=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **_SAFE,
+        )
+    except Exception as error:
+        raise BerthError(
+            f"transformers cannot load this {config.model_type} checkpoint for {task}: "
+            f"{first_line(error)}"
+        ) from error
+    if strict:
+        _check_loading(model, report, task)
+    return model
+
+
+def unused_positions(config: Any) -> int:
+    """As in RoBERTa, positions may count from the pad id plus one."""
+    try:
+        with torch.device("meta"):
+            model = _MODEL_CLASSES["embedding"].from_config(config, **_SAFE)
+    except Exception as error:
+        raise BerthError(
+            f"transformers cannot load this {config.model_type} checkpoint: {first_line(error)}"
+        ) from error
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1
+
+
+def _check_loading(model: Any, report: Mapping[str, Collection[Any]], task: str) -> None:
+    encoder = {name for name, _ in model.base_model.named_children() if "pooler" not in name}
+
+    def in_encoder(name: str) -> bool:
+        return name.removeprefix(f"{model.base_model_prefix}.").partition(".")[0] in encoder
+
+    for name in sorted(report["missing_keys"]):
+        if in_encoder(name):
+            raise missing_weight(name)
+    if report["missing_keys"] and task != "embedding":  # An embedding reads no pooler.
+        raise missing_head(model.config, task)
+    for name, stored, wanted in sorted(report["mismatched_keys"]):
+        raise wrong_shape(name, stored, wanted)
+    unexpected = (name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))
+    if ignored := sorted(filter(in_encoder, unexpected)):
+        raise ignored_weights(ignored)
