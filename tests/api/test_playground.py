@@ -107,13 +107,15 @@ def test_labels_scores_and_timings(visit, server):
     play.wait()
     assert play.texts("#headline, .chosen .name") == ["No label reaches the threshold"]
 
-    timing = {"Server-Timing": "tokenize;dur=0.12, inference;dur=250.4"}
-    play.page.route("**/v1/regress", lambda r: r.fulfill(response=r.fetch(), headers=timing))
-    play.choose("stars")
+    with play.page.expect_response("**/v1/regress") as answered:
+        play.choose("stars")
     assert play.text("#headline") == "4.7000"
-    shown = " ".join(play.text("#timing").split())
-    tokens = play.reply["usage"]["tokens"]
-    assert shown == f"stars@1 · {tokens} tokens · tokenize 0.1 ms · inference 250 ms"
+    model, tokens, *stages = play.text("#timing").split(" · ")
+    assert (model, tokens) == ("stars@1", f"{play.reply['usage']['tokens']} tokens")
+    sent = re.findall(r"(\w+);dur=([\d.]+)", answered.value.headers["server-timing"])
+    shown = {name: float(spent) for name, spent, _ in map(str.split, stages)}
+    assert list(shown) == ["tokenize", "queue", "inference", "total"]
+    assert shown == pytest.approx({name: float(spent) for name, spent in sent}, abs=0.06, rel=0.01)
 
     play.choose("topics")
     expect(play.field("Text")).to_have_value("the cat")
