@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,14 @@ SOURCES = {
     "classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "question_answering": "distilbert/distilbert-base-cased-distilled-squad",
     "fill_mask": "distilbert/distilbert-base-uncased",
+}
+# Random weights and a real vocabulary: for what the gateway itself costs.
+_TINY_HEADS = {
+    "gateway-fp32": ("SequenceClassification", {}),
+    "tiny-nli": ("SequenceClassification", {"id2label": {0: "contradiction", 1: "entailment"}}),
+    "tiny-answers": ("QuestionAnswering", {}),
+    "tiny-masks": ("MaskedLM", {}),
+    "tiny-entities": ("TokenClassification", {"num_labels": 9}),
 }
 
 
@@ -33,9 +42,7 @@ def stock_graphs(task: str) -> Stock:
 
 def prepare(task: str) -> None:
     if task == "gateway":
-        if not (WORKSPACE / "tiny").exists():
-            _in_another_process(task)
-        export_for_berth(str(WORKSPACE / "tiny"), "gateway-fp32")
+        prepare_tiny(["gateway-fp32"])
         return
     for precision in ("fp32", "int8"):
         export_for_berth(SOURCES[task], f"{task}-{precision}", f"--precision={precision}")
@@ -43,18 +50,28 @@ def prepare(task: str) -> None:
         _in_another_process(task)
 
 
+def prepare_tiny(names: Iterable[str] = _TINY_HEADS) -> None:
+    for name in names:
+        if not (WORKSPACE / "tiny" / name).exists():
+            _in_another_process("tiny")
+        export_for_berth(str(WORKSPACE / "tiny" / name), name)
+
+
 def _in_another_process(task: str) -> None:
     """So that the process that drives the load never holds torch."""
     subprocess.run([sys.executable, "-m", __name__, task], check=True)
 
 
-def _save_tiny_model() -> None:
+def _save_tiny_models() -> None:
     import transformers
 
-    config = transformers.DistilBertConfig(dim=16, hidden_dim=32, n_layers=1, n_heads=2)
-    transformers.DistilBertForSequenceClassification(config).save_pretrained(WORKSPACE / "tiny")
     tokenizer = transformers.AutoTokenizer.from_pretrained(SOURCES["classification"])
-    tokenizer.save_pretrained(WORKSPACE / "tiny")
+    for name, (head, options) in _TINY_HEADS.items():
+        config = transformers.DistilBertConfig(
+            dim=16, hidden_dim=32, n_layers=1, n_heads=2, **options
+        )
+        for part in (getattr(transformers, f"DistilBertFor{head}")(config), tokenizer):
+            part.save_pretrained(WORKSPACE / "tiny" / name)
 
 
 def _export_with_torch(task: str) -> None:
@@ -83,4 +100,4 @@ def _export_with_torch(task: str) -> None:
 
 
 if __name__ == "__main__":
-    _save_tiny_model() if sys.argv[1] == "gateway" else _export_with_torch(sys.argv[1])
+    _save_tiny_models() if sys.argv[1] == "tiny" else _export_with_torch(sys.argv[1])

@@ -21,7 +21,7 @@ _QUIET = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "
 
 class Server:
     def __init__(self, contender: Contender, process: subprocess.Popen, port: int) -> None:
-        self.contender, self.pid = contender, process.pid
+        self.contender, self.process, self.pid = contender, process, process.pid
         self.url = f"http://127.0.0.1:{port}{contender.route}"
         self.start_seconds = 0.0
 
@@ -31,7 +31,8 @@ class Server:
         try:
             yield
         finally:
-            os.killpg(self.pid, signal.SIGSTOP)
+            if self.process.poll() is None:
+                os.killpg(self.pid, signal.SIGSTOP)
 
     def megabytes(self) -> float:
         """PSS, over all its processes."""

@@ -11,6 +11,7 @@ from berth.api.endpoints import Gateway
 from berth.api.errors import add_error_handlers
 from berth.api.oip.rest import add_oip_routes
 from berth.api.openapi import complete_schema
+from berth.api.playground import add_playground
 from berth.api.predict import add_predict_routes
 from berth.api.settings import GatewaySettings
 from berth.api.status import add_status_routes
@@ -33,6 +34,7 @@ def create_app(gateway: Gateway, settings: GatewaySettings) -> ASGIApp:
     add_status_routes(app, gateway.engine)
     add_compat_routes(app, gateway)
     add_oip_routes(app, gateway)
+    add_playground(app)
     if settings.api_key:
         app.add_middleware(RequireKey, api_key=settings.api_key, metrics=gateway.engine.metrics)
     complete_schema(app, needs_key=bool(settings.api_key))

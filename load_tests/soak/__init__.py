@@ -1,0 +1,1 @@
+"""Overload and faults, against servers of its own on loopback."""

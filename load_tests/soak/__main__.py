@@ -1,0 +1,36 @@
+"""Overload, fairness, large requests and faults. Run it on an idle Linux machine."""
+
+import argparse
+import resource
+from pathlib import Path
+
+import uvloop
+
+from load_tests import report
+from load_tests.loads import make_loads
+from load_tests.soak import faults, overload, sizes
+from load_tests.soak.servers import prepare
+
+_SCENARIOS = {
+    "overload": overload.five_times_capacity,
+    "fairness": overload.beside_large_requests,
+    "growth": sizes.one_and_ten_times,
+    "extremes": sizes.largest_requests,
+    "faults": faults.under_load,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", type=Path, help="a data file with a sentence in `text`")
+    parser.add_argument("--sections", nargs="+", choices=_SCENARIOS, default=_SCENARIOS)
+    arguments = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    texts = make_loads(arguments.short, None, None)[0].items
+    prepare()
+    for section in arguments.sections:
+        report.print_table(section, uvloop.run(_SCENARIOS[section](texts)))
+
+
+main()

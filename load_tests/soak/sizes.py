@@ -1,0 +1,107 @@
+"""Time and memory of single requests, each on a fresh server."""
+
+import json
+from collections.abc import Callable
+from itertools import cycle, islice
+from typing import Any
+
+from load_tests.soak.servers import ANSWERS, SENTIMENT, Row, berth, expect, timed
+
+_FOUR_MIB = 4 * 1024 * 1024 - 200
+
+
+async def _measure(
+    model: str, route: str, body: dict[str, Any] | bytes
+) -> tuple[int, float, float]:
+    """The status, the seconds, and the MB that the request added at its peak."""
+    content = body if isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
+    async with berth(f"--model={model}") as server:
+        before = server.memory()
+        server.forget_peak()
+        status, seconds = await timed(server.status(f"/v1/{route}", content))
+        return status, seconds, server.memory("VmHWM") - before
+
+
+async def one_and_ten_times(texts: list[str]) -> list[Row]:
+    def words(count: int) -> str:
+        return " ".join(islice(cycle(" ".join(texts).split()), count))
+
+    def question(count: int) -> object:
+        return {"question": "Was it good?", "context": words(count)}
+
+    kinds: list[tuple[str, str, str, Callable[[int], object], int]] = [
+        ("Sentences to classify", SENTIMENT, "classify", lambda n: [*islice(cycle(texts), n)], 100),
+        ("Words in a context", ANSWERS, "answer", question, 1000),
+        ("Words in a text that is truncated", SENTIMENT, "classify", words, 20_000),
+        ("Words to find entities in, tiny model", "tiny-entities", "entities", words, 20_000),
+    ]
+    rows = []
+    for name, model, route, inputs, usual in kinds:
+        row = {"Request": name, "Usual size": f"{usual:,}"}
+        for factor in (1, 10):
+            status, seconds, added = await _measure(
+                model, route, {"inputs": inputs(usual * factor)}
+            )
+            expect(status)
+            row[f"At {factor}x: s, added MB"] = f"{seconds:.2f}, {added:.0f}"
+        rows.append(row)
+    return rows
+
+
+async def largest_requests(_: list[str]) -> list[Row]:
+    """A tiny model stands in where a real one would take minutes, a batch at a time."""
+    stops = "." * _FOUR_MIB
+    question = {"question": "Why?"}
+    cases: list[tuple[str, str, str, dict[str, Any] | bytes]] = [
+        ("4 MiB of full stops, truncated", SENTIMENT, "classify", {"inputs": stops}),
+        ("4 MiB in one word, truncated", SENTIMENT, "classify", {"inputs": "a" * _FOUR_MIB}),
+        (
+            "4 MiB of full stops as a context",
+            ANSWERS,
+            "answer",
+            {"inputs": question | {"context": stops}},
+        ),
+        ("4 MiB of brackets", SENTIMENT, "classify", b"[" + b"[]," * (_FOUR_MIB // 3) + b"0]"),
+        (
+            "1,024 texts of 512 tokens, tiny model",
+            "gateway-fp32",
+            "classify",
+            {"inputs": ["." * 4000] * 1024},
+        ),
+        (
+            "A context of 340,000 tokens, top_k 100, tiny model",
+            "tiny-answers",
+            "answer",
+            {"inputs": question | {"context": "." * 340_000}, "top_k": 100},
+        ),
+        (
+            "1,024 masks, top_k 100, tiny model",
+            "tiny-masks",
+            "fill-mask",
+            {"inputs": ["[MASK]" * 64] * 16, "top_k": 100},
+        ),
+        (
+            "65,536 masks, tiny model",
+            "tiny-masks",
+            "fill-mask",
+            {"inputs": ["[MASK]" * 64] * 1024, "top_k": 1},
+        ),
+        (
+            "100,000 entities, tiny model",
+            "tiny-entities",
+            "entities",
+            {"inputs": "." * 100_000, "aggregation": "none"},
+        ),
+        (
+            "200 texts by 256 labels, tiny model",
+            "tiny-nli",
+            "zero-shot",
+            {"inputs": ["a"] * 200, "labels": [*map(str, range(256))]},
+        ),
+    ]
+    rows = []
+    for name, model, route, body in cases:
+        status, seconds, added = await _measure(model, route, body)
+        figures = {"Status": str(status), "Seconds": f"{seconds:.2f}", "Added MB": f"{added:.0f}"}
+        rows.append({"Request": name} | figures)
+    return rows
