@@ -10,7 +10,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 
-__all__ = ["BerthError", "Model", "__version__", "export", "load"]
+__all__ = ["BerthError", "Model", "__version__", "export", "load", "train"]
 
 # Imported on first use, so that `import berth` stays light. Type checkers read `__init__.pyi`.
 _HOMES = {
@@ -18,6 +18,7 @@ _HOMES = {
     "Model": "library.model",
     "export": "library.exporting",
     "load": "library.model",
+    "train": "training.train",
 }
 
 

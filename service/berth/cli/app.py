@@ -12,6 +12,7 @@ from berth.cli.models import models
 from berth.cli.predict import predict
 from berth.cli.remove import remove
 from berth.cli.serve import serve
+from berth.cli.train import train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (export, serve, predict, evaluate, models, remove):
+for command in (export, serve, predict, evaluate, models, remove, train):
     app.command()(command)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from berth.errors import BerthError
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
-from berth.exporter.options import ExportOptions
+from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
 from berth.exporter.sentence_modules import SentenceModules, has_pooling
 from berth.exporter.weights import missing_head, saved_class
 from berth.tasks import TASKS
@@ -15,6 +15,8 @@ from berth.tasks import TASKS
 logger = logging.getLogger(__name__)
 
 MULTI_LABEL = "multi_label_classification"
+TRAINED_LENGTH = "berth_max_length"
+"""The key of config.json in which `berth train` leaves the length of its rows."""
 
 _TASK_OF_CLASS = {
     "ForSequenceClassification": "classification",
@@ -54,7 +56,11 @@ def decide_purpose(
     if task == "embedding":
         modules = checkpoint.sentence_modules
         length = min(modules.max_length or checkpoint.tokenizer_length or length, length)
-    if longest_by_default and length > longest_by_default and not options.max_length:
+    if (trained := getattr(config, TRAINED_LENGTH, None)) is not None:
+        if not isinstance(trained, int) or trained < SHORTEST_LIMIT:
+            raise BerthError(f"{TRAINED_LENGTH} in config.json is not a length. Remove it.")
+        length = min(trained, length)
+    elif longest_by_default and length > longest_by_default and not options.max_length:
         logger.info("Rows hold %d tokens. --max-length allows %d.", longest_by_default, length)
         length = longest_by_default
     return Purpose(task, labels, multi_label, options.max_length or length, modules)

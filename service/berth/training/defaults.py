@@ -1,0 +1,5 @@
+"""Apart from the rest, so that `berth --help` imports nothing heavy."""
+
+HELD_OUT_SHARE = 0.1
+EPOCHS = 3.0
+LEARNING_RATE = 5e-5

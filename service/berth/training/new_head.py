@@ -1,0 +1,46 @@
+"""A new output layer starts at its targets' own level, which small steps are slow to reach."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from berth.exporter.purpose import MULTI_LABEL
+from berth.training.course import Course
+
+_BERT_SPREAD = 0.02
+
+
+@contextmanager
+def new_output_layer(model: Any, course: Course) -> Iterator[None]:
+    layer, problem = _output_layer(model), model.config.problem_type
+    layer.weight.data.normal_(std=_BERT_SPREAD)
+    layer.bias.data.zero_()
+    targets = np.array([lesson.targets["labels"] for lesson in course.lessons])
+    if len(targets) and problem == MULTI_LABEL:
+        shares = (targets.sum(axis=0) + 1) / (len(targets) + 2)
+        layer.bias.data.copy_(torch.tensor(shares).logit())
+    if not len(targets) or problem != "regression":
+        yield
+        return
+    # The layer learns standard scores, so prices go as well as stars. The scale then goes into it.
+    mean, spread = float(targets.mean()), float(targets.std()) or 1.0
+    with layer.register_forward_hook(lambda _, __, scores: scores.float() * spread + mean):
+        yield
+    layer.weight.data.mul_(spread)
+    layer.bias.data.mul_(spread).add_(mean)
+
+
+def _output_layer(model: Any) -> torch.nn.Linear:
+    """Each architecture has its own name for it."""
+    encoder = set(model.base_model.modules())
+    *_, last = (
+        module
+        for module in model.modules()
+        if isinstance(module, torch.nn.Linear)
+        and module not in encoder
+        and module.out_features == model.config.num_labels
+    )
+    return last

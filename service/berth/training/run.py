@@ -1,0 +1,120 @@
+"""Source, course, figures, training, figures, checkpoint: the steps of one run."""
+
+import json
+import logging
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from berth.backends.cores import usable_cores
+from berth.errors import BerthError, clip
+from berth.exporter.checkpoint import Checkpoint, open_checkpoint
+from berth.repository.manifest import Source
+from berth.training.corpus import Corpus, as_json_lines, digest
+from berth.training.course import Course
+from berth.training.model import choose_labels, learner, load_tokenizer, save
+from berth.training.options import Handed, TrainOptions
+from berth.training.output import HELD_OUT_FILE, Output, Report
+from berth.training.trainer import Trainer, writing_to
+
+logger = logging.getLogger(__name__)
+
+
+def run(
+    folder: Path,
+    source: Source,
+    corpus: Corpus,
+    options: TrainOptions,
+    handed: Handed,
+    output: Output,
+) -> Report:
+    identity = _identity(source, corpus, options, handed)
+    report = output.earlier(identity)
+    if report and "after" in report:
+        logger.info("%s is already trained", output.folder)
+        return report
+
+    checkpoint = open_checkpoint(folder)
+    labels = choose_labels(checkpoint, options, corpus.labels)
+    corpus = corpus.respelled(labels)
+    course = Course(checkpoint, corpus, options)
+    if corpus.tokenized is not None and not handed.data_collator:
+        handed = replace(handed, data_collator=_usual_collator(checkpoint, options))
+    if labels:
+        logger.info("Labels: %s", clip(", ".join(map(repr, labels)), 300))
+    with _torch_set_up():
+        with learner(checkpoint, options, course) as model:
+            trainer = Trainer(model, course, options, handed, output, corpus.tokenized)
+            if saved := output.last_saved():
+                logger.info("Resuming from %s", saved)
+            if not report:
+                logger.info("Scoring %d held-out rows", len(corpus.held_out.examples))
+                report = {"source": source.id, **_describe(corpus, course, options)}
+                report |= {"run": identity, "before": trainer.score()}
+                output.begin(report)
+            logger.info(
+                "Training on %s rows, in batches of %d, on %s",
+                report["rows"] or "streamed",
+                trainer.args.train_batch_size,
+                trainer.args.device,
+            )
+            steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
+        report |= {"after": trainer.score(), "steps": steps, "device": str(trainer.args.device)}
+    with writing_to(output), output.finishing(report) as staged:
+        save(model, checkpoint, staged)
+        with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
+            file.writelines(as_json_lines(corpus.held_out.examples))
+    logger.info("Saved the model to %s", output.folder)
+    return report
+
+
+def _identity(source: Source, corpus: Corpus, options: TrainOptions, handed: Handed) -> Report:
+    """What must not change between a run and its resumption."""
+    identity = {
+        **options.model_dump(),
+        "source": source.revision,
+        "data": digest(corpus.training.examples) if corpus.tokenized is None else _count(corpus),
+        "held_out": digest(corpus.held_out.examples),
+        "arguments": dict(handed.arguments),
+    }
+    return dict(json.loads(json.dumps(identity, default=str)))
+
+
+def _describe(corpus: Corpus, course: Course, options: TrainOptions) -> Report:
+    return {
+        "task": options.task,
+        "labels": corpus.labels,
+        "max_length": course.max_length,
+        "rows": _count(corpus),
+        "held_out_rows": len(corpus.held_out.examples),
+        "scored_with": course.teacher.options,
+    }
+
+
+def _count(corpus: Corpus) -> int | None:
+    rows = corpus.training.examples if corpus.tokenized is None else corpus.tokenized
+    return len(rows) if isinstance(rows, Sized) else None
+
+
+def _usual_collator(checkpoint: Checkpoint, options: TrainOptions) -> Any:
+    if options.task == "fill_mask":
+        return transformers.DataCollatorForLanguageModeling(load_tokenizer(checkpoint))
+    return transformers.DataCollatorWithPadding(load_tokenizer(checkpoint))
+
+
+@contextmanager
+def _torch_set_up() -> Iterator[None]:
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, usable_cores()))  # torch counts the host's cores.
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise BerthError("out of memory. Lower --batch-size or --max-length.") from error
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,171 @@
+"""The split, bad rows and bad options."""
+
+import sys
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.errors import BerthError
+from berth.evaluation.examples import Example
+from berth.training.corpus import as_json_lines, read_corpus
+from berth.training.options import TrainOptions
+from berth.training.split import split, without
+from tests.support.commands import write_json_lines
+from tests.training.made_up import question, rows, topic, topics, verse
+
+
+def corpus(data, held_out=0.1, task="classification", seed=0, **options):
+    chosen = TrainOptions(task=task, epochs=1, learning_rate=1e-3, seed=seed, **options)
+    return read_corpus(data, held_out, chosen, {})
+
+
+def texts(part, field="text"):
+    return {" ".join(example.texts[field].lower().split()) for example in part.examples}
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 30), st.sampled_from("abc")), min_size=4, unique_by=lambda r: r[0]
+    ),
+    st.floats(0.01, 0.99),
+    st.integers(0, 9),
+)
+def test_any_split_holds_some_out_and_leaves_every_label(pairs, share, seed):
+    examples = [Example("", {"text": str(text)}, label) for text, label in pairs]
+    held_out = split(examples, share, seed)
+    kept = without(examples, held_out)
+    assert 0 < len(held_out) == len(examples) - len(kept)
+    assert {example.gold for example in kept} == {label for _, label in pairs}
+
+
+def test_the_split_follows_the_seed_and_each_labels_share():
+    data = [{"text": f"{n}", "label": "rare" if n < 20 else "usual"} for n in range(200)]
+    first, again, other = (corpus(data, seed=seed).held_out for seed in (1, 1, 2))
+    assert Counter(example.gold for example in first.examples) == {"rare": 2, "usual": 18}
+    assert texts(first) == texts(again) != texts(other)
+
+
+def test_no_text_or_context_is_on_both_sides():
+    data = rows(topic, 50)
+    found = corpus(data + [{**row, "text": f" {row['text'].upper()}"} for row in data], 0.3)
+    assert not texts(found.training) & texts(found.held_out)
+    data = [{**row, "question": word} for row in rows(question, 20) for word in "abc"]
+    found = corpus(data, 0.3, "question_answering")
+    assert len(found.held_out.examples) == 18
+    assert not texts(found.training, "context") & texts(found.held_out, "context")
+
+
+def test_rows_that_a_held_out_file_has_too_are_not_learnt(caplog):
+    data = rows(topic, 30)
+    found = corpus(data[:20], data[15:])
+    assert (len(found.training.examples), len(found.held_out.examples)) == (15, 15)
+    assert "Leaving out 5 rows" in caplog.text
+
+
+def test_labels_are_found_in_order_and_case_does_not_count():
+    def labels(*cells):
+        return corpus([{"text": f"{n}", "label": c} for n, c in enumerate(cells * 5)]).labels
+
+    assert labels("Spam", "ham", "SPAM") == ["Spam", "ham"]
+    assert labels(10, "2", 2.0, -1) == ["-1", "2", "10"]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (rows(topics, 20), {"multi_label": True}),
+        ([{"text": f"{n}", "label": [0, 1, 2][: n % 4]} for n in range(20)], {"multi_label": True}),
+        ([{"text": f"é\u2028{n}", "label": n % 2} for n in range(20)], {"labels": ["no", "yes"]}),
+        (rows(question, 20), {"task": "question_answering"}),
+        (
+            [{"text": f"[MASK] {n} <mask>", "label": ["a", "bc"]} for n in range(9)],
+            {"task": "fill_mask"},
+        ),
+    ],
+)
+def test_the_saved_rows_read_back_the_same(tmp_path, data, options):
+    first = corpus(data, 0.5, **options)
+    (tmp_path / "a.jsonl").write_text("".join(as_json_lines(first.held_out.examples)))
+    second = corpus(data, tmp_path / "a.jsonl", **options)
+    saved, read = ([(e.texts, e.gold) for e in c.held_out.examples] for c in (first, second))
+    assert saved == read
+
+
+ANSWERS = {"task": "question_answering"}
+
+
+@pytest.mark.parametrize(
+    ("make", "bad", "options", "words"),
+    [
+        (topic, {"text": "a", "label": " "}, {}, "the label is empty"),
+        (topic, {"text": None, "label": "ship"}, {}, "text: .* not null"),
+        (topic, {"text": "a"}, {}, "no column for the label"),
+        (
+            topic,
+            {"text": "a", "label": "x"},
+            {"labels": ["animal", "ship", "weather"]},
+            "there is no label 'x'",
+        ),
+        (
+            question,
+            {"question": "a", "context": "b", "answers": "c"},
+            ANSWERS,
+            "the answer 'c' is not in",
+        ),
+        (
+            question,
+            {"question": "", "context": "b", "answers": "b"},
+            ANSWERS,
+            "the question is empty",
+        ),
+        (
+            question,
+            {"question": "a", "context": " ", "answers": []},
+            ANSWERS,
+            "the context is empty",
+        ),
+        (verse, {"text": "a [MASK]"}, {"task": "fill_mask"}, "the text has a mask"),
+    ],
+)
+def test_bad_rows_are_named_before_training(train, tmp_path, out, make, bad, options, words):
+    good = rows(make, 9)
+    file = write_json_lines(tmp_path / "data.jsonl", [*good[:2], bad, *good[2:], bad])
+    with pytest.raises(BerthError, match=f"data.jsonl, line 3: {words}.*\nAlso bad: line 11\\."):
+        train(file, held_out=rows(make, 2, seed=1), **options)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"task": "embedding"}, "--task: .*'classification', 'regression'"),
+        ({"learning_rate": float("nan")}, "--learning-rate: "),
+        ({"epochs": 0}, "--epochs: "),
+        ({"max_length": 129}, "over the model's limit of 128"),
+        ({"labels": ["a", "A"]}, "^--labels: each label needs a name of its own"),
+        ({"task": "fill_mask", "multi_label": True}, "^--labels and --multi-label are for"),
+        ({"held_out": 10}, "a share between 0 and 1"),
+        ({"held_out": rows(topic, 40)}, "none is left to learn"),
+        ({"held_out": [{"text": "a", "label": "x"}]}, "held_out, row 1: there is no label 'x'"),
+        ({"name": "a/b"}, "a/b"),
+        ({"data": []}, "data has no rows"),
+        ({"data": ["text"]}, "a row must be a dict"),
+        ({"data": [{"text": t, "label": "a"} for t in "xyz"]}, "too few labels"),
+        ({"data": [{"text": t, "label": t} for t in "xyz"]}, "too few of each label"),
+        ({"data": [{"text": t} for t in "☃♞"], "task": "fill_mask"}, "no token that the model"),
+        ({"arguments": {"speed": 1}}, "arguments: .*speed"),
+    ],
+)
+def test_refusals(train, out, options, words):
+    with pytest.raises(BerthError, match=words):
+        train(**options)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("library", ["torch", "accelerate"])
+def test_without_the_extra(train, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(BerthError, match=r"pip install .*\[torch\]"):
+        train()
