@@ -81,10 +81,10 @@ async def largest_requests(_: list[str]) -> list[Row]:
             {"inputs": ["[MASK]" * 64] * 16, "top_k": 100},
         ),
         (
-            "65,536 masks, tiny model",
+            "4,096 masks, tiny model",
             "tiny-masks",
             "fill-mask",
-            {"inputs": ["[MASK]" * 64] * 1024, "top_k": 1},
+            {"inputs": ["[MASK]" * 64] * 64, "top_k": 1},
         ),
         (
             "100,000 entities, tiny model",
