@@ -9,15 +9,17 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test test-gpu lint bench load soak check-deploy constraints
+.PHONY: serve test-environment test test-gpu lint bench load soak check-deploy constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
 	$(BIN)/berth export --plan model_repo/models.toml
 	$(BIN)/berth serve $(ARGS)
 
-test: $(VENV)/.dev $(NVIDIA_WHEELS)
-	$(BIN)/pytest $(ARGS)
+test-environment: $(VENV)/.dev $(NVIDIA_WHEELS)
+
+test: test-environment
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 # On a machine with an NVIDIA GPU. onnxruntime-gpu replaces onnxruntime, so it has its own environment.
 test-gpu:

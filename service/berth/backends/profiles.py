@@ -19,7 +19,8 @@ class Profile:
 
 def shape_profiles(manifest: Manifest, max_rows: int, max_masks: int) -> dict[str, Profile]:
     """For each input. The range always holds the manifest's probes."""
-    most = {"batch": max_rows, "sequence": manifest.limits.max_length, "masks": max_masks}
+    length = manifest.limits.max_length
+    most = {"batch": max_rows, "sequence": length, "masks": min(max_masks, length)}
     for probe in manifest.probes:
         for spec in manifest.inputs:
             rows = probe.inputs[spec.name]
