@@ -6,6 +6,8 @@ import pty
 import resource
 import signal
 import subprocess
+import sys
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -14,8 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from berth.cli.progress import showing_progress
 from berth.errors import BerthError
 from berth.files.journal import Journal
+from berth.files.rows import Row
 from berth.files.writing import Output, spreadsheet_cell
 from tests.support.commands import json_lines, rounded, write_json_lines
 from tests.support.serving import BERTH, predictor, run_berth, wait_until
@@ -251,6 +255,17 @@ def test_a_full_disk_at_the_end_keeps_the_old_output_and_the_work(command, monke
     assert len(read_csv("out.csv")) == 3
 
 
+@pytest.mark.parametrize("texts", [["a"], ["a", "x", "c"]])
+def test_an_input_with_no_checksum_is_checked_row_by_row(tmp_path, texts):
+    with closing(Journal(tmp_path / "journal", {}, resume=False)) as journal:
+        for text in "ab":
+            journal.append({"text": text}, {})
+    rows = (Row("", {"text": text}) for text in texts)
+    journal = Journal(tmp_path / "journal", {}, resume=True)
+    with closing(journal), pytest.raises(BerthError, match="the same input"):
+        list(journal.replay(rows))
+
+
 def test_two_runs_cannot_share_an_output_and_a_strangers_file_is_kept(tmp_path):
     def writing():
         return Output(tmp_path / "out.csv", None).writing({}, resume=True, last="error")
@@ -296,7 +311,6 @@ def test_a_run_survives_signals_and_a_full_disk(piped, tmp_path, tiny_repo):
         arguments = ["predict", "score", f"--repo={tiny_repo}", *flags]
         return run_berth(*arguments, input="\n".join(lines), cwd=tmp_path, **options)
 
-    assert "the same input" in resume(lines[1:]).stderr
     limit = (journal.stat().st_size + 500,) * 2
     full = resume(lines, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
     assert full.stderr.endswith("carries on.\nError: File too large: out.csv.partial\n")
@@ -312,6 +326,12 @@ def test_a_pipe_is_answered_as_it_comes_and_may_be_closed(piped):
     process.stdin.write(b"second\n")
     assert process.wait(60) == 128 + signal.SIGPIPE
     assert process.stderr.read() == b"Loaded score@1 (regression)\n"
+
+
+def test_a_terminal_gets_a_bar_that_knows_the_total(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with showing_progress("in.csv", iter("abc")):
+        assert "0/3" in capsys.readouterr().err
 
 
 def test_a_terminal_gets_words_and_no_control_codes(piped):

@@ -25,7 +25,8 @@ def as_number(cell: object) -> float | None:
             return None
     elif not isinstance(cell, int | float | Decimal):
         return None
-    number = float(Decimal(cell))
+    # Through text, so that a number past the largest float is infinite, and raises nothing.
+    number = float(cell if isinstance(cell, bool) else str(cell))
     return number if math.isfinite(number) else None
 
 

@@ -24,7 +24,11 @@ class Scores(Scorer[float]):
         return [text_layouts(Regression.fields), _SCORE_COLUMNS]
 
     def read(self, values: Cells) -> tuple[Texts, float]:
-        return texts_of(values), as_score(values["label"])
+        texts = texts_of(values)
+        # One sum under a spreadsheet's rows would outweigh them all in Pearson's correlation.
+        if "".join(texts.values()).strip().lower() in ("", "total", "total:", "grand total"):
+            raise BerthError("a total, or a score with no text. Remove the row")
+        return texts, as_score(values["label"])
 
     def score(self, pairs: Iterable[tuple[float, Any]]) -> Metrics:
         numbers = ((gold, self._predicted(result)) for gold, result in pairs)

@@ -14,6 +14,7 @@ from berth.files.rows import WRONG_ENCODING, Row, encoding_fault
 ROWS_UNDER_DATA = re.compile(r'\s*\{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[\s*\{')
 
 _DEEPEST = 100
+_TOO_DEEP = f"nested deeper than the limit of {_DEEPEST} levels"
 # The C parser turns half of a surrogate pair into a question mark.
 _STREAMING = ijson.get_backend("python")
 
@@ -27,10 +28,20 @@ def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
             record = from_json(line.removeprefix("\ufeff"))
         except (ValueError, ArithmeticError, RecursionError):
             record = None
-        if isinstance(record, dict):
-            yield Row(f"line {number}", record, encoding_fault(line))
-        else:
+        if not isinstance(record, dict):
             yield Row(f"line {number}", {}, "not JSON Lines, which has an object per line")
+        elif line.count("[") + line.count("{") > _DEEPEST and _nests_deeper(record, _DEEPEST):
+            yield Row(f"line {number}", {}, _TOO_DEEP)
+        else:
+            yield Row(f"line {number}", record, encoding_fault(line))
+
+
+def _nests_deeper(value: object, levels: int) -> bool:
+    """A row that could only just be read would overflow the stack as it is written."""
+    if not isinstance(value, list | dict):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return not levels or any(_nests_deeper(part, levels - 1) for part in parts)
 
 
 def read_json(chunks: Iterator[str]) -> Iterator[Row]:
@@ -70,7 +81,7 @@ def _shallow(events: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     for event in events:
         depth += event[0].startswith("start_") - event[0].startswith("end_")
         if depth > _DEEPEST:
-            raise BerthError(f"nested deeper than the limit of {_DEEPEST} levels.")
+            raise BerthError(f"{_TOO_DEEP}.")
         yield event
 
 

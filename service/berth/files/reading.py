@@ -164,8 +164,10 @@ def _format_of(start: str, named: str | None, columns: Columns) -> str:
         return "json"
     if ROWS_UNDER_DATA.match(start) and not _is_a_row(start, named, columns):
         return "json"
-    if named or _JSON_OBJECT.match(start):
+    if _JSON_OBJECT.match(start):
         return "jsonl"
+    if named:
+        return named
     return "csv" if columns.count_known(parse_header(start, columns).names) else "lines"
 
 
