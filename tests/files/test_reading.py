@@ -133,7 +133,12 @@ def test_stray_quotes_in_tsv_are_characters(read):
         ("a.csv", b"id,text\n1,a\n2,caf\xe9\n3,c\n", "line 3", "not UTF-8"),
         ("a.jsonl", '{"text":"a"}\n\n{"text":\n{"text":"c"}', "line 3", "not JSON Lines"),
         ("a.jsonl", '{"text":"a"}\n{"body":"b"}\n{"text":"c"}', "line 2", "Its columns: 'body'"),
-        ("a.jsonl", f'{{"text":"a"}}\n{{"x":{"[" * 200}{"]" * 200}}}\n{{"text":"c"}}', "line 2", "deeper"),
+        (
+            "a.jsonl",
+            f'{{"text":"a"}}\n{{"x":{"[" * 200}{"]" * 200}}}\n{{"text":"c"}}',
+            "line 2",
+            "deeper",
+        ),
         ("a.json", '["a", 5, {"text": "c"}]', "row 2", "neither an object nor a string"),
     ],
 )
