@@ -137,6 +137,8 @@ def test_a_source_is_exported_once_and_never_over_a_shaped_export(repo, checkpoi
         berth.load(source, repo=repo)
     with pytest.raises(berth.BerthError, match="precision: Input should be"):
         berth.export(source, repo=repo, precision="int4")
+    with pytest.raises(berth.BerthError, match="--inputs is for an ONNX file"):
+        berth.export(source, repo=repo, inputs=("input_ids",))
 
 
 def test_export_takes_every_flag_of_the_command():

@@ -27,6 +27,10 @@ def export(
     target: Literal["onnx", "tensorrt"] = "onnx",
     validate: str | os.PathLike[str] | None = None,
     min_agreement: float | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+    casing: Literal["cased", "uncased"] | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
     if_changed: bool = False,
 ) -> str:
     """Add a version of a model to `repo`, as `berth export` does. Returns `NAME@VERSION`."""
@@ -36,12 +40,16 @@ def export(
         "name": name,
         "version": version,
         "max_length": max_length,
-        "labels": labels if isinstance(labels, str | None) else list(labels),
+        "labels": _listed(labels),
         "multi_label": multi_label,
         "precision": precision,
         "target": target,
         "validate": validate,
         "min_agreement": min_agreement,
+        "tokenizer": None if tokenizer is None else os.fspath(tokenizer),
+        "casing": casing,
+        "inputs": _listed(inputs),
+        "outputs": _listed(outputs),
     }
     try:
         options = ExportOptions.model_validate(given)
@@ -49,3 +57,7 @@ def export(
         raise BerthError(describe_invalid(error)) from None
     repository = Repository(Path(repo).expanduser())
     return str(exporter.export(repository, options, skip_if_current=if_changed))
+
+
+def _listed(names: Sequence[str] | None) -> list[str] | str | None:
+    return names if isinstance(names, str | None) else list(names)
