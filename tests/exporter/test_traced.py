@@ -13,7 +13,7 @@ from berth.exporter.checkpoint import open_checkpoint
 from berth.exporter.makers.traced import Traced
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.recipes import RECIPES
-from berth.repository.manifest import read_manifest
+from berth.repository.manifest import read_manifest, sha256
 from berth.tasks import TASKS
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.foreign import run_texts
@@ -34,14 +34,16 @@ DEBERTA_V3 = {
     "position_biased_input": False,
     "pooler_hidden_size": 32,
 }
+ONE_OUTPUT = {"num_labels": 1, "problem_type": "multi_label_classification"}
 MODELS = {
     "fill_mask": ("modernbert", MODERNBERT),
-    "classification": ("deberta-v2", DEBERTA_V3 | ONE_LAYER),
+    "classification": ("deberta-v2", DEBERTA_V3 | ONE_LAYER | ONE_OUTPUT),
+    "regression": ("deberta-v2", DEBERTA_V3 | ONE_LAYER),  # The same weights, so the same trace.
     "question_answering": ("albert", {"embedding_size": 16}),
     "embedding": ("mpnet", ONE_LAYER),
-    "token_classification": ("distilbert", {"activation": "mish"} | ONE_LAYER),
-    "regression": ("bert", {"is_decoder": True} | ONE_LAYER),
+    "token_classification": ("bert", {"is_decoder": True, "hidden_act": "mish"} | ONE_LAYER),
 }
+TRACE = Traced._trace
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +57,13 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
-    """Later exports of a checkpoint get the file that its first one traced."""
-    kept, trace = tmp_path_factory.mktemp("traces"), Traced._trace
+    """Later exports of the same weights get the file that the first one traced."""
+    kept = tmp_path_factory.mktemp("traces")
 
     def once(self, *arguments):
-        if not (folder := kept / self._checkpoint.folder.name).exists():
-            trace(self, *arguments)
+        folder = kept / sha256(self._checkpoint.folder / "model.safetensors")
+        if not folder.exists():
+            TRACE(self, *arguments)
             shutil.copytree(self._file.parent, folder)
         for path in folder.glob("traced.*"):
             shutil.copy(path, self._file.parent)
@@ -200,14 +203,23 @@ def test_a_model_that_torch_cannot_trace(assert_refused, monkeypatch, capfd):
     def branching(self, tensors):
         return (tensors["input_ids"] if tensors["input_ids"].sum() else None,)
 
+    monkeypatch.setattr(Traced, "_trace", TRACE)
     monkeypatch.setattr("berth.exporter.makers.traced._Plain.forward", branching)
     assert_refused("torch cannot export this deberta-v2 model", "classification")
     assert "def forward" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("task", "cause"), [("fill_mask", "modernbert"), ("token_classification", "mish")]
+    ("task", "changes", "cause"),
+    [
+        ("fill_mask", {}, "modernbert"),
+        ("token_classification", {}, "is_decoder"),
+        ("token_classification", {"is_decoder": False}, "mish"),
+    ],
 )
-def test_without_torch_the_message_says_what_to_install(assert_refused, monkeypatch, task, cause):
+def test_without_torch_the_message_says_why_and_what_to_install(
+    assert_refused, monkeypatch, task, changes, cause
+):
     monkeypatch.setattr("berth.exporter.extras.torch_is_installed", lambda: False)
-    assert_refused(rf"{cause}.*pip install '.\[torch\]'", task)
+    message = rf"{cause}.*pip install '.\[torch\]'"
+    assert_refused(message, task, lambda folder: edit_json(folder / "config.json", **changes))

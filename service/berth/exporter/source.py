@@ -72,6 +72,8 @@ def locate_onnx(source: str, tokenizer: str | None) -> tuple[Path, Path, Source]
     if text.is_file():
         files.append(text)
         beside = locate(str(text.parent), weights=False)[1]
+    elif text.suffix in (".txt", ".json") and not text.is_dir():
+        raise BerthError(f"there is no file {tokenizer}.")
     else:
         text, beside = locate(tokenizer or str(text), weights=False)
     revision = _digest([*map(sha256, files), beside.revision])
