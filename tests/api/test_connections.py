@@ -51,6 +51,7 @@ def test_clients_that_stall_are_cut_off(strict):
             assert (status, error["code"]) == (408, "slow_client")
             assert "--read-timeout" in error["error"]
         assert [link.recv(1) for link in (silent, in_headers, in_body, after)] == [b""] * 4
+    wait_until(lambda: strict.metric('berth_requests_total{code="slow_client"') == 3)
     assert "Traceback" not in strict.log
 
 
@@ -86,9 +87,14 @@ def test_a_grpc_message_that_never_comes_is_given_up(strict):
             assert message.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
-def test_headers_without_end_are_refused(strict):
+@pytest.mark.parametrize(
+    "before", [b"", b"Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n0\r\n"], ids=["head", "trailers"]
+)
+def test_headers_without_end_are_refused(strict, before):
     with connect(strict) as link:
-        link.sendall(POST + b"X-Filler: " + b"a" * 65_536)
+        link.sendall(POST + before)
+        strict.get("/health/live")
+        link.sendall(b"X-Filler: " + b"a" * 65_536)
         assert reply_on(link)[0] == 431
 
 
@@ -103,7 +109,26 @@ def test_only_brackets_outside_strings_are_nesting(strict, encoding):
     )
     assert error({"inputs": "[MASK]", "a": [[[[[[[]]]]]]]}) == "a: unknown field"
     assert "--max-json-depth" in error({"inputs": "[MASK]", "a": [[[[[[[[]]]]]]]]})
-    assert "lists and objects" in error({"inputs": "[MASK]", "a": [[]] * 20_000})
+    assert "JSON values" in error({"inputs": "[MASK]", "a": [[]] * 20_000})
+    assert "JSON values" in error({"inputs": "[MASK]"} | dict.fromkeys(range(40_000), 0))
+
+
+def test_a_list_in_a_parameter_has_the_same_limits(strict):
+    body = {"inputs": [], "parameters": {"targets": json.dumps([[]] * 20_000)}}
+    assert "JSON values" in strict.post("/v2/models/masks/infer", json=body).json()["error"]
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_an_offer_to_upgrade_is_ignored(strict, split):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+    request = post({"inputs": "[MASK]"}).replace(POST, POST + offer)
+    with connect(strict) as link:
+        for _ in range(2):
+            head, gap, body = request.partition(b"\r\n\r\n")
+            link.sendall(head + gap + (b"" if split else body))
+            strict.get("/health/live")
+            link.sendall(body if split else b"")
+            assert reply_on(link)[0] == 200
 
 
 def test_past_the_limit_of_connections_only_health_is_answered(tiny_repo):

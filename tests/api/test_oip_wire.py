@@ -1,6 +1,7 @@
 """The protocol as other clients send it: JSON tensors, typed contents, health and reflection."""
 
 import json
+import queue
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -178,6 +179,7 @@ def slow_repo(tmp_path_factory):
     return folder / "repo"
 
 
+REFLECT = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 LARGE = ["rain " * 126] * 1000
 
 
@@ -239,6 +241,8 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
     ):
         watcher = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         assert next(watcher).status == SERVING
+        never_ends = iter(queue.SimpleQueue().get, None)
+        left_open = channel.stream_stream(REFLECT)(never_ends)
         over_grpc = stub(channel).ModelInfer.future(typed_request("slow", LARGE[:500]))
         over_http = pool.submit(server.post, "/v1/classify", json={"inputs": LARGE[:200]})
         wait_until(lambda: server.metric("berth_queue_rows") > 500)
@@ -247,6 +251,7 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
         assert over_grpc.result().outputs[0].shape == [500]
         assert [update.status for update in watcher] == [NOT_SERVING]
         assert server.process.wait(60) == 0
+        assert left_open.code() != grpc.StatusCode.OK
 
 
 def test_a_draining_server_is_not_ready_but_answers_and_then_closes_both_ports(slow_repo):

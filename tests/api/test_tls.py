@@ -51,6 +51,13 @@ def test_both_listeners_speak_tls(tiny_repo, authority, files, mutual):
         assert answers(server, identified=False) == (not mutual, not mutual)
         with pytest.raises(httpx.TransportError):
             httpx.get(f"http://{server.http_address}/health/live")
+        if not mutual:
+            context = ssl.create_default_context(cafile=files["client-ca"])
+            with httpx.Client(verify=context) as pooled:
+                pooled.get(server.base_url.join("/health/live"))
+                server.process.terminate()
+                # The event loop alone would wait 30 s for this client's goodbye.
+                assert server.process.wait(25) == 0
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,9 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
             expected = numbers_in(predictor(engine, model.name)(inputs))
             assert numbers_in(predictor(remote, model.name)(inputs)) == approx(expected, abs=1e-5)
         for name, options in (("nli", {"labels": ["a", "b"]}), ("score", {"query": "a"})):
-            ours, theirs = (numbers_in(predictor(e, name)("b", **options)) for e in (engine, remote))
+            ours, theirs = (
+                numbers_in(predictor(e, name)("b", **options)) for e in (engine, remote)
+            )
             assert theirs == approx(ours, abs=1e-5)
 
 

@@ -56,6 +56,7 @@ def write_words(name="in.csv", count=600):
             {"labels": ["a", "b"], "multi_label": True},
             [],
         ),
+        ("score", ["--query=a"], {"text": "the cat"}, {"query": "a"}, []),
         ("vectors", ["--dimensions=4"], {"text": "the cat"}, {"dimensions": 4}, []),
     ],
 )

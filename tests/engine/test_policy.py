@@ -103,3 +103,10 @@ def test_a_stream_of_arrivals_starves_no_request(arrivals):
         queue.add(Model(), number, ["y" * length for length in lengths])
         assert sum(tokens for _, tokens in queue.tokens_ahead(3)) == queue.tokens
     assert run.count("x" * 150) == 3
+
+
+def test_a_batch_holds_no_more_masks_than_it_may_rows():
+    queue = Queue(masks=lambda row: row.count("_"))
+    queue.add(Model(), "request", ["a_", "b_", "c__", "d__", "e__", "f_____"])
+    batches = [rows for _, rows in drain(queue)]
+    assert batches == [["a_", "b_"], ["c__", "d__"], ["e__"], ["f_____"]]

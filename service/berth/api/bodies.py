@@ -22,9 +22,12 @@ from berth.errors import (
     describe_invalid,
 )
 
-# Large bodies must not crowd these out, so they are bounded only by the number of connections.
+# Large bodies must not crowd these out, so they are bounded only by the number of requests.
 _SMALL_BYTES = 16 * 1024
-_CONTAINERS_PER_INPUT = 16
+_VALUES_PER_INPUT = 32
+
+CUT_OFF = "berth.cut_off"
+"""In a request's scope: the error with which its connection was closed."""
 
 FieldsT = TypeVar("FieldsT", bound=BaseModel)
 Hold = Callable[[int], None]
@@ -35,7 +38,7 @@ class Bodies:
 
     def __init__(self, settings: GatewaySettings, max_inputs: int) -> None:
         self._settings = settings
-        self._max_containers = _CONTAINERS_PER_INPUT * (max_inputs + _CONTAINERS_PER_INPUT)
+        self._max_values = _VALUES_PER_INPUT * (max_inputs + _VALUES_PER_INPUT)
         self._pending_bytes = 0
 
     @contextmanager
@@ -75,20 +78,22 @@ class Bodies:
                 body += chunk
                 hold(len(body))
         except ClientDisconnect:
-            raise ClientLeftError("the client left before it had sent the body") from None
+            left = ClientLeftError("the client left before it had sent the body")
+            raise request.scope.get(CUT_OFF, left) from None
         return bytes(body)
 
     def parse(self, body: bytes) -> object:
         """Whatever its Content-Type says, so that a bare `curl -d` works."""
         try:
-            if body.count(b"[") + body.count(b"{") > self._settings.max_json_depth:
+            opens, commas = body.count(b"[") + body.count(b"{"), body.count(b",")
+            if opens > self._settings.max_json_depth or opens + commas > self._max_values:
                 self._check_structure(body.decode(json.detect_encoding(body), "surrogatepass"))
             return json.loads(body)
         except ValueError as error:
             raise InvalidJsonError(f"the body is not JSON: {error}") from None
 
     def _check_structure(self, text: str) -> None:
-        """Before parsing, since a body of brackets takes forty times its size as objects."""
+        """Before parsing, since tiny values take forty times their size as objects."""
         unescaped = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
         marks = np.frombuffer(unescaped, np.uint8)
         marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
@@ -99,9 +104,9 @@ class Bodies:
             raise InvalidJsonError(
                 f"the body's JSON is nested too deeply: the limit is {limit} (--max-json-depth)"
             )
-        if np.count_nonzero(opens) > self._max_containers:
+        if np.count_nonzero(opens | (marks == ord(","))) > self._max_values:
             raise LimitExceededError(
-                f"the body holds more than the limit of {self._max_containers} lists and objects, "
+                f"the body holds more than the limit of {self._max_values} JSON values, "
                 "which follows from --max-inputs"
             )
 
@@ -121,4 +126,4 @@ def read_fields(kind: type[FieldsT], given: object) -> FieldsT:
 
 
 def json_response(content: object) -> Response:
-    return Response(to_json(content), media_type="application/json")
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")

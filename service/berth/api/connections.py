@@ -5,31 +5,38 @@ from http import HTTPStatus
 from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from berth.api.auth import is_open
+from berth.api.bodies import CUT_OFF
 from berth.api.errors import error_response
 from berth.api.settings import GatewaySettings
+from berth.api.tracing import Traced, trace_of
+from berth.api.upgrades import NeverUpgraded
+from berth.engine.metrics import Metrics
+from berth.engine.trace import Trace
 from berth.errors import BerthError, HeadersTooLargeError, OverloadedError, SlowClientError
 
-MAX_HEADER_BYTES = 64 * 1024
+_MAX_HEADER_BYTES = 64 * 1024
 # A connection past the limit may still be a health probe, and has this long to show it.
 _SURPLUS_SECONDS = 2.0
+# A pooled client does not answer TLS's goodbye, for which the event loop would wait 30 s.
+_GOODBYE_SECONDS = 3
 
 
-class Connection(HttpToolsProtocol):
+class Connection(NeverUpgraded):
     """A request must arrive, and a reply be taken, within the read timeout."""
 
-    def __init__(self, settings: GatewaySettings, **arguments: Any) -> None:
+    def __init__(self, settings: GatewaySettings, metrics: Metrics, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._patience = settings.read_timeout
+        self._metrics, self._patience = metrics, settings.read_timeout
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
-        self._header_bytes: int | None = 0
-        """None while a body is read."""
+        self._in_body = False
+        self._header_bytes = 0
+        """Of the headers or trailers that are arriving."""
         if len(self.connections) >= settings.max_connections:
             self._patience = min(self._patience, _SURPLUS_SECONDS)
-            self.app = _only_health(self.app, settings.max_connections)
+            self.app = _only_health(self.app, settings.max_connections, metrics)
             self.deadline = 0  # No keep-alive.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -42,22 +49,24 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
+        self._header_bytes += len(data)
         super().data_received(data)
-        if (self._header_bytes or 0) > MAX_HEADER_BYTES:
-            self._refuse(
-                HeadersTooLargeError(f"the headers are over the limit of {MAX_HEADER_BYTES} bytes")
-            )
-        elif self._header_bytes != 0 or not self._answering:
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            message = f"the headers are over the limit of {_MAX_HEADER_BYTES} bytes"
+            self._refuse(HeadersTooLargeError(message))
+        elif self._in_body or self._header_bytes or not self._answering:
             self._await_request()
 
     def on_headers_complete(self) -> None:
-        self._header_bytes = None
+        self._in_body, self._header_bytes = True, 0
         super().on_headers_complete()
 
-    def on_message_complete(self) -> None:
+    def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._in_body, self._header_bytes = False, 0
         if self._reading:
             self._reading.cancel()
             self._reading = None
@@ -72,11 +81,22 @@ class Connection(HttpToolsProtocol):
         if self._writing:
             self._writing.cancel()
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.scheme == "https":
+            self._abort_once_closed()
+
     @property
     def _answering(self) -> bool:
         """Whether a request that has arrived whole awaits its reply."""
         cycle = self.cycle
         return bool(self.pipeline or (cycle and not (cycle.more_body or cycle.response_complete)))
+
+    def _abort_once_closed(self) -> None:
+        if self.transport.is_closing():
+            self.loop.call_later(_GOODBYE_SECONDS, self.transport.abort)
+        elif self in self.connections:
+            self.loop.call_later(0.1, self._abort_once_closed)
 
     def _await_request(self) -> None:
         self._reading = self._reading or self.loop.call_later(self._patience, self._time_out)
@@ -85,14 +105,17 @@ class Connection(HttpToolsProtocol):
         self._reading = None
         if self._answering:  # A pipelined request is not read until its turn.
             self._await_request()
-        elif self._header_bytes == 0:
-            self.transport.close()
-        else:
+        elif self._in_body or self._header_bytes:
             self._refuse(SlowClientError.after(self._patience))
+        else:
+            self.transport.close()
 
     def _refuse(self, error: BerthError) -> None:
-        answered = self._header_bytes is None and self.cycle.response_started
-        if not (answered or self.transport.is_closing()):
+        if self._in_body:
+            self.cycle.scope[CUT_OFF] = error  # type: ignore[literal-required]  # Its route counts it.
+        else:
+            self._metrics.count(Trace(), error.code)
+        if not ((self._in_body and self.cycle.response_started) or self.transport.is_closing()):
             response = error_response(error)
             lines = [f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}".encode()]
             lines += [b": ".join(header) for header in response.raw_headers]
@@ -100,13 +123,13 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
 
-def _only_health(app: ASGIApp, limit: int) -> ASGIApp:
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if is_open(scope["path"]):
-            return await app(scope, receive, send)
-        message = f"the server has its limit of {limit} connections (--max-connections)"
-        return await error_response(OverloadedError(message, 1), scope["path"])(
-            scope, receive, send
+def _only_health(app: ASGIApp, limit: int, metrics: Metrics) -> ASGIApp:
+    @Traced
+    async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
+        error = OverloadedError(
+            f"the server has its limit of {limit} connections (--max-connections)", 1
         )
+        metrics.count(trace_of(scope), error.code)
+        await error_response(error, scope["path"])(scope, receive, send)
 
-    return guarded
+    return lambda scope, *streams: (app if is_open(scope["path"]) else refuse)(scope, *streams)

@@ -80,7 +80,7 @@ class _Server(uvicorn.Server):
         # The longest that an accepted request can take to arrive, be answered and be taken.
         self._grace = gateway.engine.settings.request_timeout + 2 * settings.read_timeout
         options: dict[str, Any] = {
-            "http": partial(Connection, settings),
+            "http": partial(Connection, settings, gateway.engine.metrics),
             "timeout_lame_duck": settings.drain_delay,
             "timeout_graceful_shutdown": self._grace,
             "limit_connection_max_age": settings.max_connection_age or None,

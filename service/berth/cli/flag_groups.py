@@ -93,6 +93,7 @@ class TaskFlags:
         bool | None, Option("--multi-label", help="Zero-shot: score each label on its own.")
     ] = None
     template: Annotated[str | None, Option(help="Zero-shot: the hypothesis, with {}.")] = None
+    query: Annotated[str | None, Option(help="Rerank: score the texts against this.")] = None
     max_answer_length: Annotated[int | None, Option(help="Answers: in tokens.")] = None
     max_length: Annotated[int | None, Option(help="Answers: tokens in a window.")] = None
     allow_no_answer: Annotated[

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import typer
@@ -11,7 +10,7 @@ from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
 from berth.exporter.plan import check_distinct
 from berth.repository.layout import Repository
-from berth.repository.manifest import read_manifest
+from berth.repository.manifest import newest_manifest
 
 
 def export_sources(sources: list[str], repository: Repository) -> None:
@@ -30,11 +29,8 @@ def export_sources(sources: list[str], repository: Repository) -> None:
 
 def _check_replaces_nothing(options: ExportOptions, repository: Repository) -> None:
     """A default export must not take the place of one that the user shaped with flags."""
-    name, newest = options.reference.name, None
-    if versions := repository.versions(name):
-        with suppress(BerthError):
-            newest = read_manifest(repository.version_folder(name, versions[-1]))
-    if newest is None:
+    name = options.reference.name
+    if (newest := newest_manifest(repository, name)) is None:
         return
     mend = f"To serve it as it is: berth serve --model {name}"
     if newest.settings:

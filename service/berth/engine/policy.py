@@ -54,9 +54,12 @@ class Queue(Generic[ModelT, RowT]):
     What arrives while a batch runs goes ahead of that batch's model and requests.
     """
 
-    def __init__(self, kind: Callable[[RowT], int] = lambda _: 0) -> None:
-        """Only rows of one `kind` share a batch."""
-        self._kind = kind
+    def __init__(self, masks: Callable[[RowT], int] = lambda _: 0) -> None:
+        """Each of a row's `masks` costs an output as wide as the vocabulary.
+
+        So only rows with equally many share a batch, which holds no more masks than it may rows.
+        """
+        self._masks = masks
         self._lines: OrderedDict[ModelT, _Line[RowT]] = OrderedDict()
         self._last_served: list[Hashable] = []
         """The requests in the latest batch that have rows left. Their model's line is the last."""
@@ -64,7 +67,7 @@ class Queue(Generic[ModelT, RowT]):
         self.tokens = 0
 
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
-        by_length = deque(sorted(rows, key=lambda row: (self._kind(row), len(row))))
+        by_length = deque(sorted(rows, key=lambda row: (self._masks(row), len(row))))
         waiting = _Waiting(by_length, sum(map(len, by_length)))
         last_model = next(reversed(self._lines), model)
         line = self._lines.get(model) or self._lines.setdefault(model, _Line())
@@ -97,15 +100,16 @@ class Queue(Generic[ModelT, RowT]):
         served: dict[Hashable, None] = {}
         turns = deque(islice(line.requests.items(), _LOOKAHEAD_REQUESTS))
         first = turns[0][1].rows[0]
-        shortest, longest, kind, tokens = len(first), len(first), self._kind(first), 0
-        while turns and len(batch) < limits.max_rows:
+        shortest, longest, masks, tokens = len(first), len(first), self._masks(first), 0
+        max_rows = max(1, limits.max_rows // (masks or 1))
+        while turns and len(batch) < max_rows:
             request, waiting = turns.popleft()
             row = waiting.rows[0]
             length = len(row)
             spread = min(shortest, length), max(longest, length)
             room = (refill_budget if request in served else budget) - tokens
             if batch and not (
-                length <= room and limits.may_mix(*spread) and self._kind(row) == kind
+                length <= room and limits.may_mix(*spread) and self._masks(row) == masks
             ):
                 continue
             batch.append(row)

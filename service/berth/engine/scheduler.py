@@ -38,7 +38,6 @@ class Scheduler:
         self._wide_running = False
         self._max_wait = max_wait
         self._metrics = metrics
-        # A spare mask would cost a product with the whole vocabulary.
         self._queue: Queue[Model, Ticket] = Queue(lambda ticket: len(ticket.row.mask_positions))
         self._changed = threading.Condition()
         self._closed = False

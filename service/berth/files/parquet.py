@@ -15,7 +15,7 @@ try:
     import pyarrow as pa  # type: ignore[import-untyped]
     import pyarrow.parquet as pq  # type: ignore[import-untyped]
 except ImportError as error:
-    raise BerthError("Parquet needs pyarrow: pip install 'berth-server[parquet]'") from error
+    raise BerthError("Parquet needs pyarrow: pip install '.[parquet]'") from error
 
 _BATCH_ROWS = 1024
 _BUFFER_BYTES = 2**20

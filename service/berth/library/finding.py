@@ -1,12 +1,11 @@
 """Which model a name or a source stands for."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from berth.errors import BerthError, ModelNotFoundError, clip
 from berth.exporter.options import ExportOptions
 from berth.repository.layout import Reference, Repository
-from berth.repository.manifest import read_manifest
+from berth.repository.manifest import newest_manifest
 
 
 def find_model(repository: Repository, wanted: str) -> Reference:
@@ -28,14 +27,11 @@ def _exported(repository: Repository, options: ExportOptions) -> Reference:
     from berth.exporter.export import export
 
     options.check()
-    name, settings = options.reference.name, None
-    if versions := repository.versions(name):
-        with suppress(BerthError):
-            settings = read_manifest(repository.version_folder(name, versions[-1])).settings
+    name = options.reference.name
     # A server would take up a default export in place of the one that the user shaped.
-    if settings:
+    if (newest := newest_manifest(repository, name)) and newest.settings:
         raise BerthError(
-            f"{name} was exported with options ({', '.join(settings)}). "
+            f"{name} was exported with options ({', '.join(newest.settings)}). "
             f"To use it as it is, give its name: {name}"
         )
     return export(repository, options, skip_if_current=True)

@@ -5,13 +5,14 @@ only a change of meaning raises `FORMAT`.
 """
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from berth.errors import BerthError, describe_invalid
-from berth.repository.layout import MANIFEST_FILE
+from berth.repository.layout import MANIFEST_FILE, Repository
 
 FORMAT = 1
 
@@ -122,6 +123,14 @@ def read_manifest(folder: Path) -> Manifest:
         raise BerthError(f"cannot read {path}: {error.strerror}") from error
     except ValidationError as error:
         raise BerthError(f"{path} is damaged: {describe_invalid(error)}") from error
+
+
+def newest_manifest(repository: Repository, name: str) -> Manifest | None:
+    """None if the model has no version, or its newest cannot be read."""
+    if versions := repository.versions(name):
+        with suppress(BerthError):
+            return read_manifest(repository.version_folder(name, versions[-1]))
+    return None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -83,10 +83,13 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
         if (request.dimensions or 0) > size:
             raise InvalidRequestError(f"dimensions: over the model's {size}")
 
+    def characters(self, item: str, request: EmbedRequest) -> int:
+        return super().characters(item, request) + len(self._prompt(request))
+
     def encode(self, item: str, request: EmbedRequest, allowance: Allowance) -> Encoded[Embedded]:
         row = self.tensorizer.numberize(self._prompt(request) + item)
         if request.overflow == "error":
-            refuse_if_cut(row, self.tensorizer, 'Shorten it, or set overflow to "truncate".')
+            refuse_if_cut(row, self.tensorizer, "Shorten it, or allow truncation.")
         # A normalised vector that is cut short is no longer of length 1.
         rescale = request.dimensions if self._vectors.normalized else request.normalize
 

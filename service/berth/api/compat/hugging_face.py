@@ -95,7 +95,9 @@ async def infer(call: Call) -> object:
     # Feature extraction puts its parameters at the top level.
     given = call.body | parameters | {"inputs": call.body.get("inputs")}
     query = _Query(call, model, given | {"model": call.path_params["name"]})
-    return await (_zero_shot if "candidate_labels" in given else _TASKS[model.manifest.task])(query)
+    if given.get("candidate_labels") is not None:
+        return await _zero_shot(query)
+    return await _TASKS[model.manifest.task](query)
 
 
 async def _classify(query: _Query) -> object:

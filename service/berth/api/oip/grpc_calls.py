@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from berth.api.auth import check_bearer
+from berth.api.bodies import Hold
 from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_service import INFERENCE, Call, InferenceService
 from berth.api.settings import GatewaySettings
@@ -36,12 +38,16 @@ _STATUSES = {
 }
 # The message travels in a header, which clients limit to 8 KB.
 _LONGEST_MESSAGE = 2000
+# A message's size is known only once it is in memory. The others wait in their client.
+_READS_PER_CONNECTION = 4
 _OPEN_METHODS = ("/grpc.health.v1.Health/", f"/{INFERENCE}/ServerLive", f"/{INFERENCE}/ServerReady")
 
 
 class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     def __init__(self, gateway: Gateway, settings: GatewaySettings) -> None:
         self._gateway, self._settings = gateway, settings
+        self._reading: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self.in_progress = 0
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
@@ -61,6 +67,8 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
         # The same on the wire as a unary call, for whose message gRPC would wait without limit.
         async def call(_messages: Any, context: Any) -> Any:
+            self.in_progress += 1
+            context.add_done_callback(self._note_end)
             try:
                 reply = await self._answer(handler, context, trace)
             except BerthError as error:
@@ -74,18 +82,33 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return grpc.stream_unary_rpc_method_handler(call, None, handler.response_serializer)
 
     async def _answer(self, handler: Any, context: Any, trace: Trace) -> Any:
+        with self._gateway.bodies.holding() as hold:
+            try:
+                request = await self._read(handler, context, hold)
+            except BerthError as error:
+                self._gateway.engine.metrics.count(trace, error.code)
+                raise
+            return await handler.unary_unary(request, Call(context, trace))
+
+    async def _read(self, handler: Any, context: Any, hold: Hold) -> Any:
+        turn = self._reading.setdefault(context.peer(), asyncio.Semaphore(_READS_PER_CONNECTION))
         try:
-            async with asyncio.timeout(self._settings.read_timeout):
+            async with asyncio.timeout(self._settings.read_timeout), turn:
                 message = await context.read()
         except TimeoutError:
             raise SlowClientError.after(self._settings.read_timeout) from None
         if message is grpc.aio.EOF:
             raise InvalidRequestError("the call has no message")
         try:
-            request = handler.request_deserializer(message)
+            hold(len(message))
+            return handler.request_deserializer(message)
         except DecodeError:
             raise InvalidRequestError("the message is not this call's protobuf") from None
-        return await handler.unary_unary(request, Call(context, trace, len(message)))
+        finally:
+            del message  # An error's traceback would keep it until the next garbage collection.
+
+    def _note_end(self, _context: Any) -> None:
+        self.in_progress -= 1
 
 
 def _refusing(error: BerthError, trace: Trace) -> Callable[[Any, Any], Awaitable[None]]:

@@ -17,6 +17,7 @@ from berth.engine.engine import Engine, holds
 from berth.errors import BerthError
 
 _WATCH_SECONDS = 0.25
+_FLUSH_SECONDS = 1
 
 
 class GrpcListener:
@@ -26,6 +27,8 @@ class GrpcListener:
             "grpc.max_receive_message_length": settings.max_body_bytes,
             "grpc.so_reuseport": 0,  # Or two servers would silently share a port.
             "grpc.max_allowed_incoming_connections": settings.max_connections,
+            "grpc.max_concurrent_streams": settings.max_connections,
+            "grpc.http2.bdp_probe": 0,  # Or whole messages are buffered before they are read.
             "grpc.server_handshake_timeout_ms": patience,
             # A client that no longer reads answers no ping either.
             "grpc.keepalive_time_ms": patience,
@@ -33,8 +36,9 @@ class GrpcListener:
         }
         if settings.max_connection_age:
             options["grpc.max_connection_age_ms"] = settings.max_connection_age * 1000
+        self._calls = Calls(gateway, settings)
         self._server = server = grpc.aio.server(
-            interceptors=[Calls(gateway, settings)], options=list(options.items())
+            interceptors=[self._calls], options=list(options.items())
         )
         self._health = _Health(gateway.engine)
         add_GRPCInferenceServiceServicer_to_server(InferenceService(gateway), server)
@@ -60,7 +64,13 @@ class GrpcListener:
     async def stop(self, grace: float | None) -> None:
         """Close the port, and give accepted calls `grace` seconds to finish."""
         self._health.stopping = True
-        await self._server.stop(grace)
+        stopping = asyncio.create_task(self._server.stop(grace))
+        # Any other stream that is left open, such as reflection's, would take all of the grace.
+        idle = False
+        while not (await asyncio.wait([stopping], timeout=_FLUSH_SECONDS))[0]:
+            if idle and not self._calls.in_progress:
+                await self._server.stop(None)
+            idle = not self._calls.in_progress
 
 
 class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]

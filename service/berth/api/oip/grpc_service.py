@@ -16,6 +16,8 @@ from berth.errors import InvalidRequestError
 
 INFERENCE = "inference.GRPCInferenceService"
 
+_MOST_PARAMETERS = 64
+
 
 @dataclass(frozen=True)
 class Call:
@@ -23,14 +25,13 @@ class Call:
 
     context: Any
     trace: Trace
-    size: int
 
 
 class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
     """gRPC cancels a method when its client leaves or its deadline passes."""
 
     def __init__(self, gateway: Gateway) -> None:
-        self._engine, self._bodies = gateway.engine, gateway.bodies
+        self._gateway, self._engine = gateway, gateway.engine
 
     async def ServerLive(self, _request: Any, _: Call) -> Any:
         return messages.ServerLiveResponse(live=holds(self._engine.check_alive))
@@ -61,10 +62,13 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
         return messages.RepositoryIndexResponse(models=models)
 
     async def ModelInfer(self, request: Any, call: Call) -> Any:
-        with self._engine.metrics.counting(call.trace), self._bodies.holding() as hold:
-            hold(call.size)
+        with self._engine.metrics.counting(call.trace):
+            if len(request.parameters) > _MOST_PARAMETERS:
+                raise InvalidRequestError(
+                    f"a request may have at most {_MOST_PARAMETERS} parameters"
+                )
             done = await infer(
-                self._engine,
+                self._gateway,
                 metadata.model_name(request.model_name, request.model_version),
                 _inputs(request),
                 {name: _value(parameter) for name, parameter in request.parameters.items()},

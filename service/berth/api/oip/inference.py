@@ -1,17 +1,17 @@
 """From the protocol's tensors and parameters to an engine request, and back to tensors."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
+from berth.api.bodies import Bodies
+from berth.api.endpoints import Gateway
 from berth.api.oip.metadata import RESULT, output_datatypes
 from berth.api.oip.tensors import InputTensor, OutputTensor
-from berth.engine.engine import Engine
 from berth.engine.trace import Trace
-from berth.errors import InvalidRequestError, clip
+from berth.errors import InvalidJsonError, InvalidRequestError, clip
 from berth.tasks import AnyTask, task_for
 from berth.tasks.base import Allowance
 
@@ -30,7 +30,7 @@ class Inference:
 
 
 async def infer(
-    engine: Engine,
+    gateway: Gateway,
     wanted: str,
     inputs: Sequence[InputTensor],
     parameters: Mapping[str, Any],
@@ -39,8 +39,9 @@ async def infer(
     deadline: float | None = None,
 ) -> Inference:
     """With no `output_names`, every output is given. `deadline` is in seconds from now."""
+    engine = gateway.engine
     model = engine.catalog.find(wanted)
-    options = _options(parameters)
+    options = _options(parameters, gateway.bodies)
     task, datatypes = task_for(model.manifest.task, options), output_datatypes(model)
     trace.model, trace.task = model.name, task.name
     for name in output_names:
@@ -80,7 +81,7 @@ def _items(
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
     options = {
         name: value
         for name, value in parameters.items()
@@ -91,8 +92,8 @@ def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
             raise InvalidRequestError(f"{name}: unknown parameter")
         if name in _LIST_OPTIONS and isinstance(value, str):
             try:
-                options[name] = json.loads(value)
-            except (ValueError, RecursionError):
+                options[name] = bodies.parse(value.encode(errors="surrogatepass"))
+            except InvalidJsonError:
                 raise InvalidRequestError(f"{clip(name)}: not a JSON list") from None
     return options
 

@@ -84,7 +84,7 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
     async def inference(request: Request, body: bytes, trace: Trace) -> Response:
         asked, inputs = _split(request, body, bodies)
         names = [output.name for output in asked.outputs or ()]
-        done = await infer(engine, _wanted(request), inputs, asked.parameters or {}, names, trace)
+        done = await infer(gateway, _wanted(request), inputs, asked.parameters or {}, names, trace)
         return _respond(asked, done)
 
     app.add_route("/v2", server, ["GET"])
