@@ -1,15 +1,35 @@
-# Any image with Python 3.11 or later, venv and pip will do.
-ARG BASE=python:3.11-slim
+# Targets: cpu (the default), gpu and locust. docs/deployment.md describes them.
 
-FROM ${BASE} AS build
+# Any glibc image with Python 3.11 or later, venv and pip will do.
+ARG BASE=python:3.11.14-slim-bookworm
+
+FROM ${BASE} AS environment
 RUN python3 -m venv /opt/berth
+ENV PATH=/opt/berth/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
-COPY service service
-RUN /opt/berth/bin/pip install --no-cache-dir --constraint constraints.txt .
+COPY constraints.txt ./
 
-FROM ${BASE} AS cpu
-COPY --from=build /opt/berth /opt/berth
+FROM environment AS cpu-packages
+# Extras from pyproject.toml, with commas: openvino, or tensorrt for the gpu target.
+ARG EXTRAS=""
+COPY pyproject.toml README.md ./
+COPY service service
+RUN pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+
+# onnxruntime-gpu takes onnxruntime's place. CUDA and cuDNN come as wheels, the driver from the host.
+FROM cpu-packages AS gpu-packages
+RUN pip uninstall --yes onnxruntime \
+    && pip install --constraint constraints.txt \
+        "onnxruntime-gpu[cuda,cudnn]==$(sed -n 's/^onnxruntime==//p' constraints.txt)"
+
+FROM environment AS locust
+RUN pip install --constraint constraints.txt locust 'tritonclient[grpc]'
+COPY --chmod=644 load_tests/locustfile.py ./
+USER 10001:10001
+EXPOSE 8089
+ENTRYPOINT ["locust"]
+
+FROM ${BASE} AS runtime
 RUN install --directory --owner 10001 --group 10001 /models /cache
 ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin \
     BERTH_HOST=0.0.0.0 \
@@ -20,3 +40,10 @@ USER 10001:10001
 EXPOSE 8000 8001
 ENTRYPOINT ["berth"]
 CMD ["serve"]
+
+FROM runtime AS gpu
+COPY --from=gpu-packages /opt/berth /opt/berth
+ENV BERTH_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS cpu
+COPY --from=cpu-packages /opt/berth /opt/berth
