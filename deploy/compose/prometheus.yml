@@ -1,0 +1,16 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  # By DNS, so that the gateway of a profile that is off does not count as down.
+  - job_name: berth
+    dns_sd_configs:
+      - names: [gateway, gateway-triton, gateway-gpu]
+        type: A
+        port: 8000
+    relabel_configs:
+      - source_labels: [__meta_dns_name]
+        target_label: instance
