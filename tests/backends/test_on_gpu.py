@@ -19,7 +19,9 @@ pytestmark = [
         CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu"
     ),
 ]
-every_task = pytest.mark.parametrize("name", ["topics", "score", "answers", "masks"])
+every_task = pytest.mark.parametrize(
+    "name", ["topics", "score", "answers", "masks", "entities", "vectors"]
+)
 
 
 def assert_right(engine, name, checkpoints):

@@ -12,10 +12,11 @@ from berth.backends.onnx_runtime import OnnxRuntime
 from berth.backends.profiles import Profile, length_buckets, shape_profiles
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError
-from berth.exporter.build import describe
+from berth.exporter.build import manifest_of
 from berth.exporter.checkpoint import open_checkpoint
 from berth.exporter.graph.builder import Graph, Role
 from berth.exporter.graph.heads import build_graph
+from berth.exporter.makers.direct import Direct
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.graphs import HalfGraph
 from berth.exporter.source import locate
@@ -44,7 +45,8 @@ def publish_padded(repo, tmp_path, checkpoints):
     def publish_padded(name, graph):
         folder, source = locate(str(checkpoints[name]))
         checkpoint = open_checkpoint(folder)
-        manifest = describe(checkpoint, ExportOptions(source=source.id, target="tensorrt"), source)
+        options = ExportOptions(source=source.id, target="tensorrt")
+        manifest = manifest_of(Direct(checkpoint, options).description, options, source)
         built = tmp_path / "built"
         built.mkdir()
         build_graph(checkpoint, manifest, graph).save(built)

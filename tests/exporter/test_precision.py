@@ -18,7 +18,7 @@ from tests.support.checkpoints import SENTENCES
 from tests.support.parity import numbers_in, sample_inputs
 from tests.support.serving import export_to, open_engine, predictor
 
-ONE_OF_EACH = ["topics", "score", "answers", "masks"]
+ONE_OF_EACH = ["topics", "score", "answers", "masks", "entities", "vectors"]
 WORDS = " ".join(SENTENCES).split()
 
 

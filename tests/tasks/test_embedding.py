@@ -56,9 +56,10 @@ def test_pooling_and_later_modules(repo, tmp_path, base, modes, steps):
     assert_same_vectors(repo, tmp_path / "saved")
 
 
-def test_lowercasing(repo, tmp_path):
+def test_lowercasing_from_a_config_with_an_early_name(repo, tmp_path):
     folder = make_checkpoint(tmp_path / "model", "roberta", "embedding")
     edit_json(folder / "sentence_bert_config.json", do_lower_case=True)
+    (folder / "sentence_bert_config.json").rename(folder / "sentence_roberta_config.json")
     assert_same_vectors(repo, folder)
 
 

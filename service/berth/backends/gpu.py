@@ -67,6 +67,8 @@ def check_runs_on_gpu(manifest: Manifest) -> None:
 
 
 def check_padded(reference: Reference, manifest: Manifest) -> None:
+    if any(isinstance(axis, int) for spec in manifest.inputs for axis in spec.shape):
+        raise BerthError("--backend tensorrt takes no graph of a fixed size. Use --device cuda.")
     if manifest.layout != "padded":
         command = ["berth", "export", *_export_arguments(manifest), "--target", "tensorrt"]
         command += ["--name", f"{reference.name}-tensorrt"]

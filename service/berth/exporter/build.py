@@ -14,7 +14,7 @@ from berth.engine.model import load_tensorizer
 from berth.engine.probes import replay_probes
 from berth.errors import BerthError
 from berth.exporter import tensorrt_plan
-from berth.exporter.checkpoint import Checkpoint, open_checkpoint
+from berth.exporter.checkpoint import open_checkpoint
 from berth.exporter.graph.builder import Graph
 from berth.exporter.makers.base import Description, Maker
 from berth.exporter.makers.direct import Direct
@@ -39,7 +39,7 @@ def build_and_publish(
         tensorrt_plan.check_can_build()
     with TemporaryDirectory(prefix="berth-") as scratch:
         maker = _choose_maker(options, path, tokenizer, Path(scratch))
-        manifest = _manifest(maker.description, options, source)
+        manifest = manifest_of(maker.description, options, source)
         check_publishable(repository, wanted, manifest)
         built = Path(scratch, "fp32")
         built.mkdir()
@@ -58,11 +58,6 @@ def build_and_publish(
         return publish(repository, wanted, built)
 
 
-def describe(checkpoint: Checkpoint, options: ExportOptions, source: Source) -> Manifest:
-    """The manifest of Berth's own graph for a checkpoint, before any check."""
-    return _manifest(Direct(checkpoint, options).description, options, source)
-
-
 def _choose_maker(options: ExportOptions, path: Path, tokenizer: Path, scratch: Path) -> Maker:
     if options.is_onnx_file:
         return Imported(path, tokenizer, options)
@@ -74,7 +69,7 @@ def _choose_maker(options: ExportOptions, path: Path, tokenizer: Path, scratch: 
     return Traced(checkpoint, options, scratch)
 
 
-def _manifest(made: Description, options: ExportOptions, source: Source) -> Manifest:
+def manifest_of(made: Description, options: ExportOptions, source: Source) -> Manifest:
     purpose, limits = made.purpose, made.limits
     return Manifest(
         exported_by=f"berth {__version__}",

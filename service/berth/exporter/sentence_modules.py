@@ -133,7 +133,10 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
         else:
             read_json(_StepConfig, folder / module.path / "config.json", absent="{}")
             steps.append(Normalize())
-    encoder = read_json(_EncoderConfig, folder / "sentence_bert_config.json", absent="{}")
+    # Early releases named this file after the architecture.
+    usual = folder / "sentence_bert_config.json"
+    path = usual if usual.exists() else min(folder.glob("sentence_*_config.json"), default=usual)
+    encoder = read_json(_EncoderConfig, path, absent="{}")
     model = read_json(_ModelConfig, folder / "config_sentence_transformers.json", absent="{}")
     vectors = Vectors(
         normalized=kinds[-1] == "Normalize",

@@ -23,7 +23,7 @@ _TEXT_FILES = [
     "*.model",
     # sentence-transformers keeps each module in a numbered folder.
     "modules.json",
-    "sentence_bert_config.json",
+    "sentence_*_config.json",
     "config_sentence_transformers.json",
     "[0-9]_*/config.json",
     "[0-9]_*/model.safetensors",
