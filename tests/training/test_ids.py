@@ -51,7 +51,11 @@ def ids_of(seen):
 
 @pytest.mark.parametrize(
     ("family", "task"),
-    [("bert", "regression"), ("roberta", "question_answering"), ("xlm-roberta", "regression")],
+    [
+        ("bert", "classification"),
+        ("roberta", "question_answering"),
+        ("xlm-roberta", "classification"),
+    ],
 )
 def test_training_and_serving_see_the_same_ids(
     train, tmp_path, out, repo, monkeypatch, family, task
@@ -59,10 +63,10 @@ def test_training_and_serving_see_the_same_ids(
     source = make_checkpoint(
         tmp_path / "source", family, None, vocabulary_only=True, num_hidden_layers=1
     )
-    if task == "regression":
+    if task == "classification":
         inputs = [{"text": text} for text in AWKWARD]
         inputs += [{"text": a, "text_pair": b} for a, b in zip(AWKWARD, AWKWARD[::-1], strict=True)]
-        data = [{**item, "label": n} for n, item in enumerate([*inputs, {"text": "apart"}])]
+        data = [{**item, "label": n % 2} for n, item in enumerate([*inputs, {"text": "apart"}])]
     else:
         inputs = [{"question": SENTENCES[1], "context": text} for text in AWKWARD if text]
         data = [{**i, "answers": []} for i in [*inputs, {"question": "a", "context": "apart"}]]
