@@ -19,7 +19,7 @@ serve: $(VENV)/.serve
 test-environment: $(VENV)/.dev $(NVIDIA_WHEELS)
 
 test: test-environment
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # On a machine with an NVIDIA GPU. onnxruntime-gpu replaces onnxruntime, so it has its own environment.
 test-gpu:

@@ -32,8 +32,11 @@ SOURCES = {options.name: options.source for options in read_plan(PLAN)} | {
 @pytest.fixture(scope="module")
 def real_repo(tmp_path_factory):
     root = tmp_path_factory.mktemp("real_repo")
-    for name, source in SOURCES.items():
-        export_to(root, source, name=name)
+    with pytest.MonkeyPatch.context() as patch:
+        # Export's own comparison with transformers would repeat the one below.
+        patch.setattr("berth.exporter.makers.direct.torch_is_installed", lambda: False)
+        for name, source in SOURCES.items():
+            export_to(root, source, name=name)
     yield root
     shutil.rmtree(root)
 
@@ -78,8 +81,8 @@ def test_every_aggregation_equals_transformers(engine):
         ("Nothing happened. " * 300 + "Then we reached Lisbon.", ["Lisbon"]),
         # The seam between two windows falls inside the name.
         (
-            "Nothing happened. " * 147 + "We went to New York City. " + "It rained. " * 40,
-            ["New York City"],
+            "Nothing happened. " * 147 + "Then we went to Los Angeles. " + "It rained. " * 40,
+            ["Los Angeles"],
         ),
     ],
     ids=["pieces", "far", "seam"],

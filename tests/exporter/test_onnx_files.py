@@ -151,9 +151,14 @@ def test_a_chinese_pair_from_the_command_line(repo):
     assert scores == approx({"不同": expected[0], "相同": expected[1]}, abs=1e-5)
 
 
-@pytest.mark.parametrize(("ending", "function"), [("Softmax", softmax), ("Sigmoid", sigmoid)])
+@pytest.mark.parametrize(
+    ("ending", "function"),
+    [("Softmax", softmax), ("Sigmoid", sigmoid), ("Sigmoid Flatten Identity", sigmoid)],
+)
 def test_a_graphs_own_probabilities_are_served_as_they_are(repo, tmp_path, ending, function):
-    export_fixture(repo, "paddle_ernie", varied(tmp_path, "paddle_ernie", ending_in(ending)))
+    export_fixture(
+        repo, "paddle_ernie", varied(tmp_path, "paddle_ernie", *map(ending_in, ending.split()))
+    )
     with open_engine(repo) as engine:
         [result] = predictor(engine, "paddle_ernie")(PAIR)
     expected = function(np.array(own_outputs("paddle_ernie")[-1]["output"]))

@@ -71,8 +71,9 @@ def test_a_checkpoint_takes_no_option_of_an_onnx_file(repo, tmp_path, option):
         (WORDS.replace("[CLS]", "<s>"), "lacks special tokens"),
         (WORDS.replace("\n", "\t1\n"), "one token on each line"),
         (WORDS.encode("utf-16"), "cannot be read"),
+        (WORDS.replace("##", "▁") + "▁a\n", "SentencePiece's pieces"),
     ],
-    ids=["too long", "no CLS", "with counts", "UTF-16"],
+    ids=["too long", "no CLS", "with counts", "UTF-16", "SentencePiece"],
 )
 def test_vocabularies(assert_refused, tmp_path, content, message):
     path = tmp_path / "vocab.txt"
@@ -183,3 +184,20 @@ def test_a_precision_that_cannot_be_made_independent_of_the_batch(assert_refused
 
     source = varied(tmp_path, "optimum_entities", with_einsum)
     assert_refused("independent of its batch", "optimum_entities", source, precision="int8")
+
+
+def test_states_under_another_name_are_not_a_head(assert_refused, tmp_path):
+    source = varied(tmp_path, "optimum_features", ending_in("Identity"))
+    assert_refused(
+        "as wide as the embeddings", "optimum_features", source, task="token_classification"
+    )
+
+
+def test_a_graphs_own_embedding_is_not_passed_over(assert_refused, tmp_path):
+    def also_pooled(graph):
+        states = graph.output[0].name
+        graph.node.append(onnx.helper.make_node("Einsum", [states], ["own"], equation="bsh->bh"))
+        graph.output.append(onnx.helper.make_tensor_value_info("own", onnx.TensorProto.FLOAT, None))
+
+    source = varied(tmp_path, "optimum_features", also_pooled)
+    assert_refused("Choose with --outputs", "optimum_features", source)

@@ -5,8 +5,11 @@ import pytest
 from berth.errors import BerthError
 from berth.exporter.export import export
 from berth.exporter.plan import read_plan
+from berth.exporter.source import locate
 from berth.repository.layout import Repository
-from tests.support.checkpoints import edit_json
+from berth.repository.manifest import read_manifest
+from tests.support.checkpoints import edit_json, write_modules
+from tests.support.serving import export_to
 
 PLAN = '[[models]]\nsource = "./topics"\nmax-length = 32\nlabels = ["é", "b", "c"]\n'
 
@@ -57,3 +60,25 @@ def test_a_bad_plan_names_its_fault(plan, content, message):
     plan.write_bytes(content)
     with pytest.raises(BerthError, match=message):
         read_plan(plan)
+
+
+def test_a_cross_encoders_sentence_files_leave_its_digest_alone(tmp_path, checkpoints):
+    folder = shutil.copytree(checkpoints["score"], tmp_path / "score")
+    before = locate(str(folder))[1]
+    (folder / "modules.json").write_text(
+        '[{"path": "", "type": "sentence_transformers.Transformer"}]'
+    )
+    (folder / "sentence_bert_config.json").write_text("{}")
+    assert locate(str(folder))[1] == before
+
+
+def test_a_trained_head_decides_the_task_before_pooling_or_a_stale_class(
+    repo, tmp_path, checkpoints
+):
+    masks, answers = (shutil.copytree(checkpoints[n], tmp_path / n) for n in ("masks", "answers"))
+    write_modules(masks, 32, 20)
+    edit_json(answers / "config.json", architectures=["BertForSequenceClassification"])
+    export_to(repo, masks)
+    export_to(repo, answers, task="question_answering")
+    tasks = [read_manifest(repo / name / "1").task for name in ("masks", "answers")]
+    assert tasks == ["fill_mask", "question_answering"]

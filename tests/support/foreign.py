@@ -93,8 +93,8 @@ def with_sizes(*sizes):
 def ending_in(op_type, **attributes):
     def edit(graph):
         output = graph.output[0]
-        graph.node.append(onnx.helper.make_node(op_type, [output.name], ["ending"], **attributes))
-        output.name = "ending"
+        graph.node.append(onnx.helper.make_node(op_type, [output.name], [op_type], **attributes))
+        output.name = op_type
 
     return edit
 

@@ -106,6 +106,7 @@ def test_options_that_cannot_be_honoured(engine, options, cause):
         ("modules.json", {"type": "sentence_transformers.models.LSTM"}, "Pooling, LSTM"),
         ("modules.json", {"type": "theirs.Normalize"}, "theirs.Normalize"),
         ("modules.json", {"path": "../elsewhere"}, "unusual folder"),
+        ("modules.json", {"path": ".."}, "unusual folder"),
     ],
     ids=str,
 )

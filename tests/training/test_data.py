@@ -169,3 +169,15 @@ def test_without_the_extra(train, monkeypatch, library):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(BerthError, match=r"pip install .*\[torch\]"):
         train()
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "cause"),
+    [
+        (["a", "b\ud83d"], {}, "half of a surrogate pair"),
+        ([[0, 1], [1, 0]], {"multi_label": True}, "every row of data has the same labels"),
+    ],
+)
+def test_labels_that_would_spoil_the_run_are_refused_first(labels, options, cause):
+    with pytest.raises(BerthError, match=cause):
+        corpus([{"text": f"text {n}", "label": labels[n % 2]} for n in range(20)], **options)

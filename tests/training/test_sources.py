@@ -99,7 +99,7 @@ def without_a_weight(folder):
     ("damage", "words"),
     [
         (without_a_weight, "encoder.layer.0.output.dense.weight"),
-        (lambda f: edit_json(f / "config.json", intermediate_size=64), "do not fit"),
+        (lambda f: edit_json(f / "config.json", intermediate_size=64), "has shape"),
         (lambda f: edit_json(f / "config.json", auto_map={"AutoModel": "a.B"}), "never runs"),
     ],
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from berth.errors import BerthError, clip
 from berth.evaluation.cells import as_number, as_whole, shown
+from berth.files.rows import check_texts
 
 
 class Labels:
@@ -32,7 +33,7 @@ class Labels:
             raise BerthError("the label is empty")
         if isinstance(cell, list | dict):
             raise BerthError(f"{shown(cell)} is not one label")
-        text = str(cell).strip()
+        text = check_texts({"label": str(cell).strip()})["label"]
         number = {"true": 1, "false": 0}.get(text.lower(), as_whole(cell))
         if number is None or not self._renumbered:
             # A spreadsheet or pandas may have saved the name 1 as 1.0.

@@ -48,7 +48,7 @@ def decide_purpose(
     config = checkpoint.config
     task = options.task or _read_task(checkpoint)
     _check_head(checkpoint, task)
-    check_max_length(options, checkpoint.max_length)
+    check_max_length(options.max_length, checkpoint.max_length)
     labels, multi_label = name_outputs(
         task, options, config.id2label, multi_label=config.problem_type == MULTI_LABEL
     )
@@ -66,8 +66,8 @@ def decide_purpose(
     return Purpose(task, labels, multi_label, options.max_length or length, modules)
 
 
-def check_max_length(options: ExportOptions, limit: int) -> None:
-    if (options.max_length or 0) > limit:
+def check_max_length(wanted: int | None, limit: int) -> None:
+    if (wanted or 0) > limit:
         raise BerthError(f"--max-length is over the model's limit of {limit} tokens.")
 
 
@@ -98,9 +98,11 @@ def output_width(checkpoint: Checkpoint, task: str) -> int:
 
 def _read_task(checkpoint: Checkpoint) -> str:
     config, saved_as = checkpoint.config, saved_class(checkpoint.config)
-    if has_pooling(checkpoint.folder):
-        return "embedding"
     task = next((task for end, task in _TASK_OF_CLASS.items() if saved_as.endswith(end)), None)
+    # Many sentence-transformers folders name a class whose head they do not have.
+    has_own_head = task and not checkpoint.needs_torch and _has_head(checkpoint, task)
+    if not has_own_head and has_pooling(checkpoint.folder):
+        return "embedding"
     if task is None:
         raise BerthError(
             f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
@@ -116,7 +118,9 @@ def _check_head(checkpoint: Checkpoint, task: str) -> None:
     if task == "embedding":
         return
     saved_as = saved_class(checkpoint.config)
-    lookalike = any(saved_as.endswith(end) and task not in own for end, own in _LOOKALIKES.items())
+    lookalike = any(task in own for own in _LOOKALIKES.values()) and any(
+        saved_as.endswith(end) and task not in own for end, own in _LOOKALIKES.items()
+    )
     # Other architectures' heads are found missing when transformers loads them.
     if lookalike or not (checkpoint.needs_torch or _has_head(checkpoint, task)):
         raise missing_head(checkpoint.config, task)

@@ -1,5 +1,6 @@
 """What a sentence-transformers folder adds to its encoder: pooling, layers, length, prompts."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -123,7 +124,7 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
             f"modules.json lists {', '.join(kinds)}. Berth implements a Transformer, then Pooling, "
             "then any Dense and Normalize, and skips nothing."
         )
-    if listed[0].path or any(Path(module.path).name != module.path for module in listed):
+    if listed[0].path or not all(re.fullmatch(r"\d_\w+", module.path) for module in listed[1:]):
         raise BerthError("modules.json keeps a module in an unusual folder. Save the model again.")
     modes = _modes(folder / listed[1].path)
     steps: list[Dense | Normalize] = []

@@ -21,7 +21,9 @@ _TEXT_FILES = [
     "vocab.*",
     "merges.txt",
     "*.model",
-    # sentence-transformers keeps each module in a numbered folder.
+]
+# sentence-transformers keeps each module in a numbered folder.
+_MODULE_FILES = [
     "modules.json",
     "sentence_*_config.json",
     "config_sentence_transformers.json",
@@ -45,16 +47,18 @@ def locate(source: str, *, weights: bool = True) -> tuple[Path, Source]:
     folder = Path(source).expanduser()
     patterns = _TEXT_FILES + _SAFETENSORS if weights else _TEXT_FILES
     if folder.is_dir():
+        listing = folder / "modules.json"
+        # Without pooling they are not read, so they must not change a cross-encoder's digest.
+        if listing.is_file() and b"Pooling" in listing.read_bytes():
+            patterns = patterns + _MODULE_FILES
         revision = _fingerprint(folder, patterns + _pickles(folder, weights))
         return folder, Source(id=source, revision=revision)
     if folder.exists():
-        raise BerthError(
-            f"{source} is a file. Give the folder that holds config.json, or a FILE.onnx."
-        )
+        raise BerthError(f"{source} is a file. Give the folder that holds config.json.")
     if source.startswith((".", "/", "~")):
         raise BerthError(f"there is no {'folder' if weights else 'file or folder'} {source}.")
     hub_id, _, revision = source.partition("@")
-    snapshot = _download(hub_id, revision or None, patterns)
+    snapshot = _download(hub_id, revision or None, patterns + _MODULE_FILES)
     if pickles := _pickles(snapshot, weights):
         _download(hub_id, snapshot.name, pickles)
     return snapshot, Source(id=hub_id, revision=snapshot.name)

@@ -22,9 +22,29 @@ _MODEL_CLASSES: dict[str, Any] = {
 _SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
 _BUFFERS = ("position_ids", "token_type_ids")
 
+_Report = Mapping[str, Collection[Any]]
+
 
 def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
     """transformers fills a missing weight with random numbers. `strict` refuses that."""
+    model, report = _load(folder, config, task)
+    if strict:
+        _check_encoder(model, report)
+        if report["missing_keys"] and task != "embedding":  # An embedding reads no pooler.
+            raise missing_head(model.config, task)
+        for name, stored, wanted in sorted(report["mismatched_keys"]):
+            raise wrong_shape(name, stored, wanted)
+    return model
+
+
+def load_for_training(folder: Path, config: Any, task: str) -> tuple[Any, bool]:
+    """With whether the checkpoint lacks any of the head's weights, which are then random."""
+    model, report = _load(folder, config, task)
+    _check_encoder(model, report)
+    return model, bool(report["missing_keys"] or report["mismatched_keys"])
+
+
+def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         model, report = _MODEL_CLASSES[task].from_pretrained(
@@ -42,9 +62,7 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
             f"transformers cannot load this {config.model_type} checkpoint for {task}: "
             f"{first_line(error)}"
         ) from error
-    if strict:
-        _check_loading(model, report, task)
-    return model
+    return model, report
 
 
 def unused_positions(config: Any) -> int:
@@ -61,7 +79,7 @@ def unused_positions(config: Any) -> int:
     return 0 if padding is None else int(padding) + 1
 
 
-def _check_loading(model: Any, report: Mapping[str, Collection[Any]], task: str) -> None:
+def _check_encoder(model: Any, report: _Report) -> None:
     encoder = {name for name, _ in model.base_model.named_children() if "pooler" not in name}
 
     def in_encoder(name: str) -> bool:
@@ -70,10 +88,9 @@ def _check_loading(model: Any, report: Mapping[str, Collection[Any]], task: str)
     for name in sorted(report["missing_keys"]):
         if in_encoder(name):
             raise missing_weight(name)
-    if report["missing_keys"] and task != "embedding":  # An embedding reads no pooler.
-        raise missing_head(model.config, task)
     for name, stored, wanted in sorted(report["mismatched_keys"]):
-        raise wrong_shape(name, stored, wanted)
+        if in_encoder(name):
+            raise wrong_shape(name, stored, wanted)
     unexpected = (name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))
     if ignored := sorted(filter(in_encoder, unexpected)):
         raise ignored_weights(ignored)

@@ -71,6 +71,11 @@ def read_corpus(
             f"{training.name} has too few labels to choose from: {', '.join(labels) or 'none'}."
             + (" Name them with labels." if tokenized is not None else "")
         )
+    if options.multi_label and len({example.gold for example in training.examples}) == 1:
+        raise BerthError(
+            f"every row of {training.name} has the same labels. If its cells are a 0 or a 1 for "
+            "each label, write the labels' names instead."
+        )
 
     if isinstance(held_out, int | float):
         apart = Part(training.name, split(training.examples, held_out, options.seed))

@@ -14,6 +14,7 @@ from berth.evaluation.examples import Metrics
 from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
 from berth.exporter.checkpoint import Checkpoint
+from berth.exporter.purpose import check_max_length
 from berth.repository.manifest import Limits, Manifest
 from berth.tasks import TASKS
 from berth.tasks.base import Logits
@@ -43,10 +44,7 @@ class Course(torch.utils.data.Dataset[Lesson]):
     """Making one tries every row, so that a bad one is found before any training."""
 
     def __init__(self, checkpoint: Checkpoint, corpus: Corpus, options: TrainOptions) -> None:
-        if (options.max_length or 0) > checkpoint.max_length:
-            raise BerthError(
-                f"--max-length is over the model's limit of {checkpoint.max_length} tokens."
-            )
+        check_max_length(options.max_length, checkpoint.max_length)
         self.max_length = options.max_length or min(checkpoint.max_length, _DEFAULT_LENGTH)
         self.labels, self.epoch, self._seed = corpus.labels, 0, options.seed
         self.teacher = _teacher(checkpoint, corpus, options, self.max_length)

@@ -8,25 +8,17 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
-from berth.errors import BerthError, first_line
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.purpose import MULTI_LABEL, TRAINED_LENGTH
+from berth.exporter.torch_models import load_for_training
 from berth.exporter.weights import saved_class
 from berth.training.course import Course
 from berth.training.new_head import new_output_layer
 from berth.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
-
-_MODEL_CLASSES: dict[str, Any] = {
-    "classification": transformers.AutoModelForSequenceClassification,
-    "regression": transformers.AutoModelForSequenceClassification,
-    "question_answering": transformers.AutoModelForQuestionAnswering,
-    "fill_mask": transformers.AutoModelForMaskedLM,
-}
 
 
 def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str]) -> list[str]:
@@ -39,7 +31,9 @@ def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str
 @contextmanager
 def learner(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> Iterator[Any]:
     """The model to train. It is fit to be saved once this is left."""
-    model, is_new = _load(checkpoint, options, course)
+    transformers.set_seed(options.seed)
+    config = _config(checkpoint, options, course)
+    model, is_new = load_for_training(checkpoint.folder, config, options.task)
     is_sequence_task = options.task in ("classification", "regression")
     is_new |= is_sequence_task and not _head_fits(checkpoint.config, options, course.labels)
     if is_new:
@@ -59,30 +53,6 @@ def save(model: Any, checkpoint: Checkpoint, folder: Path) -> None:
     load_tokenizer(checkpoint).save_pretrained(folder)
     for path in folder.glob("*.safetensors"):  # Written for their owner alone.
         shutil.copymode(folder / "config.json", path)
-
-
-def _load(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> tuple[Any, bool]:
-    """With whether the source lacks any of the head's weights."""
-    transformers.set_seed(options.seed)
-    try:
-        model, loading = _MODEL_CLASSES[options.task].from_pretrained(
-            checkpoint.folder,
-            config=_config(checkpoint, options, course),
-            dtype=torch.float32,
-            attn_implementation="eager",  # A config may name a kernel to fetch from the hub.
-            weights_only=True,
-            local_files_only=True,
-            trust_remote_code=False,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
-    except Exception as error:
-        raise BerthError(
-            f"transformers cannot load the checkpoint for {options.task}: {first_line(error)}"
-        ) from error
-    unloaded = {*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"])}
-    _check_encoder(model, unloaded | set(loading["unexpected_keys"]))
-    return model, bool(unloaded)
 
 
 def _config(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> Any:
@@ -112,14 +82,3 @@ def _head_fits(config: Any, options: TrainOptions, labels: list[str]) -> bool:
     if options.task == "regression":
         return len(own) == 1
     return list(map(str.casefold, own)) == list(map(str.casefold, labels))
-
-
-def _check_encoder(model: Any, unmatched: set[str]) -> None:
-    parts = {name for name, _ in model.base_model.named_children() if "pooler" not in name}
-    names = (name.removeprefix(f"{model.base_model_prefix}.") for name in sorted(unmatched))
-    weights = (name for name in names if not name.endswith("_ids"))  # Older files hold buffers.
-    if wrong := [name for name in weights if name.partition(".")[0] in parts]:
-        raise BerthError(
-            f"the checkpoint's weights do not fit its config.json: {', '.join(wrong[:3])}. "
-            "Download or save it again."
-        )

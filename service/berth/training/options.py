@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from berth.evaluation.labels import Labels
+from berth.exporter.options import SHORTEST_LIMIT
 from berth.files.reading import DataFile
 
 Data = str | PathLike[str] | DataFile | Iterable[Mapping[str, Any]]
@@ -21,7 +22,7 @@ class TrainOptions(BaseModel):
     task: Literal["classification", "regression", "question_answering", "fill_mask"]
     labels: list[str] | None = None
     multi_label: bool = False
-    max_length: int | None = Field(None, ge=8)
+    max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
     epochs: float = Field(gt=0)
     batch_size: int | None = Field(None, ge=1)
     learning_rate: float = Field(gt=0, le=1)

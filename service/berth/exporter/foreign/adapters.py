@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 from berth.exporter.foreign.inputs import Input
 from berth.exporter.foreign.outputs import Output
 from berth.exporter.foreign.products import rewrite_products
-from berth.exporter.foreign.reading import made_by, stored, stored_matrix
+from berth.exporter.foreign.reading import SAME_VALUES, made_by, stored, stored_matrix
 from berth.exporter.graph.blocks import axis_range
 from berth.exporter.graph.builder import Graph, Value
 from berth.exporter.graph.pooling import pool
@@ -52,10 +52,11 @@ def adapt(model: ir.Model, wiring: Wiring, manifest: Manifest, g: Graph) -> Grap
     return g
 
 
-def before_sigmoid(value: Value) -> Value | None:
+def before_sigmoid(value: Value | None) -> Value | None:
     """Serving applies the sigmoid itself."""
-    node = made_by(value, "Identity")
-    node = made_by(node.inputs[0] if node else value, "Sigmoid")
+    while node := made_by(value, *SAME_VALUES):
+        value = node.inputs[0]
+    node = made_by(value, "Sigmoid")
     return node.inputs[0] if node else None
 
 

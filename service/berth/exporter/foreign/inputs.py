@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from berth.errors import BerthError
-from berth.exporter.foreign.reading import stored
+from berth.exporter.foreign.reading import SAME_VALUES, stored
 
 # Each role, and its other names.
 ROLES = {
@@ -17,7 +17,6 @@ ROLES = {
     "valid_length": ("seq_len", "seq_lens"),
 }
 _MOST_SEGMENTS = 16
-_SAME_VALUES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -79,5 +78,5 @@ def _lookups(value: ir.Value) -> Iterator[int | None]:
         if node.op_type == "Gather" and place == 1:
             table = stored(node.inputs[0], 2)
             yield None if table is None else table.shape.numpy()[0]
-        elif node.op_type in _SAME_VALUES and place == 0:
+        elif node.op_type in SAME_VALUES and place == 0:
             yield from _lookups(node.outputs[0])

@@ -71,6 +71,8 @@ def recognise_output(
         wide = f" over the tokenizer's {vocabulary} tokens" if task == "fill_mask" else ""
         raise BerthError(f"no output is that of a trained {task} head{wide}. {seen}")
     named = [output for name in ("logits", *_STATES) for output in found if name in output.names]
+    if any(output.per == "batch" for output in found):  # Pooling must not pass over a graph's own.
+        named = [output for output in named if output.per == "batch"]
     if len(found) > 1 and not named:
         raise BerthError(f"several outputs could be for {task}. {seen} Choose with --outputs.")
     output = (named or found)[0]

@@ -13,6 +13,8 @@ _OLDEST_OPSET = 11
 _QUANTIZED_OPERATORS = ("Quantize", "Dequantize", "Integer", "QLinear", "QAttention", "MatMulNBits")
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
+SAME_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
 
 def load_graph(path: Path) -> ir.Model:
     """Weights in other files stay there until they are read."""
@@ -46,6 +48,12 @@ def check_full_precision(model: ir.Model) -> None:
         raise BerthError(f"the file is quantized, and has no fp32 to be judged by. {mend} int8.")
     if any(value.dtype in _HALVES for value in model.graph.initializers.values()):
         raise BerthError(f"the file is in 16 bits, and has no fp32 to be judged by. {mend} fp16.")
+
+
+def table_widths(graph: ir.Graph) -> set[int]:
+    """Of the embedding tables, which is as a rule the width of the encoder's states."""
+    tables = (stored(node.inputs[0], 2) for node in graph if node.op_type == "Gather")
+    return {table.shape.numpy()[1] for table in tables if table is not None}
 
 
 def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:

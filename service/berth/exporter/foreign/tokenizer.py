@@ -51,11 +51,17 @@ def _from_vocabulary(path: Path, casing: str | None) -> SavedTokenizer:
             f"{path} does not say whether text is lowercased, and no {_SETTINGS} beside it has "
             "do_lower_case. Give --casing uncased or --casing cased."
         )
+    content = path.read_bytes()
+    if "\n▁".encode() in content and b"\n##" not in content:
+        raise BerthError(
+            f"{path} lists SentencePiece's pieces, which are not a tokenizer by themselves. "
+            "Give --tokenizer a tokenizer.json."
+        )
     # PaddleNLP names classes of its own, which are BERT's tokenizer.
     known = hasattr(transformers, settings.tokenizer_class or "")
     kind = transformers.AutoTokenizer if known else transformers.BertTokenizer
     saved = _read_alone(path, _VOCABULARY, kind, do_lower_case=lowercase)
-    if saved.size > len(path.read_bytes().splitlines()) + _added_count(path):
+    if saved.size > len(content.splitlines()) + _added_count(path):
         raise BerthError(
             f"{path} lacks special tokens such as [CLS] and [UNK]. "
             "Give a WordPiece vocabulary with one token on each line, and nothing else."

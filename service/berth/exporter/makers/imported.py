@@ -11,7 +11,7 @@ from berth.errors import BerthError
 from berth.exporter.foreign.adapters import Wiring, adapt, before_sigmoid
 from berth.exporter.foreign.inputs import recognise_inputs
 from berth.exporter.foreign.outputs import recognise_output
-from berth.exporter.foreign.reading import check_full_precision, load_graph
+from berth.exporter.foreign.reading import check_full_precision, load_graph, table_widths
 from berth.exporter.foreign.tokenizer import open_tokenizer
 from berth.exporter.foreign.trial import Trial
 from berth.exporter.graph.builder import Graph
@@ -73,6 +73,14 @@ class Imported:
         limits = self._limits(trial, modules.max_length if modules else None)
         sigmoid = any(before_sigmoid(v) for v in model.graph.outputs if v.name in output.names)
         named = config.id2label if len(config.id2label or ()) == width else None
+        vouched = named or options.labels or options.outputs or output.names == ("logits",)
+        if task.endswith("classification") and width in table_widths(model.graph) and not vouched:
+            raise BerthError(
+                f"{output.names[0]} is as wide as the embeddings, so it looks like an encoder's "
+                f"state and not a trained {task} head. If it is one, name it with --outputs."
+            )
+        if sigmoid and task == "regression":
+            logger.warning("The graph ends in a sigmoid. Rerank would apply another to its score.")
         labels, multi_label = name_outputs(
             task,
             options,
@@ -118,7 +126,7 @@ class Imported:
             LONGEST_BY_DEFAULT,
         )
         longest = fixed_length or trial.longest(wanted or stated, output)
-        check_max_length(self._options, longest)
+        check_max_length(wanted, longest)
         if longest < SHORTEST_LIMIT:
             raise BerthError(f"the graph reads only {longest} tokens. Export it with a longer row.")
         # Segments are the only other way to find out whether padding is seen.
