@@ -1,7 +1,6 @@
 """Berth against its peers, on loopback, in interleaved rounds. Run it on an idle Linux machine."""
 
 import argparse
-import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +10,7 @@ from load_tests import ceiling, models, report
 from load_tests.contenders import Contender, contenders
 from load_tests.driver import Run, drive
 from load_tests.loads import Load, make_loads
-from load_tests.processes import Server, started
+from load_tests.processes import Server, one_core_apart, started
 
 _WARM_UP_ITEMS = 9
 _FOOTPRINT_REQUESTS = 200
@@ -80,13 +79,8 @@ def _race(
 
 
 def _race_on_one_core(load: Load, entrants: list[Contender], rounds: int) -> list[report.Standing]:
-    allowed = os.sched_getaffinity(0)
-    servers = {min(allowed)}
-    os.sched_setaffinity(0, allowed - servers or allowed)
-    try:
-        return _race(load, entrants, rounds, servers)
-    finally:
-        os.sched_setaffinity(0, allowed)
+    with one_core_apart() as core:
+        return _race(load, entrants, rounds, core)
 
 
 def _compare(task: str, standings: list[report.Standing], ceilings: dict[str, list[float]]) -> None:

@@ -72,6 +72,18 @@ def started(
             process.wait()
 
 
+@contextmanager
+def one_core_apart() -> Iterator[set[int]]:
+    """Yields a core for a server, and keeps this process off it."""
+    allowed = os.sched_getaffinity(0)
+    core = {min(allowed)}
+    os.sched_setaffinity(0, allowed - core or allowed)
+    try:
+        yield core
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

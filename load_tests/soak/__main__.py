@@ -1,6 +1,7 @@
 """Overload, fairness, large requests and faults. Run it on an idle Linux machine."""
 
 import argparse
+import gc
 import resource
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     texts = make_loads(arguments.short, None, None)[0].items
     prepare()
+    gc.disable()  # Its pauses here would be counted as the server's.
     for section in arguments.sections:
         report.print_table(section, uvloop.run(_SCENARIOS[section](texts)))
 

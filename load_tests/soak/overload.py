@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from itertools import cycle
 from statistics import median
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from load_tests.processes import one_core_apart
 from load_tests.soak.servers import ANSWERS, SENTIMENT, Berth, Row, Send, berth, expect, timed
 
 _ROUNDS = 3
@@ -22,10 +23,11 @@ _BESIDE_SECONDS = 20
 
 async def five_times_capacity(texts: list[str]) -> list[Row]:
     rows = []
-    async with berth(f"--model={SENTIMENT}") as server:
-        rounds: dict[str, list[dict[str, float]]] = {name: [] for name in server.listeners}
-        for _ in range(_ROUNDS):
-            for name, send in server.listeners.items():
+    rounds: dict[str, list[dict[str, float]]] = defaultdict(list)
+    # Making the load takes an eighth of two cores, which must not come out of the server's.
+    with one_core_apart() as core:
+        async with berth(f"--model={SENTIMENT}", cores=core) as server:
+            for name, send in [*server.listeners.items()] * _ROUNDS:
                 peak = await _peak(send, texts)
                 rounds[name].append(await _flood(server, send, texts, peak))
     for name, measured in rounds.items():
@@ -67,7 +69,7 @@ async def _flood(server: Berth, send: Send, texts: list[str], peak: float) -> di
         probes.append(await timed(server.status("/health/ready")))
 
     senders = [asyncio.create_task(_every(1 / (5 * peak), request))]
-    senders.append(asyncio.create_task(_every(0.05, probe)))
+    senders.append(asyncio.create_task(_every(0.1, probe)))
     await asyncio.sleep(_FILLING_SECONDS)
     outcomes.clear()
     memory_when_full, begun = server.memory(), time.perf_counter()

@@ -76,12 +76,14 @@ class Berth:
 
 
 @asynccontextmanager
-async def berth(*flags: str, repository: Path = models.REPOSITORY) -> AsyncIterator[Berth]:
+async def berth(
+    *flags: str, repository: Path = models.REPOSITORY, cores: set[int] | None = None
+) -> AsyncIterator[Berth]:
     grpc_port = free_port()
     command = [sys.executable, "-m", "berth", "serve", f"--repo={repository}", *flags]
     command += [f"--grpc-port={grpc_port}", "--http-port"]
     ready = Contender("Berth soak", command, route="/v2/repository/index", body=lambda _: {})
-    with started(ready, None) as server, server.awake():
+    with started(ready, None, cores) as server, server.awake():
         async with (
             aiohttp.ClientSession(
                 server.url.removesuffix(ready.route), connector=aiohttp.TCPConnector(limit=0)

@@ -12,7 +12,7 @@ from berth.api.errors import add_error_handlers
 from berth.api.oip.rest import add_oip_routes
 from berth.api.openapi import complete_schema
 from berth.api.playground import add_playground
-from berth.api.predict import add_predict_routes
+from berth.api.predict import Shortcut, add_predict_routes
 from berth.api.settings import GatewaySettings
 from berth.api.status import add_status_routes
 from berth.api.tracing import Traced
@@ -30,12 +30,13 @@ def create_app(gateway: Gateway, settings: GatewaySettings) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     add_error_handlers(app)
-    add_predict_routes(app, gateway)
+    predictions = add_predict_routes(app, gateway)
     add_status_routes(app, gateway.engine)
     add_compat_routes(app, gateway)
     add_oip_routes(app, gateway)
     add_playground(app)
-    if settings.api_key:
-        app.add_middleware(RequireKey, api_key=settings.api_key, metrics=gateway.engine.metrics)
     complete_schema(app, needs_key=bool(settings.api_key))
-    return Traced(app)
+    routes: ASGIApp = Shortcut(app, predictions)
+    if settings.api_key:
+        routes = RequireKey(routes, settings.api_key, gateway.engine.metrics)
+    return Traced(routes)

@@ -1,43 +1,55 @@
 """`POST /v1/...`: one route for each task."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.routing import APIRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from berth.api.bodies import json_response
 from berth.api.endpoints import Endpoint, Gateway
-from berth.api.errors import documented
+from berth.api.errors import documented, error_response
 from berth.api.openapi import request_body
 from berth.engine.engine import Reply
 from berth.engine.trace import Trace
+from berth.errors import BerthError, unexpected
 from berth.tasks import ROUTED, AnyTask
 
 
-class _DirectRoute(APIRoute):
-    """Calls the endpoint directly: FastAPI's dependency solving costs time even with none."""
+class Shortcut:
+    """Calls these routes directly. FastAPI's layers cost more than refusing a request does."""
 
-    def get_route_handler(self) -> Endpoint:
-        return self.endpoint
+    def __init__(self, app: ASGIApp, endpoints: Mapping[str, Endpoint]) -> None:
+        self._app, self._endpoints = app, endpoints
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST" or not (endpoint := self._endpoints.get(scope["path"])):
+            return await self._app(scope, receive, send)
+        try:
+            response = await endpoint(Request(scope, receive))
+        except BerthError as error:
+            response = error_response(error)
+        except Exception as error:
+            await error_response(unexpected(error))(scope, receive, send)
+            raise
+        return await response(scope, receive, send)
 
 
-def add_predict_routes(app: FastAPI, gateway: Gateway) -> None:
-    for task in ROUTED:
-        _add_route(app, gateway, task)
-    # Routes are tried in order, and FastAPI has put those of /docs first.
-    app.router.routes.sort(key=lambda route: not isinstance(route, _DirectRoute))
+def add_predict_routes(app: FastAPI, gateway: Gateway) -> dict[str, Endpoint]:
+    """Returns them by path, for `Shortcut`."""
+    return dict(_add_route(app, gateway, task) for task in ROUTED)
 
 
-def _add_route(app: FastAPI, gateway: Gateway, task: type[AnyTask]) -> None:
+def _add_route(app: FastAPI, gateway: Gateway, task: type[AnyTask]) -> tuple[str, Endpoint]:
     async def predict(_: Request, body: bytes, trace: Trace) -> Response:
         return json_response(await gateway.engine.predict(task, gateway.bodies.parse(body), trace))
 
+    path, endpoint = f"/v1/{task.route}", gateway.endpoint(predict, task.name)
     generic_reply: Any = Reply
-    app.router.add_api_route(
-        f"/v1/{task.route}",
-        gateway.endpoint(predict, task.name),
+    app.add_api_route(
+        path,
+        endpoint,
         methods=["POST"],
-        route_class_override=_DirectRoute,
         tags=["Tasks"],
         summary=task.summary,
         operation_id=task.route.replace("-", "_"),
@@ -45,3 +57,4 @@ def _add_route(app: FastAPI, gateway: Gateway, task: type[AnyTask]) -> None:
         responses=documented(),
         openapi_extra=request_body(task),
     )
+    return path, endpoint

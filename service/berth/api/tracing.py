@@ -57,5 +57,5 @@ class Traced:
 
         try:
             await self._app(scope, receive, send_traced)
-        except Exception:  # FastAPI has answered, and raises again only for the log.
+        except Exception:  # It has been answered, and is raised again only for the log.
             log_fault(trace)

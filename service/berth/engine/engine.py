@@ -135,13 +135,13 @@ class Engine:
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 
     async def _run(self, work: _Work, trace: Trace) -> list[Any]:
+        self._admit_early(work)
         started = time.perf_counter()
         characters = sum(work.task.characters(item, work.request) for item in work.request.inputs)
         if characters <= _INLINE_CHARACTERS:
             inputs = work.encode()
         else:
             pool = self._encoders if characters <= _LARGE_CHARACTERS else self._large_encoders
-            self._admit_early(work)
             inputs = await asyncio.wrap_future(pool.submit(self._admit_and_encode, work))
         job = Job(inputs, trace.request_id)
         self._scheduler.submit(work.model, job, work.seconds)
