@@ -33,7 +33,7 @@ async def one_and_ten_times(texts: list[str]) -> list[Row]:
         ("Sentences to classify", SENTIMENT, "classify", lambda n: [*islice(cycle(texts), n)], 100),
         ("Words in a context", ANSWERS, "answer", question, 1000),
         ("Words in a text that is truncated", SENTIMENT, "classify", words, 20_000),
-        ("Words to find entities in, tiny model", "tiny-entities", "entities", words, 20_000),
+        ("Words to find entities in, tiny model", "tiny-entities", "entities", words, 5000),
     ]
     rows = []
     for name, model, route, inputs, usual in kinds:
