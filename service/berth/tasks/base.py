@@ -55,6 +55,7 @@ def one_or_many(item: Any) -> BeforeValidator:
 
 
 NOT_EMPTY = Field(min_length=1, fail_fast=True)
+Texts = Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
 
 
 @dataclass(frozen=True)
@@ -167,23 +168,19 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         """Labels and confidences for the metrics. Only the model's labels, never a request's."""
         return ()
 
-    @abstractmethod
     def item_from(self, record: Mapping[str, Any]) -> object:
         """A row of a data file, as a request's item."""
+        if not isinstance(text := record.get("text"), str):
+            raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
+        return text
 
-    @abstractmethod
     def agreement(self, expected: Sequence[ResultT], actual: Sequence[ResultT]) -> float:
-        """How far two models give the same answers, from 0 to 1."""
+        """How far two models give the same answers, from 0 to 1. Not for a `runs_on` task."""
+        raise NotImplementedError
 
     def doubt_about(self, results: Sequence[ResultT]) -> str | None:
         """What a model does on a sample that would make agreeing with it too easy."""
         return None
-
-
-def text_of(record: Mapping[str, Any]) -> str:
-    if not isinstance(text := record.get("text"), str):
-        raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
-    return text
 
 
 def fields_of(item_type: type[BaseModel], record: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A vector for a text."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -10,7 +10,6 @@ from typing_extensions import TypedDict
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks.base import (
-    NOT_EMPTY,
     Allowance,
     Count,
     Encoded,
@@ -18,9 +17,8 @@ from berth.tasks.base import (
     Request,
     Task,
     Text,
+    Texts,
     Truncated,
-    one_or_many,
-    text_of,
 )
 from berth.tasks.sequence import refuse_if_cut
 from berth.text.tensorizer import Tensorizer
@@ -31,7 +29,7 @@ _MOST_ANCHORS = 512
 class EmbedRequest(Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": ["A warm, funny film."]}]})
 
-    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    inputs: Texts
     prompt_name: Text | None = Field(
         None, description="One of the model's prompts; its default prompt if left out."
     )
@@ -99,9 +97,6 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
             return Embedded(embedding=vector.tolist(), truncated=row.truncated)
 
         return Encoded(allowance.take([row]), decode)
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return text_of(record)
 
     def agreement(self, expected: Sequence[Embedded], actual: Sequence[Embedded]) -> float:
         """How often both say the same of which of two texts is nearer to a third."""

@@ -1,15 +1,14 @@
 """Entities in a text of any length."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
 from berth.tasks.base import (
-    NOT_EMPTY,
     WHOLE,
     Allowance,
     Confidence,
@@ -18,10 +17,9 @@ from berth.tasks.base import (
     Request,
     Task,
     Text,
+    Texts,
     Truncated,
-    one_or_many,
     softmax,
-    text_of,
 )
 from berth.tasks.entity_groups import Flags, Vote, group_words, kind_of, tag_words
 from berth.text import windows, words
@@ -39,7 +37,7 @@ class EntitiesRequest(Request):
         json_schema_extra={"examples": [{"inputs": "We flew from Oslo to Ouagadougou."}]}
     )
 
-    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    inputs: Texts
     aggregation: Aggregation = Field(
         "words",
         description="`words` gives groups of whole words. The others are transformers' strategies.",
@@ -95,9 +93,6 @@ class Entities(Task[str, EntitiesRequest, Found]):
 
     def predictions(self, result: Found) -> Iterator[tuple[str, float]]:
         return ((entity["label"], entity["confidence"]) for entity in result["entities"])
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return text_of(record)
 
     def agreement(self, expected: Sequence[Found], actual: Sequence[Found]) -> float:
         """The F1 of one model's entities against the other's."""

@@ -13,7 +13,6 @@ from typing_extensions import TypedDict
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
 from berth.tasks.base import (
-    NOT_EMPTY,
     Allowance,
     Confidence,
     Count,
@@ -21,13 +20,11 @@ from berth.tasks.base import (
     Logits,
     Request,
     Task,
-    Text,
+    Texts,
     Truncated,
     best_first,
-    one_or_many,
     share_equal,
     softmax,
-    text_of,
 )
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer
@@ -46,7 +43,7 @@ class FillMaskRequest(Request):
         }
     )
 
-    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    inputs: Texts
     top_k: Count = Field(5, description="Candidates per mask.")
     targets: list[Annotated[str, Field(min_length=1, max_length=100)]] | None = Field(
         None,
@@ -136,7 +133,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
 
     def item_from(self, record: Mapping[str, Any]) -> object:
         """A text with no mask gets one, in place of a word that its content chooses."""
-        text = text_of(record)
+        text = str(super().item_from(record))
         if self._any_mask.search(text) or not (words := list(_WORD.finditer(text))):
             return text
         start, end = random.Random(ascii(text)).choice(words).span()

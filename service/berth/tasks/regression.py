@@ -53,14 +53,12 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
         return fields_of(TextPair, record)
 
     def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
-        return same_order(expected, actual)
-
-
-def same_order(expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
-    """The share of pairs of inputs that both put in the same order."""
-    scores = np.array([[result["score"] for result in results] for results in (expected, actual)])
-    same = 0
-    for index in range(1, len(expected)):
-        ours, theirs = np.sign(scores[:, :index] - scores[:, [index]])
-        same += int(np.count_nonzero(ours == theirs))
-    return same / math.comb(len(expected), 2)
+        """The share of pairs of inputs that both put in the same order."""
+        scores = np.array(
+            [[result["score"] for result in results] for results in (expected, actual)]
+        )
+        same = 0
+        for index in range(1, len(expected)):
+            ours, theirs = np.sign(scores[:, :index] - scores[:, [index]])
+            same += int(np.count_nonzero(ours == theirs))
+        return same / math.comb(len(expected), 2)

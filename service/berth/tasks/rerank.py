@@ -1,30 +1,27 @@
 """How well each document answers one query, by a one-output cross-encoder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
 from berth.tasks.base import (
-    NOT_EMPTY,
     Allowance,
     Count,
     Encoded,
     Logits,
     Request,
     Task,
-    Text,
-    one_or_many,
+    Texts,
     sigmoid,
-    text_of,
 )
-from berth.tasks.regression import Scored, same_order
+from berth.tasks.regression import Scored
 from berth.text.tokenizer import Tokens
 
 
 class RerankRequest(Request):
-    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    inputs: Texts
     query: str = Field(min_length=1)
     max_document_tokens: Count | None = None
 
@@ -60,9 +57,3 @@ class Rerank(Task[str, RerankRequest, Scored]):
             return Scored(score=sigmoid(outputs[0]).item(), truncated=truncated)
 
         return Encoded(allowance.take([row]), decode)
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return text_of(record)
-
-    def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
-        return same_order(expected, actual)

@@ -1,8 +1,8 @@
 """Labels that the request brings, scored by an NLI classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field, field_validator
@@ -16,11 +16,8 @@ from berth.tasks.base import (
     Logits,
     Request,
     Task,
-    Text,
-    one_or_many,
-    share_equal,
+    Texts,
     softmax,
-    text_of,
 )
 from berth.tasks.classification import DEFAULT_THRESHOLD, Classified, classified
 from berth.text.tokenizer import Tokens
@@ -37,7 +34,7 @@ class ZeroShotRequest(Request):
         }
     )
 
-    inputs: Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
+    inputs: Texts
     labels: Annotated[list[_Phrase], NOT_EMPTY]
     multi_label: bool = Field(False, description="Score each label on its own.")
     template: _Phrase = Field(
@@ -110,12 +107,6 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
             return classified(request.labels, confidences.tolist(), truncated, threshold=threshold)
 
         return Encoded(rows, decode)
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return text_of(record)
-
-    def agreement(self, expected: Sequence[Classified], actual: Sequence[Classified]) -> float:
-        return share_equal((r["label"] for r in expected), (r["label"] for r in actual))
 
     def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
         if not request.hypotheses:
