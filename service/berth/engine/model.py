@@ -92,4 +92,5 @@ def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
         max_length=manifest.limits.max_length,
         pad_id=manifest.special_tokens.pad_id,
         input_names=[spec.name for spec in manifest.inputs],
+        **manifest.tokenizing.model_dump(),
     )

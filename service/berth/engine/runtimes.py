@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from berth.backends.base import Backend
@@ -10,6 +9,7 @@ from berth.backends.nvidia import gpu_name, tensorrt_version
 from berth.backends.profiles import shape_profiles
 from berth.engine.settings import Settings
 from berth.errors import BerthError
+from berth.extras import is_installed, missing_extra
 from berth.repository.layout import GRAPH_FILE, Reference
 from berth.repository.manifest import Manifest
 
@@ -71,8 +71,8 @@ def _tensorrt(settings: Settings) -> Runtime:
 
 
 def _openvino(settings: Settings) -> Runtime:
-    if find_spec("openvino") is None:
-        raise BerthError("--backend openvino needs its extra: pip install '.[openvino]'")
+    if not is_installed("openvino"):
+        raise missing_extra("openvino", "--backend is openvino")
     from berth.backends.openvino import OpenVino
 
     return Runtime(

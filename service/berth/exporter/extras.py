@@ -1,14 +1,12 @@
 """torch is optional."""
 
-from importlib.util import find_spec
-
-from berth.errors import BerthError
+from berth.extras import is_installed, missing_extra
 
 
 def torch_is_installed() -> bool:
-    return find_spec("torch") is not None
+    return is_installed("torch")
 
 
 def require_torch(reason: str) -> None:
     if not torch_is_installed():
-        raise BerthError(f"{reason}, which takes torch: pip install '.[torch]'")
+        raise missing_extra("torch", reason)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from berth.backends.base import Backend, Feeds, Floats
 from berth.backends.nvidia import gpu_name
 from berth.backends.profiles import shape_profiles
 from berth.errors import BerthError, first_line
+from berth.extras import is_installed, missing_extra
 from berth.repository.layout import GRAPH_FILE, PLAN_FILE
 from berth.repository.manifest import Manifest
 from berth.repository.triton_config import MAX_BATCH_SIZES
@@ -18,8 +18,8 @@ from berth.tasks.base import RequestLimits
 
 
 def check_can_build() -> None:
-    if not (find_spec("tensorrt") and find_spec("polygraphy")):
-        raise BerthError("--target tensorrt needs a GPU and its extra: pip install '.[tensorrt]'")
+    if not is_installed("tensorrt", "polygraphy"):
+        raise missing_extra("tensorrt", "--target tensorrt builds a plan on a GPU")
     gpu_name(0)
     from polygraphy import cuda
 

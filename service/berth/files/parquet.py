@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from berth.errors import BerthError, first_line
+from berth.extras import missing_extra
 from berth.files.journal import Journal
 from berth.files.json_text import encoded, to_json
 from berth.files.rows import Cells, Row
@@ -15,7 +16,7 @@ try:
     import pyarrow as pa  # type: ignore[import-untyped]
     import pyarrow.parquet as pq  # type: ignore[import-untyped]
 except ImportError as error:
-    raise BerthError("Parquet needs pyarrow: pip install '.[parquet]'") from error
+    raise missing_extra("parquet", "the file is Parquet") from error
 
 _BATCH_ROWS = 1024
 _BUFFER_BYTES = 2**20

@@ -53,6 +53,16 @@ class Limits(BaseModel):
     """Whether rows of different lengths may share a batch."""
 
 
+class Tokenizing(BaseModel):
+    """What tokenizer.json does not say about turning text into rows."""
+
+    truncation_side: Literal["right", "left"] = "right"
+    split_special_tokens: bool = False
+    """Whether a special token typed in a text is read as ordinary characters."""
+    prompt: str = ""
+    """A cross-encoder's default prompt, which goes before the first text."""
+
+
 class Vectors(BaseModel):
     """What an embedding model's graph does not say."""
 
@@ -97,6 +107,7 @@ class Manifest(BaseModel):
     layout: str = "unpadded"
     limits: Limits
     special_tokens: SpecialTokens
+    tokenizing: Tokenizing = Tokenizing()
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     checksums: dict[str, str] = {}

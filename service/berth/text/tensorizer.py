@@ -78,7 +78,15 @@ class Tensorizer:
     """Safe to share between threads: it never changes its tokenizer."""
 
     def __init__(
-        self, tokenizer: Tokenizer, *, max_length: int, pad_id: int, input_names: Sequence[str]
+        self,
+        tokenizer: Tokenizer,
+        *,
+        max_length: int,
+        pad_id: int,
+        input_names: Sequence[str],
+        truncation_side: str = "right",
+        split_special_tokens: bool = False,
+        prompt: str = "",
     ) -> None:
         self.tokenizer = tokenizer
         self.max_length = max_length

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from berth.errors import BerthError, describe_invalid
 from berth.exporter.source import locate
+from berth.extras import is_installed, missing_extra
 from berth.library.exporting import export
 from berth.repository.layout import check_name
 from berth.training import defaults
@@ -51,8 +51,8 @@ def train(
     what `optimizer` makes of the model, and `arguments`, which are `TrainingArguments` by name.
     The rest are the flags of `berth train`.
     """
-    if not all(map(find_spec, ("torch", "accelerate"))):
-        raise BerthError("training takes torch and accelerate: pip install '.[torch]'")
+    if not is_installed("torch", "accelerate"):
+        raise missing_extra("torch", "training runs on torch")
     try:
         options = TrainOptions.model_validate(
             {

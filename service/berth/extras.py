@@ -1,0 +1,24 @@
+"""Optional dependencies, and how to get them wherever Berth was installed from."""
+
+import shlex
+from importlib.metadata import requires
+from importlib.util import find_spec
+
+from packaging.requirements import Requirement
+
+from berth.errors import BerthError
+
+
+def is_installed(*modules: str) -> bool:
+    return all(find_spec(module) is not None for module in modules)
+
+
+def missing_extra(extra: str, reason: str) -> BerthError:
+    """Names the packages themselves, since `pip install '.[extra]'` works only in a clone."""
+    packages = [
+        f"{package.name}{package.specifier}"
+        for package in map(Requirement, requires("berth-server") or ())
+        if package.marker and package.marker.evaluate({"extra": extra})
+    ]
+    command = shlex.join(["pip", "install", *packages])
+    return BerthError(f"{reason}, which needs Berth's [{extra}] extra: {command}")
