@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from berth.decoding import read_text
 from berth.errors import BerthError, describe_invalid
 from berth.exporter.options import ExportOptions
 
@@ -19,9 +20,7 @@ class _Plan(BaseModel):
 
 def read_plan(path: Path) -> list[ExportOptions]:
     try:
-        plan = _Plan.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise BerthError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+        plan = _Plan.model_validate(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise BerthError(f"{path} is not TOML: {error}") from error
     except ValidationError as error:

@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as triton
 
+from berth.decoding import read_text
 from berth.errors import BerthError, first_line
 from berth.repository.manifest import Manifest, TensorSpec
 
@@ -24,9 +25,9 @@ def check_config_fits(path: Path, manifest: Manifest) -> None:
     """All versions of a name share one config, so their tensors and target must agree."""
     try:
         existing = text_format.Parse(
-            path.read_text(encoding="utf-8-sig"), triton.ModelConfig(), allow_unknown_field=True
+            read_text(path), triton.ModelConfig(), allow_unknown_field=True
         )
-    except (text_format.ParseError, UnicodeDecodeError) as error:
+    except text_format.ParseError as error:
         raise BerthError(f"{path} cannot be parsed: {first_line(error)}") from error
     name = path.parent.name
     theirs, ours = _signature(existing), _signature(_build(name, manifest))

@@ -1,0 +1,13 @@
+"""Text from the small files that people edit by hand."""
+
+from pathlib import Path
+
+from berth.errors import BerthError
+
+
+def read_text(path: Path) -> str:
+    """Strict UTF-8. Windows editors put a byte-order mark first, which is dropped."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BerthError(f"{path} is not UTF-8. Save it as UTF-8.") from error
