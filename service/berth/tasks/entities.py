@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
+from berth.errors import InvalidRequestError, clip
+from berth.repository.manifest import Manifest
 from berth.tasks.base import (
     WHOLE,
     Allowance,
@@ -21,10 +23,11 @@ from berth.tasks.base import (
     Truncated,
     softmax,
 )
-from berth.tasks.entity_groups import Flags, Vote, group_words, kind_of, tag_words
+from berth.tasks.entity_groups import Flags, Vote, group_words, tag_words
+from berth.tasks.tags import OUTSIDE, read_tags
 from berth.text import windows, words
-from berth.text.spans import without_spaces
-from berth.text.tensorizer import Row
+from berth.text.spans import whole_words, without_spaces
+from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Tokens
 
 Aggregation = Literal["words", "none", "simple", "first", "average", "max"]
@@ -46,7 +49,7 @@ class EntitiesRequest(Request):
         128, description="Tokens that neighbouring windows share; at most half of a window."
     )
     ignore_labels: Annotated[list[Text], Field(fail_fast=True)] = Field(
-        ["O"], description="Labels to leave out of the result."
+        [OUTSIDE], description="Labels to leave out of the result, such as LOC, or whole tags."
     )
 
 
@@ -74,8 +77,22 @@ class Entities(Task[str, EntitiesRequest, Found]):
     agreement_on = "entities"
     min_agreement = 0.95
 
+    def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
+        super().__init__(manifest, tensorizer)
+        tags = read_tags(manifest.labels)
+        self._tags = [tags[name] for name in manifest.labels]
+        self._kinds = [tag.kind for tag in self._tags]
+
     def check_options(self, request: EntitiesRequest, allowance: Allowance) -> None:
         allowance.check("ignore_labels", len(request.ignore_labels), "max_labels")
+        # O is the default here and in clients, so it passes on a model that has none.
+        known = {OUTSIDE, *self._kinds, *self.manifest.labels}
+        for label in request.ignore_labels:
+            if label not in known:
+                raise InvalidRequestError(
+                    f"ignore_labels: the model has no label {clip(label)!r}. "
+                    f"Labels: {clip(', '.join(dict.fromkeys(self._kinds)), 500)}."
+                )
 
     def encode(self, item: str, request: EntitiesRequest, allowance: Allowance) -> Encoded[Found]:
         tokens, size = allowance.read(self.tensorizer, item), self.tensorizer.room(1)
@@ -120,14 +137,18 @@ class Entities(Task[str, EntitiesRequest, Found]):
         aggregation, labels = request.aggregation, self.manifest.labels
         starts_word = self._word_starts(text, tokens, aggregation)
         runs = tag_words(probabilities, starts_word, _VOTES.get(aggregation, "first"))
+        ignored = set(request.ignore_labels)
+        kept = [ignored.isdisjoint(names) for names in zip(labels, self._kinds, strict=True)]
         if aggregation != "none":
-            runs, labels = group_words(runs, labels), [kind_of(tag) for tag in labels]
-        wanted = np.array([label not in request.ignore_labels for label in labels])[runs.tags]
+            runs, labels = group_words(runs, self._tags), self._kinds
+        wanted = np.array(kept)[runs.tags]
+        # The offsets of a word's last token miss any accent that the normalizer stripped.
+        settle = whole_words if aggregation == "words" else without_spaces
         allowance.promise_candidates(int(wanted.sum()))
         lasts = np.append(runs.firsts[1:], len(tokens)) - 1
         for index in np.flatnonzero(wanted):
             first, last = tokens.offsets[runs.firsts[index]], tokens.offsets[lasts[index]]
-            start, end = without_spaces(text, int(first[0]), int(last[1]))
+            start, end = settle(text, int(first[0]), int(last[1]))
             if start < end:
                 yield Entity(
                     label=labels[runs.tags[index]],

@@ -8,17 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.tasks.base import Logits
+from berth.tasks.tags import Tag
 from berth.text.tokenizer import Integers
 
 Flags = NDArray[np.bool_]
 Vote = Literal["first", "average", "max"]
-
-# Prefixes of BIO, BIOES and BILOU. A plain tag joins its neighbours, as I- does.
-_OPENS, _CLOSES, _PREFIXES = (
-    ("B-", "S-", "U-"),
-    ("E-", "S-", "L-", "U-"),
-    ("B-", "I-", "E-", "S-", "L-", "U-"),
-)
 
 
 @dataclass(frozen=True)
@@ -43,21 +37,14 @@ def tag_words(probabilities: Logits, starts_word: Flags, vote: Vote) -> Tagged:
     return Tagged(firsts, scores.argmax(axis=1), scores.max(axis=1))
 
 
-def group_words(words: Tagged, tags: Sequence[str]) -> Tagged:
+def group_words(words: Tagged, tags: Sequence[Tag]) -> Tagged:
     """Join the neighbours that are one entity. It keeps its first word's tag."""
-    kinds = np.unique([kind_of(tag) for tag in tags], return_inverse=True)[1][words.tags]
-    opens, closes = (
-        np.array([tag.startswith(prefixes) for tag in tags])[words.tags]
-        for prefixes in (_OPENS, _CLOSES)
-    )
+    kinds = np.unique([tag.kind for tag in tags], return_inverse=True)[1][words.tags]
+    opens, closes = np.array([(tag.opens, tag.closes) for tag in tags])[words.tags].T
     breaks = (kinds[1:] != kinds[:-1]) | opens[1:] | closes[:-1]
     firsts = np.flatnonzero([True, *breaks])
     confidences = _means(words.confidences[:, None], firsts)[:, 0]
     return Tagged(words.firsts[firsts], words.tags[firsts], confidences)
-
-
-def kind_of(tag: str) -> str:
-    return tag[2:] if tag.startswith(_PREFIXES) else tag
 
 
 def _means(values: Logits, firsts: Integers) -> Logits:

@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 
 from tokenizers import Tokenizer
 
-from berth.text.spans import inside_a_word
+from berth.text.spans import inside_a_word, is_blank
 from berth.text.tokenizer import Tokens
 
 # How SentencePiece and byte-level vocabularies write the space before a word.
@@ -22,10 +22,10 @@ def starts(tokenizer: Tokenizer, text: str, tokens: Tokens) -> Iterator[bool]:
     read_to, led = 0, False
     for (piece, following), start, end in zip(pairwise(pieces), *tokens.offsets.T, strict=True):
         leads = piece in _SPACE_MARKS and not following.startswith(_SPACE_MARKS)
-        blank = not text[start:end].strip()
         # Several tokens may share one character.
-        continues = start < read_to or inside_a_word(text, start)
-        yield leads or not (blank or led or continues)
+        follows = led or start < read_to or is_blank(text, start, end)
+        # SentencePiece reads some invisible characters as spaces, even inside a word.
+        yield (leads or not follows) and not inside_a_word(text, start)
         read_to, led = end, leads
 
 
