@@ -34,5 +34,5 @@ def test_a_missing_backend_is_named(monkeypatch):
     with pytest.raises(BerthError, match="Backends: onnxruntime, openvino"):
         start_runtime(Settings(backend="other"))
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(BerthError, match=r"pip install '.\[openvino\]'"):
+    with pytest.raises(BerthError, match=r"\[openvino\] extra: pip install"):
         start_runtime(Settings(backend="openvino"))

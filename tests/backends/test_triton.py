@@ -125,6 +125,46 @@ def test_tritons_model_is_compared_with_the_manifest(
         assert not holds(engine.check_ready)
 
 
+def test_a_triton_that_restarts_on_other_weights_gets_no_requests(
+    triton, repo, tiny_repo, tmp_path, caplog
+):
+    theirs = shutil.copytree(repo, tmp_path / "theirs")
+    backend = triton(theirs).start()
+    with gateway(repo, backend.url) as engine:
+        backend.kill()
+        wait_until(lambda: not holds(engine.check_ready))
+        shutil.copytree(tiny_repo / "stars/1", theirs / "score/1", dirs_exist_ok=True)
+        backend.start()
+
+        def refused_and_logged():
+            with pytest.raises(BackendAwayError):
+                predictor(engine, "score")("a")
+            return "gets no requests for score@1: its outputs here differ" in caplog.text
+
+        wait_until(refused_and_logged)
+        assert not holds(engine.check_ready)
+        shutil.copytree(tiny_repo / "stars/1", repo / "score/1", dirs_exist_ok=True)
+        wait_until(lambda: holds(engine.check_ready))
+        assert predictor(engine, "score")("a")[0]["score"] == approx(4.7)
+
+
+def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny_repo, caplog):
+    backend = triton(repo, "--model-control-mode=explicit", "--load-model=score").start()
+    theirs = shutil.copytree(repo, repo.with_name("unchanged"))
+    with gateway(repo, backend.url) as engine, gateway(theirs, backend.url) as stale:
+        old = predictor(engine, "score")("a")
+        # Replaced, not overwritten: this Triton maps its weights.
+        shutil.rmtree(repo / "score/1")
+        shutil.copytree(tiny_repo / "stars/1", repo / "score/1", copy_function=shutil.copy)
+        wait_until(lambda: "stays as it was loaded: its outputs here differ" in caplog.text)
+        assert predictor(engine, "score")("a") == old
+        with InferenceServerClient(backend.url) as client:
+            client.load_model("score")
+        wait_until(lambda: "Replaced score@1" in caplog.text and holds(engine.check_ready))
+        assert predictor(engine, "score")("a")[0]["score"] == approx(4.7)
+        wait_until(lambda: not holds(stale.check_ready))
+
+
 def test_a_batch_size_that_an_operator_lowered_is_honoured(triton, repo):
     config = repo / "score/config.pbtxt"
     config.write_text(config.read_text().replace("256", "2"))

@@ -149,7 +149,7 @@ def test_a_request_that_would_wait_out_its_deadline_is_refused_before_it_is_toke
 
     async def scenario():
         first, [waiting] = await queue_behind_a_held_run(engine, tap, [["rain"] * 10])
-        monkeypatch.delattr(Tensorizer, "tokenize")
+        monkeypatch.delattr(Tensorizer, "numberize")
         try:
             with pytest.raises(OverloadedError, match="half of its timeout"):
                 await engine.predict(Classification, {"inputs": ["rain"] * 100}, timeout=20)
@@ -162,13 +162,13 @@ def test_a_request_that_would_wait_out_its_deadline_is_refused_before_it_is_toke
 
 def test_long_texts_are_tokenized_off_the_event_loop(engine, monkeypatch):
     tensorizer, threads = engine.catalog.find("topics").tensorizer, []
-    tokenize = tensorizer.tokenize
+    numberize = tensorizer.numberize
 
     def watched(*arguments):
         threads.append(threading.current_thread())
-        return tokenize(*arguments)
+        return numberize(*arguments)
 
-    monkeypatch.setattr(tensorizer, "tokenize", watched)
+    monkeypatch.setattr(tensorizer, "numberize", watched)
     for inputs in ("rain", "rain " * 1000, ["rain"] * 100):
         predictor(engine, "topics")(inputs)
     assert threads[0] is threading.current_thread()

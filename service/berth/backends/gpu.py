@@ -11,6 +11,8 @@ import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 from berth.backends.base import Feeds, Floats
+from berth.backends.onnx_graph import OnnxGraph
+from berth.backends.onnx_runtime import create_session
 from berth.backends.profiles import Profile
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference
@@ -25,12 +27,12 @@ Providers = list[tuple[str, dict[str, Any]]]
 class GpuSession:
     available = True
 
-    def __init__(self, graph: Path | str, providers: Providers) -> None:
+    def __init__(self, graph: OnnxGraph | Path, providers: Providers) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False
         # Asked for a provider that cannot load, ONNX Runtime takes the CPU's and raises nothing.
-        self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
+        self._session = create_session(graph, options, providers)
         for name, _ in providers:
             if name not in self._session.get_providers():
                 raise BerthError(f"ONNX Runtime left out {name}")
@@ -53,7 +55,7 @@ def check_loads(provider: str, device: int) -> None:
     os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     ort.preload_dlls()
     try:
-        GpuSession(get_example("sigmoid.onnx"), [(provider, {"device_id": device})])
+        GpuSession(Path(get_example("sigmoid.onnx")), [(provider, {"device_id": device})])
     except Exception as error:
         raise BerthError(
             f"{provider} cannot start ({first_line(error)}). It needs CUDA {ort.cuda_version} and "

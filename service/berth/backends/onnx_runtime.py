@@ -1,10 +1,13 @@
 """Embedded ONNX Runtime."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime as ort
 
 from berth.backends.base import Feeds, Floats
+from berth.backends.memory import release_free_memory
+from berth.backends.onnx_graph import OnnxGraph
 
 _FATAL_ONLY = 4  # Failures are raised; the runtime need not print them as well.
 
@@ -14,16 +17,25 @@ class OnnxRuntime:
 
     available = True
 
-    def __init__(self, graph: Path, threads: int = 1) -> None:
+    def __init__(self, graph: OnnxGraph | Path, threads: int = 1) -> None:
+        """A file's weights stay mapped, so give a path only if nobody else writes to it."""
+        # Each session copies its weights. Fed as inputs, the tables are shared, and as fast.
+        tables = {} if isinstance(graph, Path) else graph.make_inputs(graph.tables())
         self._narrow = open_session(graph, 1)
         self._wide = open_session(graph, threads) if threads > 1 else self._narrow
+        release_free_memory()
+        # A view would keep the whole file in memory.
+        self._tables = {
+            name: ort.OrtValue.ortvalue_from_numpy(table.copy()) for name, table in tables.items()
+        }
 
     def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
-        output: Floats = (self._wide if wide else self._narrow).run(None, feeds)[0]
+        session = self._wide if wide else self._narrow
+        output: Floats = session.run(None, {**feeds, **self._tables})[0]
         return output
 
 
-def open_session(graph: Path, threads: int) -> ort.InferenceSession:
+def open_session(graph: OnnxGraph | Path, threads: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
@@ -31,4 +43,16 @@ def open_session(graph: Path, threads: int) -> ort.InferenceSession:
     options.enable_mem_pattern = False
     # Threads that spin on after a run take the event loop's core.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return create_session(graph, options, ["CPUExecutionProvider"])
+
+
+def create_session(
+    graph: OnnxGraph | Path, options: ort.SessionOptions, providers: Sequence[object]
+) -> ort.InferenceSession:
+    """With no fallback, which would build the session again from weights that are gone by then."""
+    if isinstance(graph, Path):
+        return ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
+    # The session copies these while it is created.
+    values = [ort.OrtValue.ortvalue_from_numpy(weight) for weight in graph.weights.values()]
+    options.add_external_initializers(list(graph.weights), values)
+    return ort.InferenceSession(graph.serialize(), options, providers=providers, enable_fallback=0)

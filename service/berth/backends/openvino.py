@@ -1,12 +1,12 @@
 """Embedded OpenVINO, on the CPU."""
 
 import threading
-from pathlib import Path
 from typing import Any
 
 import openvino
 
 from berth.backends.base import Feeds, Floats
+from berth.backends.onnx_graph import OnnxGraph
 
 _EXACT = {
     # Left alone, OpenVINO chooses bf16 or quantizes by itself where the CPU makes that faster.
@@ -22,9 +22,9 @@ class OpenVino:
 
     available = True
 
-    def __init__(self, graph: Path, threads: int, wide_threads: int) -> None:
+    def __init__(self, graph: OnnxGraph, threads: int, wide_threads: int) -> None:
         core = openvino.Core()
-        model = core.read_model(graph)
+        model = _read(core, graph)
 
         def compiled(streams: int, cores: int) -> Any:
             layout = {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": cores}
@@ -42,3 +42,15 @@ class OpenVino:
             requests[kind] = (self._wide if wide else self._narrow).create_infer_request()
         output: Floats = requests[kind].infer(dict(feeds))[0]
         return output
+
+
+def _read(core: Any, graph: OnnxGraph) -> Any:
+    """OpenVINO takes external weights only from files. So they go in as inputs, and are bound."""
+    weights = graph.make_inputs(list(graph.weights))
+    model = core.read_model(graph.serialize())
+    for parameter in model.get_parameters():
+        if (weight := weights.get(parameter.friendly_name)) is not None:
+            parameter.output(0).replace(openvino.op.Constant(weight, shared_memory=True).output(0))
+            model.remove_parameter(parameter)
+    model.validate_nodes_and_infer_types()
+    return model

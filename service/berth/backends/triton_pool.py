@@ -5,13 +5,15 @@ versions. So the pool keeps a client for each address, and surveys them itself.
 """
 
 import asyncio
+import copy
 import logging
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE
@@ -31,10 +33,18 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
+class LoadedCopy:
+    """One version on one replica, until it is unloaded or loaded again."""
+
+    address: str
+    inferences: int = 0
+
+
+@dataclass(eq=False)
 class _Replica:
     address: str
     client: Any
-    ready: frozenset[Reference] = frozenset()
+    ready: dict[Reference, LoadedCopy] = field(default_factory=dict)
     answering: bool = True
     asking: asyncio.Task[None] | None = None
     calls: set[asyncio.Future[Any]] = field(default_factory=set)
@@ -53,6 +63,8 @@ class TritonPool:
         self._replicas: list[_Replica] = []
         self._retired: list[_Replica] = []
         self._turn = 0
+        self._accepts: Callable[[LoadedCopy], bool] = lambda _: True
+        self.closed = threading.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(
             target=self._loop.run_forever, name="berth-triton", daemon=True
@@ -62,12 +74,22 @@ class TritonPool:
         self._surveys = asyncio.run_coroutine_threadsafe(self._keep_surveying(), self._loop)
 
     def close(self) -> None:
+        self.closed.set()
         self._wait_for(self._hang_up())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
+    def only(self, accepts: Callable[[LoadedCopy], bool]) -> Self:
+        """A view of this pool, which uses only the copies of a model that it `accepts`."""
+        view = copy.copy(self)
+        view._accepts = accepts
+        return view
+
+    def copies(self, model: Reference) -> list[LoadedCopy]:
+        return [loaded for replica in self._replicas if (loaded := replica.ready.get(model))]
+
     def has(self, model: Reference) -> bool:
-        return any(model in replica.ready for replica in self._replicas)
+        return any(map(self._accepts, self.copies(model)))
 
     def call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
         """Run `action(client)` on a replica that has `model`, and once more if that one is away."""
@@ -87,7 +109,11 @@ class TritonPool:
         replica = None
         for _ in range(2):
             able = [
-                other for other in self._replicas if model in other.ready and other is not replica
+                other
+                for other in self._replicas
+                if other is not replica
+                and model in other.ready
+                and self._accepts(other.ready[model])
             ]
             if not able:
                 break
@@ -105,6 +131,8 @@ class TritonPool:
             self._start_asking(replica)
         if replica:
             raise BackendAwayError(f"Triton at {self.url} did not take the batch")
+        if self.copies(model):
+            raise BackendAwayError(f"Triton at {self.url} has no verified copy of {model}")
         if any(other.answering for other in self._replicas):
             raise BackendAwayError(f"Triton at {self.url} does not have {model} ready")
         raise BackendAwayError(f"Triton at {self.url} is away")
@@ -124,7 +152,7 @@ class TritonPool:
     async def _survey(self) -> None:
         known = {replica.address: replica for replica in self._replicas}
         addresses = await self._resolve() or list(known)  # A name that fails keeps its last ones.
-        self._replicas = [
+        self._replicas[:] = [  # In place: views share the list.
             known.pop(address) if address in known else self._connect(address)
             for address in addresses
         ]
@@ -172,7 +200,7 @@ class TritonPool:
         except InferenceServerException as error:
             if replica.answering:
                 logger.warning("Triton at %s is away: %s", replica.address, error.message())
-            replica.ready, replica.answering = frozenset(), False
+            replica.ready, replica.answering = {}, False
             # One that refuses may still be finishing its work. One that hangs never will.
             if error.status() == str(grpc.StatusCode.DEADLINE_EXCEEDED):
                 for call in replica.calls:
@@ -180,9 +208,25 @@ class TritonPool:
             return
         if not replica.answering:
             logger.info("Triton at %s is back", replica.address)
-        ready = (entry for entry in index.models if entry.state == "READY")
-        replica.ready = frozenset(Reference(entry.name, int(entry.version)) for entry in ready)
-        replica.answering = True
+        counts, ready = await _inference_counts(replica.client), {}
+        for model in (_reference(entry) for entry in index.models if entry.state == "READY"):
+            loaded = replica.ready.get(model) or LoadedCopy(replica.address)
+            # The count starts again when Triton, or just the model, is loaded between two surveys.
+            if (count := counts.get(model, loaded.inferences)) < loaded.inferences:
+                loaded = LoadedCopy(replica.address)
+            loaded.inferences, ready[model] = count, loaded
+        replica.ready, replica.answering = ready, True
+
+
+async def _inference_counts(client: Any) -> dict[Reference, int]:
+    with suppress(InferenceServerException):  # An operator may have restricted this API.
+        statistics = await client.get_inference_statistics(client_timeout=_SURVEY_TIMEOUT_SECONDS)
+        return {_reference(entry): entry.inference_count for entry in statistics.model_stats}
+    return {}
+
+
+def _reference(entry: Any) -> Reference:
+    return Reference(entry.name, int(entry.version))
 
 
 def _means_away(error: BaseException | None) -> bool:

@@ -1,20 +1,22 @@
 """Keeps the catalog in step with the repository."""
 
-import ctypes
 import gc
 import logging
 import threading
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 
+from berth.backends.memory import release_free_memory
 from berth.engine.catalog import Catalog
 from berth.engine.model import Model, load_model
 from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference, Repository
+from berth.repository.manifest import read_manifest
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +28,13 @@ class _Failure:
     cause: str
     files: object = None
     """The state of the version's files. A change to them is worth another try at once."""
-    retry_at: float = field(default=0.0, compare=False)
+    retry_at: float = 0.0
 
     def holds_for(self, files: object) -> bool:
         return files == self.files and time.monotonic() < self.retry_at
+
+
+_Failures = dict[Reference, _Failure]
 
 
 class Loader:
@@ -48,8 +53,9 @@ class Loader:
     ) -> None:
         self._repository, self._runtime, self._settings = repository, runtime, settings
         self._wanted = wanted
-        self._failures: dict[Reference, _Failure] = {}
+        self._failures: _Failures = {}
         self._retired: list[weakref.ref[Model]] = []
+        self._last_seen: object = None
         self._stopping = threading.Event()
         self.catalog = Catalog(wanted)
         self.refresh()
@@ -63,82 +69,107 @@ class Loader:
     def refresh(self) -> None:
         before = {model.reference: model for model in self.catalog.models}
         after: dict[Reference, Model] = {}
-        failures: dict[Reference, _Failure] = {}
+        failures: _Failures = {}
         for wanted in self._wanted or map(Reference, self._repository.names()):
-            for reference in self._candidates(wanted, failures):
-                model = (
-                    after.get(reference) or before.get(reference) or self._load(reference, failures)
+            held = self.catalog.matching(str(wanted))[-1:]
+            for reference in self._candidates(wanted, held, failures):
+                model = after.get(reference) or self._get(
+                    reference, before.get(reference), failures
                 )
                 if model:
                     after[reference] = model
                     break
+            else:
+                # What is there may be half copied.
+                if held and wanted not in failures:
+                    after[held[0].reference] = held[0]
+        self.catalog.replace(after.values(), {ref: fault.cause for ref, fault in failures.items()})
+        self._log_failures(failures)
+        for reference, old in before.items():
+            if reference not in after:
+                logger.info("Retired %s", reference)
+            elif after[reference] is not old:
+                logger.warning("Replaced %s: the repository now holds another export", reference)
+            else:
+                continue
+            self._retired.append(weakref.ref(old))
+
+    def _log_failures(self, failures: _Failures) -> None:
         for reference, failure in failures.items():
-            if failure != self._failures.get(reference):
+            if failure.cause != self._failures.get(reference, _Failure("")).cause:
                 logger.error("Cannot serve %s: %s", reference, failure.cause)
         self._failures = failures
-        self.catalog.replace(
-            after.values(), {ref: failure.cause for ref, failure in failures.items()}
-        )
-        for reference in before.keys() - after.keys():
-            logger.info("Retired %s", reference)
-            self._retired.append(weakref.ref(before[reference]))
 
     def _watch(self) -> None:
         # Behind Triton, looking again is also how models load once it is there.
         seconds = self._settings.poll_interval or (self._runtime.remote and Settings.poll_interval)
         while seconds and not self._stopping.wait(seconds):
             try:
-                # Removing models leaves the ledger, so a bare folder is a volume that is away.
-                if any(self._repository.root.iterdir()):
+                if not self._repository.is_absent() and self._is_settled():
                     self.refresh()
             except OSError as error:
                 logger.error("Cannot read the repository, so nothing changes: %s", error)
             if self._retired:
-                self._free_retired()
+                gc.collect()  # The traceback of a failed request may still hold one.
+                self._retired = [model for model in self._retired if model() is not None]
+                release_free_memory()
 
-    def _free_retired(self) -> None:
-        gc.collect()  # The traceback of a failed request may still hold one.
-        self._retired = [model for model in self._retired if model() is not None]
-        # glibc would keep a freed model's pages for itself.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+    def _is_settled(self) -> bool:
+        """A copy in progress looks like a removal, so that counts only once nothing changes."""
+        repository, seen = self._repository, None
+        with suppress(PermissionError):  # `refresh` reports it, for the one model that it concerns.
+            if any(m.version not in repository.versions(m.name) for m in self.catalog.models):
+                seen = {
+                    (name, version): repository.file_states(name, version)
+                    for name in repository.names()
+                    for version in repository.versions(name)
+                }
+        earlier, self._last_seen = self._last_seen, seen
+        return seen in (None, earlier)
 
     def _candidates(
-        self, wanted: Reference, failures: dict[Reference, _Failure]
+        self, wanted: Reference, held: list[Model], failures: _Failures
     ) -> list[Reference]:
         """The versions to try for `wanted`, best first."""
-        held = [model.reference for model in self.catalog.matching(str(wanted))][-1:]
+        current = [model.reference for model in held]
         if held and wanted.version:
-            return held
-        if held and self._runtime.remote:  # Here a version changes only with a restart.
-            failures |= {ref: old for ref, old in self._failures.items() if _is_later(ref, held[0])}
-            return held
+            return current
+        if held and self._runtime.remote:  # Here the version number changes only with a restart.
+            failures |= {r: old for r, old in self._failures.items() if _is_later(r, current[0])}
+            return current
         try:
             present = reversed(self._repository.versions(wanted.name))
         except PermissionError as error:
             failures[wanted] = _Failure(first_line(error))
-            return held
+            return current
         found = [Reference(wanted.name, v) for v in present if wanted.version in (None, v)]
         if not found:
             failures[wanted] = _Failure("it is not in the repository")
         return found
 
-    def _load(self, reference: Reference, failures: dict[Reference, _Failure]) -> Model | None:
-        folder = self._repository.version_folder(reference.name, reference.version or 0)
-        files = None
+    def _get(self, reference: Reference, loaded: Model | None, failures: _Failures) -> Model | None:
+        """`loaded` goes on serving until another export stands in its folder, and loads."""
+        name, version = reference.name, reference.version or 0
+        folder, files = self._repository.version_folder(name, version), None
+        with suppress(BerthError, OSError):
+            # The manifest holds the checksums of all the other files.
+            if loaded and (not folder.is_dir() or read_manifest(folder) == loaded.manifest):
+                return loaded
         try:
-            stats = {path.name: path.stat() for path in folder.iterdir()}
-            files = {name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
+            files = self._repository.file_states(name, version)
             if (earlier := self._failures.get(reference)) and earlier.holds_for(files):
                 failures[reference] = earlier
-                return None
+                return loaded
             model = load_model(reference, folder, self._settings, self._runtime)
         except Exception as error:  # One broken model must not stop the others.
             cause = str(error) if isinstance(error, BerthError) else first_line(error)
+            if loaded:
+                cause = f"its files have changed, so it stays as it was loaded: {cause}"
             # Memory may come free, and Triton may come back, with no change to the files.
             retry_at = 0 if self._runtime.remote else time.monotonic() + _RETRY_SECONDS
             failures[reference] = _Failure(cause, files, retry_at)
-            return None
+            return loaded
+        release_free_memory()
         logger.info("Loaded %s (%s)", reference, model.manifest.task)
         return model
 

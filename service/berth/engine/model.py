@@ -12,7 +12,8 @@ from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
 from berth.engine.shapes import Shapes
 from berth.errors import BackendAwayError, BerthError
-from berth.repository.layout import TOKENIZER_FILE, Reference
+from berth.repository.contents import read_verified
+from berth.repository.layout import GRAPH_FILE, PLAN_FILE, TOKENIZER_FILE, Reference
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
 from berth.tasks import TASKS, AnyTask
 from berth.text.tensorizer import Row, Tensorizer
@@ -79,16 +80,28 @@ def load_model(reference: Reference, folder: Path, settings: Settings, runtime: 
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
-    verify_checksums(folder, manifest, only=[TOKENIZER_FILE] if runtime.remote else None)
-    backend = runtime.open(reference, folder, manifest)
-    model = Model(reference, manifest, load_tensorizer(folder, manifest), backend, settings)
+    names = (
+        {TOKENIZER_FILE} if runtime.remote else {TOKENIZER_FILE, GRAPH_FILE, *manifest.checksums}
+    )
+    if PLAN_FILE in names:  # Only Triton loads it.
+        verify_checksums(folder, manifest, only=[PLAN_FILE])
+    files = read_verified(folder, manifest, sorted(names - {PLAN_FILE}))
+    tensorizer = _tensorizer(files[TOKENIZER_FILE].tobytes(), manifest)
+    model = Model(
+        reference, manifest, tensorizer, runtime.open(reference, files, manifest), settings
+    )
     model.warm_up()
     return model
 
 
 def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
+    """For a version that is still being built, and has no checksums yet."""
+    return _tensorizer((folder / TOKENIZER_FILE).read_bytes(), manifest)
+
+
+def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
     return Tensorizer(
-        parse_tokenizer((folder / TOKENIZER_FILE).read_text(encoding="utf-8")),
+        parse_tokenizer(tokenizer.decode()),
         max_length=manifest.limits.max_length,
         pad_id=manifest.special_tokens.pad_id,
         input_names=[spec.name for spec in manifest.inputs],

@@ -14,6 +14,7 @@ WEIGHTS_FILE = "model.onnx.data"
 PLAN_FILE = "model.plan"
 TOKENIZER_FILE = "tokenizer.json"
 MANIFEST_FILE = "manifest.json"
+LEDGER_FILE = ".versions.json"
 
 MAX_VERSION = 10**18 - 1  # Triton holds a version in an int64.
 
@@ -64,6 +65,16 @@ class Repository:
         """Oldest first."""
         names = (path.name for path in _folders(self.model_folder(name)))
         return sorted(int(name) for name in names if _VERSION.fullmatch(name))
+
+    def is_absent(self) -> bool:
+        """`berth remove` keeps the ledger, so with neither that nor a model, the volume is not
+        mounted, or is only now being filled."""
+        return LEDGER_FILE not in os.listdir(self.root) and not self.names()
+
+    def file_states(self, name: str, version: int) -> dict[str, tuple[int, ...]]:
+        """Changes whenever one of the version's files does."""
+        stats = {path.name: path.stat() for path in self.version_folder(name, version).iterdir()}
+        return {file: (s.st_ino, s.st_size, s.st_ctime_ns) for file, s in stats.items()}
 
     def model_folder(self, name: str) -> Path:
         return self.root / check_name(name)

@@ -14,12 +14,11 @@ from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
 from berth.errors import BerthError
-from berth.repository.layout import CONFIG_FILE, Reference, Repository
+from berth.repository.layout import CONFIG_FILE, LEDGER_FILE, Reference, Repository
 from berth.repository.manifest import Manifest, read_manifest
 from berth.repository.triton_config import check_config_fits, render_config
 
 _LOCK_FILE = ".lock"
-_LEDGER_FILE = ".versions.json"
 _STAGING = ".staging"
 
 _Ledger = TypeAdapter(dict[str, list[int]])
@@ -74,7 +73,7 @@ def publish(repository: Repository, wanted: Reference, built: Path) -> Reference
         _rename_durably(assembly, home / str(version))
         if home != model:
             _rename_durably(home, model)
-        _rename_durably(ledger, root / _LEDGER_FILE)
+        _rename_durably(ledger, root / LEDGER_FILE)
     return Reference(name, version)
 
 
@@ -89,7 +88,7 @@ def remove(repository: Repository, reference: Reference) -> list[int]:
         if reference.version is not None and reference.version not in versions:
             known = ", ".join(map(str, versions))
             raise BerthError(f"{name} has no version {reference.version}. Versions: {known}.")
-        _rename_durably(_stage_ledger(repository, name), repository.root / _LEDGER_FILE)
+        _rename_durably(_stage_ledger(repository, name), repository.root / LEDGER_FILE)
         # Triton fails a model that has no version, so the name goes with its last one.
         if reference.version is None or len(versions) == 1:
             doomed = repository.model_folder(name)
@@ -130,7 +129,7 @@ def _stage(source: Path, root: Path) -> Path:
 
 
 def _read_ledger(repository: Repository) -> dict[str, list[int]]:
-    path = repository.root / _LEDGER_FILE
+    path = repository.root / LEDGER_FILE
     try:
         return _Ledger.validate_json(path.read_bytes()) if path.exists() else {}
     except ValidationError as error:
@@ -145,7 +144,7 @@ def _used_versions(repository: Repository, name: str) -> set[int]:
 
 def _stage_ledger(repository: Repository, name: str, *new_versions: int) -> Path:
     used = sorted({*_used_versions(repository, name), *new_versions})
-    staged = repository.root / f"{_STAGING}{_LEDGER_FILE}"
+    staged = repository.root / f"{_STAGING}{LEDGER_FILE}"
     staged.write_bytes(_Ledger.dump_json(_read_ledger(repository) | {name: used}))
     _sync(staged)
     return staged

@@ -86,7 +86,7 @@ def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]
             "state": "UNAVAILABLE" if reason else "READY",
             "reason": reason,
         }
-        for reference, reason in (reasons | engine.catalog.failures).items()
+        for reference, reason in (engine.catalog.failures | reasons).items()
         if not (only_ready and reason)
     ]
 
