@@ -9,14 +9,14 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test-environment test test-gpu lint bench load soak check-deploy constraints
+.PHONY: serve test-environment test test-gpu lint bench load soak check-install check-deploy constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
 	$(BIN)/berth export --plan model_repo/models.toml
 	$(BIN)/berth serve $(ARGS)
 
-test-environment: $(VENV)/.dev $(NVIDIA_WHEELS)
+test-environment: $(VENV)/.dev .venv-transformers4/.installed $(NVIDIA_WHEELS)
 
 test: test-environment
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
@@ -44,6 +44,11 @@ load: $(VENV)/.bench
 # Overload and faults against a server of its own, on loopback. It takes about eight minutes.
 soak: $(VENV)/.bench
 	$(BIN)/python -m load_tests.soak $(ARGS)
+
+# As a user installs: with no constraints, and the pip that Python came with.
+check-install:
+	$(PYTHON) -m venv --clear .venv-unpinned
+	timeout 120 .venv-unpinned/bin/pip install --dry-run --quiet .
 
 # The image, the compose file, the chart and the alerts. docs/deployment.md lists what it needs.
 check-deploy: $(VENV)/.dev
@@ -83,6 +88,12 @@ $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
 .venv-triton/.installed:
 	$(PYTHON) -m venv .venv-triton
 	.venv-triton/bin/pip install nvidia-pytriton==0.7.0 'numpy<2' onnxruntime==$(GPU_RUNTIME)
+	touch $@
+
+# Most checkpoints were trained with transformers 4, so the tests ask it for their ids.
+.venv-transformers4/.installed:
+	$(PYTHON) -m venv .venv-transformers4
+	.venv-transformers4/bin/pip install transformers==4.57.6 sentencepiece protobuf
 	touch $@
 
 # Infinity needs older releases of numpy and transformers than Berth does.
