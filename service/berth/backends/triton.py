@@ -1,5 +1,6 @@
 """One version of a model, computed by a pool of Triton servers."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ class TritonModel:
         self._which: dict[str, Any] = {
             "model_name": reference.name,
             "model_version": str(reference.version),
-            "client_timeout": timeout,
+            # gRPC takes an infinite timeout for one that has passed.
+            "client_timeout": timeout if math.isfinite(timeout) else None,
         }
         config = pool.call(reference, lambda client: client.get_model_config(**self._which)).config
         check_served_config(config, manifest)
