@@ -1,0 +1,42 @@
+"""A flag that takes one value, and is given several."""
+
+import logging
+from copy import copy
+from typing import Any
+
+from typer.core import TyperCommand, TyperOption
+
+from berth.errors import BerthError
+
+logger = logging.getLogger(__name__)
+
+# Someone who repeats one of these means both: a column, a list, a file, a key or a query.
+_ADDING_METAVARS = ("NAME", "A,B", "A[,B]", "FILE", "SHARE|FILE")
+_ADDING_NAMES = ("_file", "api_key", "query")
+
+
+class CheckedCommand(TyperCommand):
+    """Scripts override their own defaults by repeating a flag, so for the rest the last counts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [
+            flag
+            for flag in self.params
+            if isinstance(flag, TyperOption) and not (flag.multiple or flag.is_flag)
+        ]
+        listing = copy(self)
+        listing.params = [_repeatable(flag) if flag in single else flag for flag in self.params]
+        given = listing.make_parser(ctx).parse_args(list(args))[0]
+        # A value may be a secret, so no message shows one.
+        for flag in (flag for flag in single if len(set(given.get(str(flag.name), ()))) > 1):
+            if flag.metavar in _ADDING_METAVARS or str(flag.name).endswith(_ADDING_NAMES):
+                hint = ", with commas between its parts" if "," in str(flag.metavar) else ""
+                raise BerthError(f"{flag.opts[0]} takes one value. Give it once{hint}.")
+            logger.warning("%s is given more than once. The last one counts.", flag.opts[0])
+        return super().parse_args(ctx, args)
+
+
+def _repeatable(flag: Any) -> Any:
+    twin = copy(flag)
+    twin.multiple = True
+    return twin
