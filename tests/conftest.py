@@ -48,6 +48,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in longest)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """No test, and no process that it starts, writes to the user's cache or repository."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BERTH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("BERTH_REPO", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoints")

@@ -123,22 +123,44 @@ def test_closing_or_dropping_a_model_ends_its_threads(tiny_repo):
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 
-def test_a_source_is_exported_once_and_never_over_a_shaped_export(repo, checkpoints):
+def test_a_source_is_loaded_as_it_is_beside_a_shaped_export(repo, checkpoints):
     source = checkpoints["topics"]
     for _ in range(2):
-        with berth.load(source, repo=repo) as model:
-            assert repr(model) == "<berth.Model topics@1 (classification)>"
-    for _ in range(2):
         assert (
-            berth.export(source, repo=repo, labels=("x", "y", "z"), if_changed=True) == "topics@2"
+            berth.export(source, repo=repo, labels=("x", "y", "z"), if_changed=True) == "topics@1"
         )
-    assert read_manifest(repo / "topics/2").settings == {"labels": ["x", "y", "z"]}
-    with pytest.raises(berth.BerthError, match=r"exported with options \(labels\)"):
-        berth.load(source, repo=repo)
+    assert read_manifest(repo / "topics/1").settings == {"labels": ["x", "y", "z"]}
+    with berth.load(source, repo=repo) as model:
+        assert repr(model) == "<berth.Model topics@1 (classification)>"
+        assert model.labels == ["news", "sport", "weather"]
+    assert not (repo / "topics/2").exists()
     with pytest.raises(berth.BerthError, match="precision: Input should be"):
         berth.export(source, repo=repo, precision="int4")
     with pytest.raises(berth.BerthError, match="--inputs is for an ONNX file"):
         berth.export(source, repo=repo, inputs=("input_ids",))
+
+
+def test_the_variables_count_as_for_the_commands(repo, checkpoints, tmp_path, monkeypatch):
+    def settings(**arguments):
+        with berth.load("stars", **arguments) as model:
+            return model._runner._engine.settings
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BERTH_REPO", str(repo))
+    berth.export(checkpoints["stars"])
+    assert (repo / "stars/1").is_dir()
+    with pytest.raises(berth.BerthError, match="there is no model 'stars' in elsewhere"):
+        berth.load("stars", repo="elsewhere")
+    monkeypatch.setenv("BERTH_THREADS", "3")
+    assert (settings().threads, settings(threads=1).threads) == (3, 1)
+    monkeypatch.setenv("BERTH_BACKEND", "triton")
+    monkeypatch.setenv("BERTH_TRITON_URL", "no-port")
+    with pytest.raises(berth.BerthError, match="not 'no-port'"):
+        settings()
+    assert settings(backend="onnxruntime").triton_url is None
+    monkeypatch.setenv("BERTH_THREADS", "many")
+    with pytest.raises(berth.BerthError, match="BERTH_THREADS: Input should be a valid integer"):
+        settings()
 
 
 def test_export_takes_every_flag_of_the_command():

@@ -21,7 +21,8 @@ def test_export_list_and_remove(tmp_path, checkpoints):
     assert "Published mine@1 to model_repo" in exported.stderr
     _, row = berth("models").stdout.splitlines()
     assert row.split()[:4] == ["mine", "1", "classification", "fp32"]
-    assert row.endswith("ragged_batch, transformers")
+    assert "ragged_batch, " in row
+    assert row.endswith("transformers")
     assert berth("remove", "mine").stdout == "Removed mine@1\n"
     assert "no models" in berth("models").stdout
 

@@ -1,9 +1,11 @@
 import csv
 import errno
+import hashlib
 import json
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,6 +93,34 @@ def test_json_cells_stay_as_typed_and_later_columns_are_not_lost(command):
     one, two = read_csv("out.csv")
     assert (one["n"], one["deep"], one["late"], two["late"]) == ("1.10", '{"a": [null]}', "", "NA")
     assert pq.read_table("out.parquet")["late"].to_pylist() == [None, "NA"]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "cells"),
+    [
+        (
+            "New\tB-LOC\nYork\tI-LOC\n",
+            [],
+            {"text": "New York", "tokens": ["New", "York"], "ner_tags": ["B-LOC", "I-LOC"]},
+        ),
+        ("__label__x New York\n", [], {"text": "New York", "label": ["x"]}),
+        ("7,New York\n", ["--no-header", "--text-column=2"], {"1": "7", "2": "New York"}),
+    ],
+)
+def test_the_model_does_not_read_the_labels(command, engine, content, flags, cells):
+    Path("in.txt").write_text(content)
+    [result] = predictor(engine, "score")("New York")
+    [row] = json_lines(command("predict", "score", "in.txt", *flags).stdout)
+    assert row == rounded(cells | {f"pred_{key}": value for key, value in result.items()})
+
+
+def test_an_earlier_version_stands_in_for_a_damaged_one(command, tiny_repo, repo):
+    shutil.copytree(tiny_repo / "stars", repo / "stars")
+    shutil.copytree(repo / "stars/1", repo / "stars/2")
+    (repo / "stars/2/manifest.json").write_text("{")
+    assert command("predict", "stars", "--text=a", f"--repo={repo}").exit_code == 0
+    with pytest.raises(BerthError, match=r"stars@2 cannot be loaded: .* is damaged"):
+        command("predict", "stars@2", "--text=a", f"--repo={repo}")
 
 
 def test_parquet_keeps_its_types(command):
@@ -240,6 +270,57 @@ def test_resume_refuses_any_other_run(command, interrupted):
     assert interrupted.read_bytes() == before
 
 
+@pytest.fixture
+def unfinished(command, tiny_repo, repo, monkeypatch):
+    """A run that stopped at its very end, and a way to resume it on a changed manifest."""
+
+    def unfinished(name):
+        shutil.copytree(tiny_repo / name, repo / name)
+        write_words(count=3)
+        arguments = ["predict", name, "in.csv", "--output=out.jsonl", "--resume", f"--repo={repo}"]
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
+            assert command(*arguments).exit_code == 130
+
+        def resume(**changes):
+            manifest = json.loads((tiny_repo / name / "1/manifest.json").read_text())
+            (repo / name / "1/manifest.json").write_text(json.dumps(manifest | changes))
+            return command(*arguments)
+
+        return resume
+
+    return unfinished
+
+
+def test_resume_refuses_a_model_that_would_answer_otherwise(unfinished):
+    resume = unfinished("vectors")
+    for changes in (
+        {"vectors": {"prompts": {"query": "q: "}, "default_prompt": "query"}},
+        {"tokenizing": {"truncation_side": "left"}},
+        {"special_tokens": {"pad_id": 0, "mask_id": 7}},
+    ):
+        with pytest.raises(BerthError, match="the same prompts and model settings"):
+            resume(**changes)
+    assert resume(created=1, source={"id": "moved", "revision": "a"}).exit_code == 0
+
+
+def test_a_journal_of_the_first_release_resumes_where_it_recorded_enough(unfinished, tiny_repo):
+    resume, journal = unfinished("score"), Path("out.jsonl.partial")
+    heading, *rows = journal.read_text().splitlines()
+    manifest = json.loads((tiny_repo / "score/1/manifest.json").read_text())
+    columns = [f"{field}_column" for field in ("text", "text_pair", "question", "context")]
+    run = {
+        "input": hashlib.sha256(Path("in.csv").read_bytes()).hexdigest(),
+        "model": {k: manifest[k] for k in ("checksums", "labels", "task", "multi_label", "limits")},
+        "options": {**dict.fromkeys(["format", *columns]), "encoding": "utf-8", "prefix": "pred_"},
+    }
+    journal.write_text(f"{json.dumps([json.loads(heading)[0], run])}\n{rows[0]}\n")
+    with pytest.raises(BerthError, match=r"the earlier Berth .* did not record the prompts"):
+        resume(tokenizing={"prompt": "q: "})
+    assert resume().exit_code == 0
+    assert len(json_lines(Path("out.jsonl").read_text())) == 3
+
+
 def test_a_full_disk_at_the_end_keeps_the_old_output_and_the_work(command, monkeypatch):
     def fill_up(_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -287,7 +368,15 @@ def piped(tiny_repo, tmp_path):
     def piped(*flags, lines, **streams):
         arguments = [*BERTH, "predict", "score", f"--repo={tiny_repo}", *flags]
         streams = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        started.append(process := subprocess.Popen(arguments, cwd=tmp_path, bufsize=0, **streams))
+        process = subprocess.Popen(
+            arguments,
+            cwd=tmp_path,
+            bufsize=0,
+            # A shell's background job ignores SIGINT, and its children inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **streams,
+        )
+        started.append(process)
         process.stdin.write("".join(f"{line}\n" for line in lines).encode())
         return process
 
@@ -318,6 +407,18 @@ def test_a_run_survives_signals_and_a_full_disk(piped, tmp_path, tiny_repo):
     assert os.listdir(tmp_path) == [journal.name]
     assert resume(lines).returncode == 0
     assert [row["text"] for row in read_csv(tmp_path / "out.csv")] == lines
+
+
+def test_a_bad_byte_late_in_a_pipe_loses_no_finished_row(piped, tmp_path):
+    process, journal = piped("--output=out.csv", lines=["first"]), tmp_path / "out.csv.partial"
+    wait_until(lambda: journal.exists() and "first" in journal.read_text())
+    process.stdin.write(b"caf\xe9\n")
+    assert process.wait(60) == 1
+    assert b"not UTF-8 on line 2" in process.stderr.read()
+    process = piped("--output=out.csv", "--resume", lines=["first", "café"])
+    process.stdin.close()
+    assert process.wait(60) == 0
+    assert [row["text"] for row in read_csv(tmp_path / "out.csv")] == ["first", "café"]
 
 
 def test_a_pipe_is_answered_as_it_comes_and_may_be_closed(piped):

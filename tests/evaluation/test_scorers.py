@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 from seqeval import metrics as seqeval
+from seqeval import scheme as schemes
 from seqeval.metrics.sequence_labeling import get_entities
 from sklearn import metrics as sklearn
 
@@ -37,6 +38,8 @@ def read(tmp_path):
     ("cell", "names", "numbered", "expected"),
     [
         *((cell, NAMES, (), "Sport") for cell in (" sport ", 1, "1", 1.0, "1.0", True, "TRUE")),
+        *((cell, NAMES, (), "Sport") for cell in (["sport"], "['Sport']", {"choices": ["Sport"]})),
+        ("[a]", ["a", "[a]"], (), "[a]"),
         (0, NAMES, ["weather", "news"], "Weather"),
         (1, ["1", "2", "3"], (), "1"),
         ("2.0", ["1", "2", "3"], (), "2"),
@@ -57,6 +60,7 @@ def test_a_label_is_a_name_or_a_number(read, cell, names, numbered, expected):
     [
         *({"labels": cell} for cell in (["news", "Weather"], [0, 2], [1, 0, 1], [1.0, 0.0, 1.0])),
         *({"label": cell} for cell in ("news; weather", "0,2", "['News', 'Weather']", "[1, 0, 1]")),
+        *({"label": cell} for cell in ("News#Weather", '{"choices": ["News", "Weather"]}')),
         {"news": 1, "sport": "0", "weather": "true"},
     ],
     ids=str,
@@ -92,6 +96,7 @@ def test_answers_in_any_form(read, cell, expected):
         {"tokens": ["Ann", "Lee", "in", "Oslo"], "ner_tags": [1, 2, 0, 3]},
         {"tokens": "['Ann', 'Lee', 'in', 'Oslo']", "ner_tags": "[1 2 0 3]"},
         {"words": ["Ann", "Lee", "in", "Oslo"], "tags": ["B-PER", "E-PER", "O", "S-LOC"]},
+        {"words": ["Ann", "Lee", "in", "Oslo"], "tags": ["PER-B", "PER-I", "o", "B_loc"]},
         {"text": "Ann Lee in Oslo", "labels": "PER PER O LOC"},
         {"text": "Ann Lee in Oslo", "label": [[0, 8, "PER"], [11, 15, "LOC"]]},
         {
@@ -137,6 +142,20 @@ def test_entities_as_tags_or_spans(read, record):
         ("token_classification", (), {"tags": [0]}, "--label-names"),
         ("token_classification", TAGS, {"spans": [[0, 9, "PER"]]}, "covers no word"),
         ("token_classification", TAGS, {"spans": [{"start": 0}]}, "needs a start, an end"),
+        ("token_classification", TAGS, {"label": "positive"}, "'positive' is not a tag"),
+        ("token_classification", TAGS, {"label": "1"}, "neither a list of tags"),
+        ("token_classification", TAGS, {"text": "a b", "labels": ["news", "art"]}, "not a tag"),
+        ("token_classification", TAGS, {"text": "a b", "tags": "NNP VBZ"}, "'NNP' is not a tag"),
+        ("token_classification", TAGS, {"text": "a b", "tags": "O _"}, "'_' is not a tag"),
+        ("token_classification", TAGS, {"text": "a b", "spans": '[{"start": 0'}, "not a tag"),
+        (
+            "token_classification",
+            TAGS,
+            {"spans": [{"start": 0, "end": 1, "text": "b", "labels": ["PER"]}]},
+            "where the text has 'a'",
+        ),
+        ("classification", NAMES, {"label": []}, "the label is empty"),
+        ("classification", NAMES, {"label": ["News", "Sport"]}, "is not one label"),
         ("fill_mask", (), {"text": "a [MASK]"}, "no label that says"),
     ],
 )
@@ -221,3 +240,65 @@ def test_entity_f1_against_seqeval():
     ours = scorer.score(pairs)
     for name in ("f1", "precision", "recall"):
         assert ours[name] == approx(getattr(seqeval, f"{name}_score")(gold, found))
+
+
+# The marks of a lone word, and of the first, middle and last of several.
+SCHEMES = {
+    "IO": ("IIII", None),
+    "IOB1": ("IIII", schemes.IOB1),
+    "BIO": ("BBII", schemes.IOB2),
+    "BIOES": ("SBIE", schemes.IOBES),
+    "BILOU": ("UBIL", schemes.BILOU),
+    "BMES": ("SBME", None),
+    "BMEWO": ("WBME", None),
+}
+
+
+@pytest.mark.parametrize("model_tags", [TAGS, ["O", "PER", "LOC"], None], ids=str)
+@pytest.mark.parametrize("name", SCHEMES)
+def test_every_tag_scheme_gives_the_entities_that_were_written(name, model_tags):
+    rng, ((lone, first, middle, last), scheme) = random.Random(0), SCHEMES[name]
+    own = ["O", *(f"{m}-{k}" for m in {lone, first, middle, last} for k in ("PER", "LOC"))]
+    scorer = scorer_for("token_classification", Labels(model_tags or own))
+    for _ in range(60):
+        tags, written = [], []
+        for kind in rng.choices(["PER", "LOC", "O"], k=rng.randint(1, 4)):
+            count, touches = rng.randint(1, 3), bool(tags) and tags[-1][2:] == kind
+            if kind == "O" or (touches and name == "IO"):
+                tags.append("O")
+                continue
+            marks = [lone] if count == 1 else [first, *[middle] * (count - 2), last]
+            marks[0] = "B" if touches and name == "IOB1" else marks[0]
+            written.append((kind, len(tags), len(tags) + count))
+            tags += [f"{mark}-{kind}" for mark in marks]
+        _, gold = scorer.read({"text": ["a"] * len(tags), "label": tags})
+        assert [(e.label, e.start // 2, e.end // 2 + 1) for e in gold.entities] == written
+        if scheme:
+            [theirs] = schemes.Entities([tags], scheme).entities
+            assert [(e.tag, e.start, e.end) for e in theirs] == written
+
+
+def test_a_kind_that_the_model_lacks_is_missed_and_named(caplog):
+    scorer = scorer_for("token_classification", Labels(TAGS))
+    _, gold = scorer.read({"text": "a b c", "label": "MISC O B-PER"})
+    found = [{"start": 2, "end": 3, "label": "O"}, {"start": 4, "end": 5, "label": "PER"}]
+    metrics = scorer.score([(gold, {"entities": found})])
+    assert (metrics["precision"], metrics["recall"]) == (1, 0.5)
+    assert "no label 'MISC'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        [7, 11, "LOC"],
+        [9, 13, "LOC"],
+        {"start_offset": 9, "end_offset": 13, "label": "LOC"},
+        {"start_offset": 7, "end_offset": 11, "label": "loc"},
+        {"start": 9, "end": 13, "text": "Oslo", "labels": ["LOC"]},
+        {"start": 7, "end": 11, "text": "Oslo", "labels": ["LOC"]},
+    ],
+    ids=str,
+)
+def test_a_place_may_count_an_emoji_as_one_or_as_two(read, mark):
+    example = read({"text": "🙂🙂 see Oslo today", "label": [mark]}, "token_classification", TAGS)
+    assert example.gold.entities == [(7, 11, "LOC")]

@@ -65,6 +65,7 @@ SAVED = {
     "nameless-csv": as_csv(),
     "rows.jsonl": as_lines(),
     "windows.jsonl": "\ufeff" + as_lines(end="\r\n\r\n"),
+    "joined.jsonl": "".join("\ufeff" + as_lines([record]) for record in RECORDS),
     "lines.json": as_lines(),
     "nameless-jsonl": as_lines(),
     "list.json": json.dumps(RECORDS),
@@ -93,6 +94,67 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
         as_csv(records, delimiter=delimiter, lineterminator="\r\n"), "utf-8", newline=""
     )
     assert [row.cells for row in read_rows(DataFile(path), Columns(PAIR))] == records
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows"])
+def test_the_first_line_with_the_needed_columns_is_the_header(read, name):
+    rows = read("text,kind\nfirst,a\nText,question\nlast,c\n", name)
+    assert [row.values["text"] for row in rows] == ["first", "Text", "last"]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.tsv", "rows"])
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_with_no_header_the_columns_are_numbered(read, name, delimiter):
+    content = as_csv(delimiter=delimiter).partition("\n")[2]
+    rows = read(content, name, given={"text": "2"}, has_header=False)
+    assert [row.cells for row in rows] == [{"1": r["id"], "2": r["text"]} for r in RECORDS]
+    assert [(row.values["text"], row.fault) for row in rows] == [(text, None) for text in TEXTS]
+
+
+@pytest.mark.parametrize(
+    ("content", "given", "texts"),
+    [
+        ('text\n"a, b"\nc; d\n', {}, ["text", "a, b", "c; d"]),
+        ("a; b\nc\nd\n", {}, ["a; b", "c", "d"]),
+        (
+            "fine, really;1\nbad;0\nso, so, so;1\n",
+            {"text": "1"},
+            ["fine, really", "bad", "so, so, so"],
+        ),
+        ("1\ta, b\n0\tc, d\n", {"text": "2"}, ["a, b", "c, d"]),
+        ("awful,toxic|insult\nfine,a|b\n", {"text": "1"}, ["awful", "fine"]),
+    ],
+)
+def test_with_no_header_a_text_keeps_its_punctuation(read, content, given, texts):
+    assert [row.values["text"] for row in read(content, given=given, has_header=False)] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.csv", "a,1\n", "Its columns: '1', '2'. Choose one with --text-column"),
+        ("a.csv", "a;1,5\nb;2,5\n", "can be split at ',' or at ';'"),
+        ("a.jsonl", '{"text": "a"}', "--no-header is for CSV and TSV"),
+    ],
+)
+def test_with_no_header_nothing_is_guessed(read, name, content, words):
+    with pytest.raises(BerthError, match=words):
+        read(content, name, has_header=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "given", "words"),
+    [
+        ("a.txt", "Text\nmore\n", {}, "The first line is read as a header"),
+        ("a.csv", "good,1\nbad,0\n", {"text": "1"}, "Line 1 is read as the header"),
+        ("a.csv", "Reviews\nid,text\n1,a\n", {}, "The header is on line 2"),
+    ],
+)
+def test_a_line_that_may_be_a_row_is_not_dropped_in_silence(
+    read, caplog, name, content, given, words
+):
+    read(content, name, given=given)
+    assert words in caplog.text
 
 
 def test_a_row_whose_first_cell_is_named_data_is_still_a_row(read):
@@ -130,7 +192,6 @@ def test_stray_quotes_in_tsv_are_characters(read):
         ("a.csv", "id,text\n1,a\n2\n3,c\n", "line 3", "header has 2 cells, and this row 1"),
         ("a.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3", "quoted cell does not end"),
         ("a.csv", 'id,text\n1,a\n2,"open\n3,"c"\n', "line 3", "quoted cell does not end"),
-        ("a.csv", b"id,text\n1,a\n2,caf\xe9\n3,c\n", "line 3", "not UTF-8"),
         ("a.jsonl", '{"text":"a"}\n\n{"text":\n{"text":"c"}', "line 3", "not JSON Lines"),
         ("a.jsonl", '{"text":"a"}\n{"body":"b"}\n{"text":"c"}', "line 2", "Its columns: 'body'"),
         (
@@ -160,7 +221,12 @@ def test_a_bad_row_has_its_place_and_spoils_no_other(read, name, content, place,
         ("a.csv", "sentence,premise,hypothesis\na,b,c\n", "sentence or premise with hypothesis"),
         ("a.csv", "sentence1\na\n", "no column for the text"),
         ("a.csv", "text\na\n".encode("utf-16"), "not UTF-8"),
-        ("a.txt", "some words\n".encode("utf-16-be"), "not UTF-8"),
+        ("a.txt", "some words\n".encode("utf-16"), "not UTF-8 on line 1"),
+        ("a.csv", b"id,text\r\n1,a\r\n2,caf\xe9\r\n", r"not UTF-8 on line 3, at '2,caf\xe9'"),
+        pytest.param("a.txt", b"a b c\n" * 9000 + b"\xe9t\xe9", "on line 9001", id="late byte"),
+        ("a.csv", "review,kind\nfirst,a\nText,question\nlast,c\n", "Its columns: 'review', 'kind'"),
+        ("a.csv", "review\nfirst\ntext\nlast\n", "Its columns: 'review'"),
+        ("a.csv", "good film,1\nbad film,0\n", "add --no-header"),
         ("a.json", '[{"text": "a"}, {"text": ', "not valid JSON after row 1"),
         ("a.json", b'[{"text": "caf\xe9"}]', "not UTF-8"),
         ("a.json", '{"data": [{"paragraphs": [{}]}]}', "not in SQuAD's shape"),

@@ -15,8 +15,8 @@ def command(tiny_repo, tmp_path, monkeypatch):
     monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
 
     def command(*arguments):
-        flags = [*map(str, arguments), f"--repo={tiny_repo}", "--threads=1"]
-        return CliRunner().invoke(app, flags, catch_exceptions=False)
+        env = {"BERTH_REPO": str(tiny_repo), "BERTH_THREADS": "1"}
+        return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
     return command
 

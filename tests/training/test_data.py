@@ -72,6 +72,17 @@ def test_labels_are_found_in_order_and_case_does_not_count():
     assert labels(10, "2", 2.0, -1) == ["-1", "2", "10"]
 
 
+def test_labels_come_from_fasttext_and_from_doccanos_csv(tmp_path):
+    file = tmp_path / "rows.txt"
+    file.write_text("".join(f"__label__{'ab'[n % 2]} row {n}\n" for n in range(20)))
+    found = corpus(file)
+    assert found.labels == ["a", "b"]
+    assert texts(found.training) | texts(found.held_out) == {f"row {n}" for n in range(20)}
+    cells = ["a", "a#b", "C#", "FOOD#PRICE"] * 5
+    rows = [{"text": f"{n}", "label": cell} for n, cell in enumerate(cells)]
+    assert corpus(rows, multi_label=True).labels == ["C#", "FOOD#PRICE", "a", "b"]
+
+
 @pytest.mark.parametrize(
     ("data", "options"),
     [
@@ -167,7 +178,7 @@ def test_refusals(train, out, options, words):
 @pytest.mark.parametrize("library", ["torch", "accelerate"])
 def test_without_the_extra(train, monkeypatch, library):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(BerthError, match=r"pip install .*\[torch\]"):
+    with pytest.raises(BerthError, match=r"\[torch\] extra: pip install"):
         train()
 
 

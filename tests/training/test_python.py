@@ -94,3 +94,9 @@ def test_progress_threads_and_no_reporting(train, monkeypatch, caplog, capsys):
     assert (spy.arguments.report_to, spy.arguments.push_to_hub) == ([], False)
     assert "Step 3 of 3, epoch 1.0: loss" in caplog.text
     assert capsys.readouterr().out == ""
+
+
+def test_the_export_goes_to_the_repository_that_the_variable_names(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERTH_REPO", str(tmp_path / "named"))
+    assert train(name="topics", repo=None, epochs=0.1)["model"] == "topics@1"
+    assert (tmp_path / "named/topics/1").is_dir()

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from berth.cli.flag_groups import (
     FileFlags,
     ModelName,
     TaskFlags,
+    check_named_columns,
     split_commas,
     with_flag_groups,
 )
@@ -44,21 +46,24 @@ def evaluate(
     from berth.cli.progress import showing_progress
     from berth.evaluation.examples import read_examples
     from berth.evaluation.labels import Labels
-    from berth.evaluation.running import results_for, was_cut
+    from berth.evaluation.running import check_can_score, results_for, was_cut
     from berth.evaluation.scorers import scorer_for
 
     source, options = reading.file(file), asking.options
     columns = reading.columns | ({} if label_column is None else {"label": label_column})
-    with engine.running(model, options) as runner:
-        manifest = runner.model.manifest
+    check_named_columns(source, columns)
+    with engine.finding(model, options) as pending:
+        manifest = pending.manifest
+        check_can_score(manifest.task, options)
         names = options.get("labels", manifest.labels)
         labels = Labels(names, split_commas(label_names) if label_names else ())
         multi_label = options.get("multi_label", False) if asking.labels else manifest.multi_label
         scorer = scorer_for(manifest.task, labels, multi_label)
+        examples = read_examples(source, scorer, columns)
+        examples = chain([next(examples)], examples)  # The wrong file is refused here.
         to_count = read_examples(source, scorer, columns) if source.can_be_reread else None
 
         def scored() -> Iterator[tuple[Any, Any]]:
-            examples = read_examples(source, scorer, columns)
             for example, result in results_for(runner, examples, options):
                 progress.note(
                     example.fault and f"{example.place}: {example.fault}", was_cut(result)
@@ -68,7 +73,7 @@ def evaluate(
             if progress.failed == progress.rows:
                 raise BerthError(f"no row of {source} could be scored.")
 
-        with showing_progress(str(source), to_count) as progress:
+        with pending.running() as runner, showing_progress(str(source), to_count) as progress:
             metrics = scorer.score(scored())
 
     if scorer.labels.read_numbers and not label_names:
@@ -77,6 +82,6 @@ def evaluate(
             "Read numbers as %s. --label-names changes that.", printable(clip(meanings, 300))
         )
     counts = {"rows": progress.rows - progress.failed, "failed": progress.failed}
-    report = {"model": str(runner.model.reference), **counts, **metrics}
+    report = {"model": pending.found.source or str(runner.model.reference), **counts, **metrics}
     typer.echo(json.dumps(report) if as_json else describe_metrics(report))
     progress.conclude()

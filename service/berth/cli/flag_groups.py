@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,10 +19,11 @@ from berth.repository.layout import Repository
 
 if TYPE_CHECKING:
     from berth.files.reading import DataFile
-    from berth.library.runner import Runner
+    from berth.library.pending import Pending
 
 ModelName = Annotated[
-    str, typer.Argument(metavar="NAME[@VERSION]", help="Or a hub id or folder, to export first.")
+    str,
+    typer.Argument(metavar="NAME[@VERSION]", help="Or a hub id or folder, which is not deployed."),
 ]
 Column = Annotated[str | None, Option(metavar="NAME", help="Default: found by its usual names.")]
 
@@ -54,10 +55,14 @@ class FileFlags:
     format: Annotated[
         str | None,
         Option(
-            help="csv, tsv, jsonl, json, parquet or lines. Default: by extension or first line."
+            help="csv, tsv, jsonl, json, parquet, conll, fasttext or lines. "
+            "Default: by extension or first lines."
         ),
     ] = None
     encoding: Annotated[str, Option(help="Of the input, such as cp1252 or utf-16.")] = "utf-8"
+    no_header: Annotated[
+        bool, Option("--no-header", help="The first line is a row. The columns are 1, 2, 3.")
+    ] = False
     text_column: Column = None
     text_pair_column: Column = None
     question_column: Column = None
@@ -66,9 +71,9 @@ class FileFlags:
     def file(self, path: Path | None) -> "DataFile":
         from berth.files.reading import DataFile
 
-        file = DataFile(None if path == Path("-") else path, self.format, self.encoding)
-        if file.path:
-            file.path.stat()  # Before a model is loaded for nothing.
+        path = None if path == Path("-") else path
+        file = DataFile(path, self.format, self.encoding, has_header=not self.no_header)
+        file.check()
         return file
 
     @property
@@ -137,25 +142,31 @@ class EngineFlags:
     max_batch_tokens: flags.MaxBatchTokens = None
 
     @contextmanager
-    def running(self, model: str, options: dict[str, Any]) -> Iterator["Runner"]:
+    def finding(self, model: str, options: dict[str, Any]) -> Iterator["Pending"]:
         """A fault in one of `options` is reported by the name of its flag."""
-        from berth.library.finding import find_model
-        from berth.library.runner import Runner
+        from berth.library.pending import pending_model
 
         given = {name: value for name, value in asdict(self).items() if value is not None}
         repository = Repository(given.pop("repo"))
-        settings = Settings(**given)
-        with closing(Runner(repository, find_model(repository, model), settings)) as runner:
-            task = runner.task(options)
-            if foreign := sorted(options.keys() - task.request_type.model_fields.keys()):
-                raise BerthError(f"{flag_of(foreign[0])} does not apply to {task.name}.")
-            try:
-                yield runner
-            except InvalidRequestError as error:
-                message = re.sub(
-                    r"^\w+", lambda m: flag_of(m[0]) if m[0] in options else m[0], str(error)
-                )
-                raise BerthError(message) from error
+        try:
+            with pending_model(repository, model, Settings(**given), options) as pending:
+                yield pending
+        except InvalidRequestError as error:
+            message = re.sub(
+                r"^\w+", lambda m: flag_of(m[0]) if m[0] in options else m[0], str(error)
+            )
+            raise BerthError(message) from error
+
+
+def check_named_columns(file: "DataFile", named: dict[str, str]) -> None:
+    """These can be missed with no model, and so before a source is exported."""
+    from berth.cli.progress import quietly
+    from berth.files.columns import Columns
+    from berth.files.reading import read_rows
+
+    if named and file.can_be_reread:
+        with quietly():
+            next(read_rows(file, Columns(*([{f: f}, {}] for f in named), given=named)))
 
 
 def flag_of(name: str) -> str:

@@ -32,7 +32,8 @@ TritonCaFile = Annotated[
     Path | None, setting("triton-ca-file", "Speak TLS to Triton, and trust these authorities.")
 ]
 CacheDir = Annotated[
-    Path | None, setting("cache-dir", "For TensorRT's engines. Default: the user's cache.")
+    Path | None,
+    setting("cache-dir", "For TensorRT's engines, and sources that predict and evaluate export."),
 ]
 Threads = Annotated[
     int | None, setting("threads", "Cores for inference. Default: the CPU quota.", min=1)

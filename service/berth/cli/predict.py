@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,12 +18,12 @@ from berth.cli.flag_groups import (
     FileFlags,
     ModelName,
     TaskFlags,
+    check_named_columns,
     flag_of,
     with_flag_groups,
 )
 from berth.cli.terminal import describe_result
 from berth.errors import BerthError
-from berth.repository.manifest import sha256
 
 if TYPE_CHECKING:
     from berth.files.rows import Cells, Row
@@ -54,7 +55,8 @@ def predict(
     from berth.files.columns import Columns, text_layouts
     from berth.files.reading import read_rows
     from berth.files.writing import Output
-    from berth.library.predicting import predict_rows
+    from berth.library.predicting import predict_rows, sure_columns
+    from berth.library.resuming import describe_model, describe_run
 
     given = {"text": text, "text_pair": text_pair, "question": question, "context": context}
     typed = {field: texts for field, texts in given.items() if texts}
@@ -68,24 +70,24 @@ def predict(
     destination = Output(output, source) if output else None
     for_a_person = not output and sys.stdout.isatty()
     is_piped = not typed and not source.path
+    check_named_columns(source, reading.columns)
 
     with ExitStack() as stack:
-        runner = stack.enter_context(engine.running(model, options))
-        fields = runner.task(options).fields
+        pending = stack.enter_context(engine.finding(model, options))
+        fields = pending.task.fields
         columns = Columns(text_layouts(fields), given=reading.columns)
         rows = _typed_rows(typed, fields) if typed else read_rows(source, columns)
-        journal = None
+        first = next(rows)
+        _prefixed(dict.fromkeys(sure_columns(pending.task)), prefix, first)
+        rows = chain([first], rows)
         if destination:
-            run = {
-                "input": sha256(source.path) if source.path and source.can_be_reread else None,
-                "model": runner.model.manifest.model_dump(
-                    include={"checksums", "labels", "task", "multi_label", "limits"}
-                ),
-                "options": options | asdict(reading) | {"prefix": prefix},
-            }
-            journal = stack.enter_context(
-                destination.writing(run, resume=resume, last=f"{prefix}error")
-            )
+            run = describe_run(source, options | asdict(reading) | {"prefix": prefix})
+            destination.check_journal(run | describe_model(pending.manifest), resume=resume)
+
+        runner, journal = stack.enter_context(pending.running()), None
+        if destination:
+            run, last = run | describe_model(runner.model.manifest), f"{prefix}error"
+            journal = stack.enter_context(destination.writing(run, resume=resume, last=last))
         to_count = read_rows(source, columns) if source.can_be_reread else None
         name = "the command" if typed else str(source)
         progress = stack.enter_context(showing_progress(name, to_count, bar=not for_a_person))

@@ -48,8 +48,15 @@ def showing_progress(
 
 
 def _count(rows: Iterable[object]) -> int:
-    logging.disable(logging.WARNING)  # The other reading gives the same warnings.
-    try:
+    with quietly():
         return sum(1 for _ in rows)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For an extra reading of a file. The real one gives the same warnings."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
     finally:
         logging.disable(logging.NOTSET)

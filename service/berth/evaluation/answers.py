@@ -12,7 +12,7 @@ from berth.errors import BerthError
 from berth.evaluation.cells import as_whole, shown, unpacked
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.files.columns import QUESTIONS, Layout
-from berth.files.rows import Cells
+from berth.files.rows import Cells, check_texts
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -36,6 +36,8 @@ class Answers(Scorer[list[Answer]]):
         # An answer such as [1] is a piece of its context, and no list.
         is_quoted = isinstance(cell, str) and cell != "[]" and cell in texts["context"]
         answers = _answers(cell if is_quoted else unpacked(cell))
+        for answer in answers:
+            check_texts({"answer": answer.text})
         return texts, [answer for answer in answers if answer.text.strip()]
 
     def score(self, pairs: Iterable[tuple[list[Answer], Any]]) -> Metrics:

@@ -61,6 +61,23 @@ def unpacked(cell: object) -> Any:
     return cell
 
 
+def chosen(cell: object) -> Any:
+    """As `unpacked`, and with Label Studio's choices, ratings and numbers as a plain list."""
+    value = unpacked(cell)
+    match value[0] if isinstance(value, list) and len(value) == 1 else value:
+        case {"choices": list(choices)}:
+            return choices
+        case {"rating": number} | {"number": number}:
+            return [number]
+    return value
+
+
+def only(cell: object) -> Any:
+    """Labelling tools write one label as a list of one, and none as an empty list."""
+    value = chosen(cell)
+    return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else cell
+
+
 def shown(cell: object) -> str:
     if cell is None:
         return "null"

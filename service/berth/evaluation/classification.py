@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from berth.errors import BerthError
-from berth.evaluation.cells import as_whole, shown, unpacked
+from berth.evaluation.cells import as_whole, chosen, only, shown
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.evaluation.labels import Labels
@@ -16,6 +16,7 @@ from berth.tasks.classification import DEFAULT_THRESHOLD, Classification
 
 _LABEL_COLUMNS = named("label", "label", "labels", "gold_label", "class", "category", "target")
 _BETWEEN_LABELS = re.compile(r"[,;|]")
+_HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
 _COLUMN_OF = "label:"
 
 
@@ -27,7 +28,9 @@ class OneLabel(Scorer[str]):
         return [text_layouts(Classification.fields), _LABEL_COLUMNS]
 
     def read(self, values: Cells) -> tuple[Texts, str]:
-        return texts_of(values), self.labels.name_of(values["label"])
+        cell = values["label"]
+        is_name = isinstance(cell, str) and self.labels.knows(cell)
+        return texts_of(values), self.labels.name_of(cell if is_name else only(cell))
 
     def score(self, pairs: Iterable[tuple[str, Any]]) -> Metrics:
         confusion: Counter[tuple[str, str]] = Counter()
@@ -86,9 +89,10 @@ class ManyLabels(Scorer[frozenset[str]]):
         }
 
     def _listed(self, cell: object) -> list[str]:
-        parts = unpacked(cell)
+        parts = chosen(cell)
         if isinstance(parts, str) and not self.labels.knows(parts):
             parts = [part for part in _BETWEEN_LABELS.split(parts) if part.strip()]
+            parts = [name for part in parts for name in self._unjoined(part)]
         if not isinstance(parts, list):
             parts = [parts]
         if self._are_flags(parts):
@@ -97,6 +101,9 @@ class ManyLabels(Scorer[frozenset[str]]):
                 name for name, on in zip(self.labels.numbered, parts, strict=True) if _is_set(on)
             ]
         return list(map(self.labels.name_of, parts))
+
+    def _unjoined(self, part: str) -> list[str]:
+        return split_at_hash(part) if self.labels.names and not self.labels.knows(part) else [part]
 
     def _are_flags(self, parts: list[Any]) -> bool:
         """Whether this is a 0 or a 1 for each label, and not a list of labels' numbers."""
@@ -110,6 +117,11 @@ class ManyLabels(Scorer[frozenset[str]]):
         if len(parts) != len(self.labels.numbered):
             raise BerthError(f"{shown(parts)} does not fit a list of labels. Write their names")
         return True
+
+
+def split_at_hash(cell: str) -> list[str]:
+    """doccano's CSV joins labels with `#`, which is also a part of `C#` and `FOOD#PRICE`."""
+    return _HASH.split(cell)
 
 
 def _is_set(cell: object) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.errors import BerthError
-from berth.evaluation.cells import as_score
+from berth.evaluation.cells import as_score, only
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.files.columns import PAIRS, Layout, text_layouts
 from berth.files.rows import Cells
@@ -28,7 +28,7 @@ class Scores(Scorer[float]):
         # One sum under a spreadsheet's rows would outweigh them all in Pearson's correlation.
         if "".join(texts.values()).strip().lower() in ("", "total", "total:", "grand total"):
             raise BerthError("a total, or a score with no text. Remove the row")
-        return texts, as_score(values["label"])
+        return texts, as_score(only(values["label"]))
 
     def score(self, pairs: Iterable[tuple[float, Any]]) -> Metrics:
         numbers = ((gold, self._predicted(result)) for gold, result in pairs)

@@ -10,16 +10,19 @@ from berth.evaluation.masks import guesses, masked_rows
 from berth.library.runner import Options, Runner, about, item_of
 
 
+def check_can_score(task: str, options: Options) -> None:
+    if task == "fill_mask" and options:
+        raise BerthError("a fill-mask model is scored on its whole vocabulary, with no options.")
+    if options.get("aggregation") == "none":
+        raise BerthError("--aggregation none gives tags, and what is scored is entities.")
+
+
 def results_for(
     runner: Runner, examples: Iterable[Example], options: Options
 ) -> Iterator[tuple[Example, Any]]:
     """In the form that the task's scorer takes. An example that the model refuses gets a fault."""
     task = runner.model.manifest.task
     if task == "fill_mask":
-        if options:
-            raise BerthError(
-                "a fill-mask model is scored on its whole vocabulary, with no options."
-            )
         yield from ((e, None if e.fault else _guesses(runner, e)) for e in examples)
         return
 

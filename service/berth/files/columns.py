@@ -46,8 +46,9 @@ class Columns:
     """
 
     def __init__(self, *groups: Sequence[Layout], given: Mapping[str, str] | None = None) -> None:
-        self._has_flags = given is not None
-        self._given = given = given or {}
+        self.has_flags = given is not None
+        self.given = given = given or {}
+        self._usual = groups
         fields = {field for group in groups for layout in group for field in layout}
         if unread := sorted(given.keys() - fields):
             raise BerthError(f"{_flag(unread[0])} does not apply to this task.")
@@ -61,6 +62,26 @@ class Columns:
     def count_known(self, names: Iterable[str]) -> int:
         """How much a row looks like the header."""
         return len(self._known.intersection(map(_plain, names)))
+
+    def fit(self, names: Sequence[str]) -> bool:
+        """Whether every needed column is there, though perhaps more than once."""
+        present = set(map(_plain, names))
+        return all(
+            any(present.issuperset(map(_plain, layout.values())) for layout in group)
+            for group in self._groups
+        )
+
+    def need(self, field: str) -> bool:
+        """Whether no file will do without it, or without its parts, such as `label:spam`."""
+        return any(
+            all(any(key.partition(":")[0] == field for key in layout) for layout in group)
+            for group in self._groups
+        )
+
+    def without(self, fields: Collection[str]) -> "Columns":
+        """As if the user had named no column for `fields`."""
+        given = {field: name for field, name in self.given.items() if field not in fields}
+        return Columns(*self._usual, given=given if self.has_flags else None)
 
     def pick(self, cells: Cells) -> Cells:
         return {field: cells[name] for field, name in self._find_cached(tuple(cells)).items()}
@@ -86,7 +107,7 @@ class Columns:
         if not fitting:
             nearest = min(group, key=lambda layout: len(absent(layout)))
             field = absent(nearest)[0]
-            name = self._given.get(field)
+            name = self.given.get(field)
             what = f"named {clip(name)!r}" if name else f"for the {field.replace('_', ' ')}"
             raise self._unclear(f"no column {what}", field, names)
         # A pair stands before its half, and Berth's own names before the other usual ones.
@@ -99,7 +120,7 @@ class Columns:
         return best[0]
 
     def _unclear(self, cause: str, field: str, names: Sequence[str]) -> BerthError:
-        mend = f"Choose one with {_flag(field)}" if self._has_flags else f"Name one {field}"
+        mend = f"Choose one with {_flag(field)}" if self.has_flags else f"Name one {field}"
         return BerthError(f"{cause}. Its columns: {_listed(names)}. {mend}.")
 
 

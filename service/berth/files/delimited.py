@@ -4,60 +4,44 @@ import csv
 import logging
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Self
 
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
-from berth.files.rows import Row, encoding_fault
+from berth.files.header import LONGEST_CELL, TOP_LINES, Header, find_header, number_columns
+from berth.files.rows import Row
 
 logger = logging.getLogger(__name__)
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
-# This also bounds what a quote that is never closed can hold in memory.
-_LONGEST_CELL = 2**24
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    delimiter: str
-    spaced: bool
-    """Whether a space follows each delimiter."""
-
-
-def parse_header(line: str, columns: Columns, usual_delimiter: str = ",") -> Header:
-    """With the delimiter that brings out the most of the wanted names."""
-    headers = []
-    for delimiter in dict.fromkeys(usual_delimiter + _DELIMITERS):
-        spaced = 0 < line.count(delimiter) == line.count(f"{delimiter} ")
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=spaced), [])
-        headers.append(Header(names, delimiter, spaced))
-    return max(headers, key=lambda header: (columns.count_known(header.names), len(header.names)))
-
 
 def read_delimited(lines: Iterator[str], columns: Columns, usual_delimiter: str) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    top = list(islice(lines, _HEADER_WITHIN_LINES))
-    headers = {
-        number: parse_header(line[:_LONGEST_CELL], columns, usual_delimiter)
-        for number, line in enumerate(top, 1)
-        if line.strip(f"{_DELIMITERS} \r\n")
-    }
-    if not headers:
+    top = list(islice(lines, TOP_LINES))
+    if not (found := find_header(top, columns, usual_delimiter)):
         return
-    start = max(headers, key=lambda number: columns.count_known(headers[number].names))
-    header = headers[start]
-    records = _Records(chain(top[start - 1 :], lines), start, header)
-    names = _names(records.read() or header.names)
-    if fault := encoding_fault("".join(names)):
-        raise BerthError(f"{fault}.")
-    columns.find(names)
-    if start > min(headers):
-        logger.warning("The header is on line %d. What stands above it is not read.", start)
-    yield from _rows(records, names)
+    index, header = found
+    records = _Records(chain(top[index:], lines), index + 1, header)
+    names = records.read() or header.names
+    hint = " If the file has no header, add --no-header." if columns.has_flags else ""
+    try:
+        columns.find(names := _names(names))
+    except BerthError as error:
+        raise BerthError(f"{error}{'' if columns.fit(names) else hint}") from error
+    # In a file with no header, --text-column 1 may meet a row whose label is 1.
+    if any(name.isdecimal() for name in columns.given.values()):
+        logger.warning("Line %d is read as the header.%s", index + 1, hint)
+    yield from _rows(records, names, "the header")
+
+
+def read_headerless(lines: Iterator[str], columns: Columns, usual_delimiter: str) -> Iterator[Row]:
+    top = list(islice(lines, TOP_LINES))
+    if not (header := number_columns(top, usual_delimiter)):
+        return
+    alias = ["text"] if header.names == ["1"] and "text" not in columns.given else []
+    columns.find(header.names + alias)
+    for row in _rows(_Records(chain(top, lines), 1, header), header.names, "a usual row"):
+        row.fields = row.cells | dict.fromkeys(alias, row.cells["1"])
+        yield row
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -74,19 +58,18 @@ def _names(cells: list[str]) -> list[str]:
     return names
 
 
-def _rows(records: "_Records", names: list[str]) -> Iterator[Row]:
+def _rows(records: "_Records", names: list[str], standard: str) -> Iterator[Row]:
     while (cells := records.read()) is not None:
         if not any(map(str.strip, cells)):
             continue
-        fault = records.fault or encoding_fault("".join(cells))
-        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-            fault = fault or _wrong_width(len(cells), len(names), records.header.delimiter)
+        fault = records.fault
+        if not fault and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
+            mark = repr(records.header.delimiter) if len(cells) > len(names) else "a line break"
+            fault = (
+                f"{standard} has {len(names)} cells, and this row {len(cells)}. "
+                f"A cell with {mark} needs quotes"
+            )
         yield Row(f"line {records.line}", dict(zip(names, cells, strict=False)), fault)
-
-
-def _wrong_width(cells: int, names: int, delimiter: str) -> str:
-    mark = repr(delimiter) if cells > names else "a line break"
-    return f"the header has {names} cells, and this row {cells}. A cell with {mark} needs quotes"
 
 
 class _Records:
@@ -119,7 +102,7 @@ class _Records:
             cells = next(self._reader, None)
         except csv.Error as error:
             if "limit" in str(error) and len(self._taken) == 1:
-                self.fault = f"a cell is over the limit of {_LONGEST_CELL} characters"
+                self.fault = f"a cell is over the limit of {LONGEST_CELL} characters"
             elif self.header.delimiter != "\t":  # Much TSV, such as GLUE's, has no quoting.
                 self.fault = 'a quoted cell does not end at its quote. Write "" for a quote in it'
             return self._first_line_as_typed()

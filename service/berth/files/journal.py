@@ -14,6 +14,10 @@ from berth.files.rows import Cells, Row
 _NOTICE = "An unfinished run of berth predict. Run it again with --resume to carry on."
 
 
+class Implied(dict[str, Any]):
+    """A part of a run's description that a journal from an earlier Berth may lack."""
+
+
 class Journal:
     """A line that describes the run, and then a line for each row: its cells, and those added."""
 
@@ -29,7 +33,7 @@ class Journal:
             self._file.close()
             raise BerthError(f"another run is writing {path}. Wait for it to end.") from None
         try:
-            self._begin(from_json(to_json(run)), resume)
+            self._begin(run, resume)
         except BaseException:
             self.close()
             raise
@@ -65,7 +69,7 @@ class Journal:
         with suppress(OSError):  # A write that failed is tried again here.
             self._file.close()
 
-    def _begin(self, run: dict[str, Any], resume: bool) -> None:
+    def _begin(self, run: Mapping[str, Any], resume: bool) -> None:
         self._file.seek(0)
         first = self._file.readline()
         if not self._file.peek(1) and (not first or _NOTICE.encode().startswith(first[2:20])):
@@ -79,8 +83,13 @@ class Journal:
             raise BerthError(
                 f"{self.path} holds an unfinished run. Add --resume to carry on, or delete it."
             )
-        for what in run:
-            if heading[1].get(what) != run[what]:
+        for what, now in run.items():
+            if what not in heading[1] and not isinstance(now, Implied):
+                raise BerthError(
+                    f"cannot resume: the earlier Berth that began {self.path} did not record the "
+                    f"{what}. Finish the run with that one, or delete the file to start again."
+                )
+            if what in heading[1] and heading[1][what] != from_json(to_json(now)):
                 raise self._changed(what)
 
     def _changed(self, what: str) -> BerthError:

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 import ijson  # type: ignore[import-untyped]
 
 from berth.errors import BerthError, first_line
-from berth.files.json_text import from_json
-from berth.files.rows import WRONG_ENCODING, Row, encoding_fault
+from berth.files.json_text import encoded, from_json
+from berth.files.rows import Row
 
 ROWS_UNDER_DATA = re.compile(r'\s*\{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[\s*\{')
 
+_LINES_TO_THE_ROWS = 50
 _DEEPEST = 100
 _TOO_DEEP = f"nested deeper than the limit of {_DEEPEST} levels"
 # The C parser turns half of a surrogate pair into a question mark.
@@ -24,8 +25,7 @@ def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
         if not line.strip():
             continue
         try:
-            # Files that were joined with `cat` have their byte-order marks inside.
-            record = from_json(line.removeprefix("\ufeff"))
+            record = from_json(line)
         except (ValueError, ArithmeticError, RecursionError):
             record = None
         if not isinstance(record, dict):
@@ -33,7 +33,7 @@ def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
         elif line.count("[") + line.count("{") > _DEEPEST and _nests_deeper(record, _DEEPEST):
             yield Row(f"line {number}", {}, _TOO_DEEP)
         else:
-            yield Row(f"line {number}", record, encoding_fault(line))
+            yield Row(f"line {number}", record)
 
 
 def _nests_deeper(value: object, levels: int) -> bool:
@@ -44,27 +44,23 @@ def _nests_deeper(value: object, levels: int) -> bool:
     return not levels or any(_nests_deeper(part, levels - 1) for part in parts)
 
 
-def read_json(chunks: Iterator[str]) -> Iterator[Row]:
+def read_json(pieces: Iterator[str]) -> Iterator[Row]:
     number = 0
     try:
-        for number, record in enumerate(_records(chunks), 1):
+        for number, record in enumerate(_records(pieces), 1):
             cells = {"text": record} if isinstance(record, str) else record
             if isinstance(cells, dict):
                 yield Row(f"row {number}", cells)
             else:
                 yield Row(f"row {number}", {}, "neither an object nor a string")
     except (ijson.JSONError, ArithmeticError) as error:
-        if isinstance(error.args[0], UnicodeError):
-            raise BerthError(f"{WRONG_ENCODING}.") from error
         place = f" after row {number}" if number else ""
         raise BerthError(f"not valid JSON{place}: {first_line(error)}") from error
 
 
-def _records(chunks: Iterator[str]) -> Iterator[Any]:
-    start = next(chunks, "")
-    stream = ijson.from_iter(
-        chunk.encode(errors="surrogateescape") for chunk in chain([start], chunks)
-    )
+def _records(pieces: Iterator[str]) -> Iterator[Any]:
+    start = "".join(islice(dropwhile(str.isspace, pieces), _LINES_TO_THE_ROWS))
+    stream = ijson.from_iter(map(encoded, chain([start], pieces)))
     if start.lstrip().startswith("["):
         prefix = "item"
     else:

@@ -1,7 +1,6 @@
 """JSON in which a number stays as it was typed."""
 
 import base64
-import json
 from datetime import date, time
 from decimal import Decimal
 
@@ -23,7 +22,8 @@ def _as_text(value: object) -> str:
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
-from_json = json.JSONDecoder(parse_float=_AsTyped).decode
+# This decoder passes over the byte-order marks inside files that were joined with `cat`.
+from_json = simplejson.JSONDecoder(parse_float=_AsTyped, allow_nan=True).decode
 
 to_json = simplejson.JSONEncoder(
     ensure_ascii=False,

@@ -1,20 +1,26 @@
 """The one reader of data files. It streams, and a bad row does not stop it."""
 
-import codecs
-import re
+import csv
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Protocol, TextIO, TypeVar
+from typing import Protocol, TypeVar
 
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
-from berth.files.delimited import parse_header, read_delimited
-from berth.files.json_rows import ROWS_UNDER_DATA, read_json, read_json_lines
-from berth.files.rows import WRONG_ENCODING, Row, encoding_fault
+from berth.files.conll import read_conll
+from berth.files.delimited import read_delimited, read_headerless
+from berth.files.fasttext import read_fasttext
+from berth.files.formats import detect_format
+from berth.files.header import LONGEST_CELL
+from berth.files.json_rows import read_json, read_json_lines
+from berth.files.label_studio import with_task_fields
+from berth.files.rows import Row
+from berth.files.text import read_pieces, whole_lines
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "lines")
+FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "fasttext", "lines")
 EXTENSIONS = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -24,12 +30,11 @@ EXTENSIONS = {
     ".json": "json",
     ".parquet": "parquet",
 }
+"""Of the formats that are both read and written."""
 
+_CONLL_EXTENSIONS = {".conll", ".conllu", ".iob", ".iob2", ".bio", ".bmes"}
 _NOT_READ = {".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".arrow"}
-_CHUNK = 2**16
 _ROWS_TO_FIND_A_GOOD_ONE = 100
-_JSON_LIST = re.compile(r'\s*\[\s*(\{|"|\]\s*$|$)')
-_JSON_OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
 
 
 class _Placed(Protocol):
@@ -47,15 +52,17 @@ class DataFile:
     path: Path | None = None
     """None stands for standard input."""
     format: str | None = None
-    """If left out: by the extension, or else by the first line."""
+    """If left out: by the extension, or else by the first lines."""
     encoding: str = "utf-8"
+    has_header: bool = True
+    """A table with none has the columns 1, 2, 3."""
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
             raise BerthError(f"--format must be one of: {', '.join(FORMATS)}.")
         try:
             "".encode(self.encoding)
-        except LookupError as error:
+        except (LookupError, ValueError) as error:
             raise BerthError(f"--encoding: there is no {clip(self.encoding)!r}.") from error
 
     def __str__(self) -> str:
@@ -71,13 +78,22 @@ class DataFile:
 
     @property
     def named_format(self) -> str | None:
-        return self.format or EXTENSIONS.get(self.extension)
+        usual = "conll" if self.extension in _CONLL_EXTENSIONS else EXTENSIONS.get(self.extension)
+        return self.format or usual
+
+    def check(self) -> None:
+        """Refuse a file that cannot be read to its end, before any work is spent on its start."""
+        if self.path and (self.path.is_dir() or not self.path.exists() or self.can_be_reread):
+            self.path.open("rb").close()  # A named pipe must be opened only once.
+        with _named(self):
+            _check_kind(self)
+            if self.can_be_reread and self.named_format != "parquet":
+                deque(read_pieces(self.path, self.encoding), 0)
 
 
 def read_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
     """Every row that is not blank, in order, with either its `values` or its `fault`."""
-    rows = _named(file, _parse(file, columns))
-    return unless_all_bad(file, (_with_values(row, columns) for row in rows))
+    return unless_all_bad(file, _rows(file, columns))
 
 
 def unless_all_bad(file: DataFile, rows: Iterator[RowT]) -> Iterator[RowT]:
@@ -96,87 +112,65 @@ def unless_all_bad(file: DataFile, rows: Iterator[RowT]) -> Iterator[RowT]:
     raise BerthError(f"{file}, {top[0].place}: {top[0].fault}.")
 
 
-def _with_values(row: Row, columns: Columns) -> Row:
-    if not row.fault:
-        try:
-            row.values = columns.pick(row.cells)
-        except BerthError as error:
-            row.fault = str(error).removesuffix(".")
-    return row
-
-
-def _named(file: DataFile, rows: Iterator[Row]) -> Iterator[Row]:
+@contextmanager
+def _named(file: DataFile) -> Iterator[None]:
     try:
-        yield from rows
-    except UnicodeError as error:
-        raise BerthError(f"{file}: not {file.encoding}. Give another --encoding.") from error
+        yield
     except BerthError as error:
         raise BerthError(f"{file}: {error}") from error
 
 
-def _parse(file: DataFile, columns: Columns) -> Iterator[Row]:
+def _check_kind(file: DataFile) -> None:
     if file.extension in _NOT_READ and not file.format:
         raise BerthError(f"Berth does not read {file.extension}. Give CSV, JSON Lines or Parquet.")
-    if file.named_format == "parquet":
-        if not file.path:
-            raise BerthError("Parquet can be read only from a file.")
+    if file.named_format == "parquet" and not file.path:
+        raise BerthError("Parquet can be read only from a file.")
+    if not file.has_header and file.named_format in ("json", "jsonl", "parquet"):
+        raise BerthError("--no-header is for CSV and TSV.")
+
+
+def _rows(file: DataFile, columns: Columns) -> Iterator[Row]:
+    with _named(file):
+        _check_kind(file)
+        rows, columns = _parse(file, columns)
+        for row in with_task_fields(rows, columns):
+            if not row.fault:
+                try:
+                    row.values = columns.pick(row.cells if row.fields is None else row.fields)
+                except BerthError as error:
+                    row.fault = str(error).removesuffix(".")
+            yield row
+
+
+def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[Row], Columns]:
+    """The rows, and the columns that are still to be found in them."""
+    if file.path and file.named_format == "parquet":
         from berth.files.parquet import read_parquet
 
         file.path.open("rb").close()
-        yield from read_parquet(file.path)
-        return
-    is_utf8 = codecs.lookup(file.encoding).name == "utf-8"
-    with open(
-        file.path or 0,
-        encoding="utf-8-sig" if is_utf8 else file.encoding,
-        errors="surrogateescape" if is_utf8 else "strict",
-        newline="",
-        closefd=bool(file.path),
-    ) as stream:
-        yield from _parse_text(stream, file, columns)
-
-
-def _parse_text(stream: TextIO, file: DataFile, columns: Columns) -> Iterator[Row]:
-    # A whole JSON file may be one line, so only the start of the first is read here.
-    blank = []
-    while (start := stream.readline(_CHUNK)).isspace():
-        blank.append(start)
-    if "\0" in start and (encoding_fault(start) or start.count("\0") > len(start) // 4):
-        raise BerthError(f"{WRONG_ENCODING}.")
-    format = file.format or _format_of(start, file.named_format, columns)
+        return read_parquet(file.path), columns
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    format, pieces = file.format, read_pieces(file.path, file.encoding)
+    if not format:
+        is_pipe = not file.can_be_reread
+        format, pieces = detect_format(
+            pieces, file.named_format, columns, has_header=file.has_header, is_pipe=is_pipe
+        )
     if format == "json":
-        chunks = iter(lambda: stream.read(_CHUNK), "")
-        return read_json(chain([start + stream.read(_CHUNK)], chunks))
-    first = start if start.endswith(("\n", "\r")) else start + stream.readline()
-    lines = chain(blank, [first], stream)
-    if format == "jsonl":
-        return read_json_lines(lines)
-    if format == "lines":
-        return _read_lines(lines)
-    return read_delimited(lines, columns, "\t" if format == "tsv" else ",")
-
-
-def _format_of(start: str, named: str | None, columns: Columns) -> str:
-    """JSON and JSON Lines are each often saved under the other's extension."""
-    if named in ("csv", "tsv"):
-        return named
-    if _JSON_LIST.match(start) or start.strip() == "{":
-        return "json"
-    if ROWS_UNDER_DATA.match(start) and not _is_a_row(start, named, columns):
-        return "json"
-    if _JSON_OBJECT.match(start):
-        return "jsonl"
-    if named:
-        return named
-    return "csv" if columns.count_known(parse_header(start, columns).names) else "lines"
-
-
-def _is_a_row(line: str, named: str | None, columns: Columns) -> bool:
-    row = next(read_json_lines(iter([line])))
-    return named == "jsonl" if row.fault else columns.count_known(row.cells) > 0
+        return read_json(pieces), columns
+    lines = whole_lines(pieces)
+    if format == "conll":
+        given = {field: columns.given.get(field, "") for field in ("text", "label")}
+        numbers = {field: int(name) for field, name in given.items() if name.isdecimal()}
+        return read_conll(lines, numbers), columns.without(numbers)
+    if format in ("csv", "tsv"):
+        read = read_delimited if file.has_header else read_headerless
+        return read(lines, columns, "\t" if format == "tsv" else ","), columns
+    readers = {"jsonl": read_json_lines, "fasttext": read_fasttext, "lines": _read_lines}
+    return readers[format](lines), columns
 
 
 def _read_lines(lines: Iterator[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield Row(f"line {number}", {"text": line.rstrip("\r\n")}, encoding_fault(line))
+            yield Row(f"line {number}", {"text": line.rstrip("\r\n")})

@@ -1,18 +1,11 @@
 """What every format is read into."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from berth.errors import BerthError, clip
 
 Cells = dict[str, Any]
-
-# Files are decoded with `surrogateescape`, which turns each byte that it cannot read into one.
-_UNREAD_BYTE = re.compile("[\udc80-\udcff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-WRONG_ENCODING = "not UTF-8. Save the file as UTF-8, or give predict or evaluate its --encoding"
 
 
 @dataclass(slots=True)
@@ -25,10 +18,8 @@ class Row:
     """Why the row cannot be used."""
     values: Cells = field(default_factory=dict)
     """The cells that were asked for, by field."""
-
-
-def encoding_fault(text: str) -> str | None:
-    return WRONG_ENCODING if _UNREAD_BYTE.search(text) else None
+    fields: Cells | None = None
+    """What columns are chosen from, where that is not `cells`."""
 
 
 def check_texts(values: Cells) -> dict[str, str]:
@@ -38,6 +29,10 @@ def check_texts(values: Cells) -> dict[str, str]:
         if not isinstance(text, str):
             found = "null" if text is None else clip(str(text), 40)
             raise BerthError(f"{name}: Input should be a valid string, not {found}")
-        if _SURROGATE.search(text):
-            raise BerthError(f"{name}: not valid Unicode: it holds half of a surrogate pair")
+        try:
+            text.encode()  # JSON can spell what no tokenizer takes.
+        except UnicodeEncodeError:
+            raise BerthError(
+                f"{name}: not valid Unicode: it holds half of a surrogate pair"
+            ) from None
     return texts

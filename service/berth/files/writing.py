@@ -33,11 +33,19 @@ class Output:
             raise BerthError("--output is the input file. Give another name.")
         if not path.parent.is_dir():
             raise BerthError(f"--output: there is no folder {path.parent}.")
+        if not os.access(path.resolve().parent, os.W_OK):
+            raise BerthError(f"--output: cannot write to the folder {path.resolve().parent}.")
         self._format = EXTENSIONS[path.suffix.lower()]
         self._path = path.resolve() if path.is_symlink() else path
+        self._partial = self._path.with_name(f"{self._path.name}.partial")
         self._parquet_source = source.path if source and source.named_format == "parquet" else None
         if self._format == "parquet":
             import_module("berth.files.parquet")
+
+    def check_journal(self, run: Mapping[str, Any], *, resume: bool) -> None:
+        """Refuse what `writing` would."""
+        if self._partial.exists():
+            Journal(self._partial, run, resume=resume).close()
 
     @contextmanager
     def writing(self, run: Mapping[str, Any], *, resume: bool, last: str) -> Iterator[Journal]:
@@ -45,7 +53,7 @@ class Output:
 
         `last` is a column that a table has even when no row has it.
         """
-        path = self._path.with_name(f"{self._path.name}.partial")
+        path = self._partial
         with closing(Journal(path, run, resume=resume)) as journal:
             try:
                 yield journal

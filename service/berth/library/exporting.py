@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
@@ -10,13 +9,13 @@ from pydantic import ValidationError
 from berth.errors import BerthError, describe_invalid
 from berth.exporter import export as exporter
 from berth.exporter.options import ExportOptions
-from berth.repository.layout import Repository
+from berth.library.environment import repository_at
 
 
 def export(
     source: str | os.PathLike[str],
     *,
-    repo: str | os.PathLike[str] = "model_repo",
+    repo: str | os.PathLike[str] | None = None,
     task: str | None = None,
     name: str | None = None,
     version: int | None = None,
@@ -55,8 +54,7 @@ def export(
         options = ExportOptions.model_validate(given)
     except ValidationError as error:
         raise BerthError(describe_invalid(error)) from None
-    repository = Repository(Path(repo).expanduser())
-    return str(exporter.export(repository, options, skip_if_current=if_changed))
+    return str(exporter.export(repository_at(repo), options, skip_if_current=if_changed))
 
 
 def _listed(names: Sequence[str] | None) -> list[str] | str | None:

@@ -1,37 +1,128 @@
-"""Which model a name or a source stands for."""
+"""Which model a name or a source stands for. Looking one up never changes the repository."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from berth.engine.runtimes import start_runtime
+from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelNotFoundError, clip
 from berth.exporter.options import ExportOptions
-from berth.repository.layout import Reference, Repository
-from berth.repository.manifest import newest_manifest
+from berth.library.cache import ExportCache
+from berth.repository.layout import TOKENIZER_FILE, Reference, Repository, check_name
+from berth.repository.manifest import Manifest, newest_manifest, read_manifest, verify_checksums
+
+logger = logging.getLogger(__name__)
 
 
-def find_model(repository: Repository, wanted: str) -> Reference:
-    """A name in the repository, or else a folder or hub id, which is exported if it is new."""
+@dataclass(frozen=True)
+class Found:
+    repository: Repository
+    reference: Reference
+    source: str | None = None
+    """Set for a cached export, whose name and version may be another model's in the repository."""
+
+    def preview(self) -> tuple[Path, Manifest]:
+        """The folder and manifest of the version that should load. Its weights are not read."""
+        name, faults = self.reference.name, []
+        for version in reversed(self.repository.versions(name)):
+            if self.reference.version in (None, version):
+                folder = self.repository.version_folder(name, version)
+                try:
+                    verify_checksums(folder, manifest := read_manifest(folder), [TOKENIZER_FILE])
+                except BerthError as error:
+                    faults.append(f"{name}@{version} cannot be loaded: {error}")
+                else:
+                    return folder, manifest
+        raise BerthError(faults[0] if faults else f"{self.reference} has been removed.")
+
+
+@contextmanager
+def find_model(repository: Repository, wanted: str, settings: Settings) -> Iterator[Found]:
+    """A name in the repository, or else a folder or hub id. Load it before the block ends."""
     name, names = wanted.partition("@")[0], repository.names()
-    if name in names:
-        reference, versions = Reference.parse(wanted), repository.versions(name)
-        if reference.version not in (None, *versions):
-            listed = ", ".join(map(str, versions))
-            raise ModelNotFoundError(f"there is no model {reference}. Versions: {listed}.")
-        return reference
-    if "/" in name or (wanted and Path(wanted).expanduser().is_dir()):
-        return _exported(repository, ExportOptions.model_validate({"source": wanted}))
-    known = f"Models: {', '.join(names)}." if names else "Add one with: berth export SOURCE"
-    raise ModelNotFoundError(f"there is no model {clip(wanted)!r} in {repository.root}. {known}")
+    with ExitStack() as in_use:
+        if name in names:
+            yield Found(repository, _present(repository, wanted))
+        elif "/" in name or (wanted and Path(wanted).expanduser().is_dir()):
+            yield _exported(repository, wanted, settings, in_use)
+        elif cached := _cached(repository, wanted, settings):
+            yield cached
+        else:
+            known = f"Models: {', '.join(names)}." if names else "Add one with: berth export SOURCE"
+            raise ModelNotFoundError(
+                f"there is no model {clip(wanted)!r} in {repository.root}. {known}"
+            )
 
 
-def _exported(repository: Repository, options: ExportOptions) -> Reference:
+def _present(repository: Repository, wanted: str) -> Reference:
+    reference = Reference.parse(wanted)
+    versions = repository.versions(reference.name)
+    if reference.version not in (None, *versions):
+        listed = ", ".join(map(str, versions))
+        raise ModelNotFoundError(f"there is no model {reference}. Versions: {listed}.")
+    return reference
+
+
+def _exported(repository: Repository, source: str, settings: Settings, in_use: ExitStack) -> Found:
     from berth.exporter.export import export
+    from berth.exporter.source import locate, pinned_commit
 
-    options.check()
-    name = options.reference.name
-    # A server would take up a default export in place of the one that the user shaped.
-    if (newest := newest_manifest(repository, name)) and newest.settings:
+    options = _default_export(source)
+    name, is_remote = options.reference.name, settings.backend == "triton"
+    revision = pinned_commit(source) or locate(source)[1].revision
+    if same := _export_in(repository, name, revision, weights=not is_remote):
+        return Found(repository, same)
+    if is_remote:
         raise BerthError(
-            f"{name} was exported with options ({', '.join(newest.settings)}). "
-            f"To use it as it is, give its name: {name}"
+            f"--backend triton runs only what is in {repository.root}, which does not hold "
+            f"{source} as it is now. Leave out --backend, or deploy it first with: berth export"
         )
-    return export(repository, options, skip_if_current=True)
+    with ExportCache(settings.cache_dir, repository).claim(source, revision, in_use) as cache:
+        if not (reference := _export_in(cache, name, revision)):
+            start_runtime(settings).close()  # A backend that cannot start is not worth an export.
+            reference = export(cache, options)
+        return Found(cache, reference, source)
+
+
+def _default_export(source: str) -> ExportOptions:
+    options = ExportOptions.model_validate({"source": source})
+    try:
+        check_name(options.reference.name)
+    except BerthError:  # In the cache, any name will do.
+        options = options.model_copy(update={"name": "model"})
+    options.check()
+    return options
+
+
+def _export_in(
+    repository: Repository, name: str, revision: str, weights: bool = True
+) -> Reference | None:
+    """The newest whole version that was made from `revision` with no options."""
+    for version in reversed(repository.versions(name)):
+        folder = repository.version_folder(name, version)
+        with suppress(BerthError):
+            manifest = read_manifest(folder)
+            if manifest.source.revision == revision and not manifest.settings:
+                verify_checksums(folder, manifest, None if weights else [TOKENIZER_FILE])
+                return Reference(name, version)
+    return None
+
+
+def _cached(repository: Repository, wanted: str, settings: Settings) -> Found | None:
+    """Programs load `OWNER/NAME` once, and `NAME` from then on."""
+    name = wanted.partition("@")[0]
+    caches = ExportCache(settings.cache_dir, repository).holding(name)
+    found = [(cache, m.source.id) for cache in caches if (m := newest_manifest(cache, name))]
+    if not found or settings.backend == "triton":
+        return None
+    (cache, source), *others = found
+    if others:
+        sources = " or ".join(sorted(source for _, source in found))
+        raise ModelNotFoundError(
+            f"there is no model {name!r} in {repository.root}. Give its source: {sources}."
+        )
+    logger.warning("%s is not in %s. Using the cached export of %s.", name, repository.root, source)
+    return Found(cache, _present(cache, wanted), source)

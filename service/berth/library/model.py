@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from berth.engine.settings import Settings
 from berth.errors import BerthError, InvalidRequestError, WrongTaskError
+from berth.library.environment import repository_at, settings_with
 from berth.library.finding import find_model
 from berth.library.runner import Runner, about
-from berth.repository.layout import Repository
 from berth.tasks.classification import Classified
 from berth.tasks.embedding import Embedded
 from berth.tasks.entities import Found
@@ -69,8 +68,8 @@ class Model(Generic[ResultT]):
 
 
 class _Where(TypedDict, total=False):
-    repo: PathLike
-    backend: str
+    repo: PathLike | None
+    backend: str | None
     device: str | None
     threads: int | None
     triton_url: str | None
@@ -106,25 +105,24 @@ def load(
     model: PathLike,
     *,
     task: str | None = None,
-    repo: PathLike = "model_repo",
-    backend: str = Settings.backend,
+    repo: PathLike | None = None,
+    backend: str | None = None,
     device: str | None = None,
     threads: int | None = None,
     triton_url: str | None = None,
 ) -> Model[Any]:
-    """Load `NAME` or `NAME@VERSION` from `repo`, or a hub id or folder, which is exported first.
+    """Load `NAME` or `NAME@VERSION` from `repo`, or a hub id or folder, exported to a cache.
 
+    Arguments that are left out come from the `BERTH_*` variables, as for `berth predict`.
     `task` refuses a model of any other task, and tells a type checker what the results are.
     """
     if threads is not None and threads < 1:
         raise BerthError("threads must be at least 1.")
-    settings = Settings(
-        backend=backend, device=device, threads=threads or Settings().threads, triton_url=triton_url
-    )
-    repository = Repository(Path(repo).expanduser())
+    settings = settings_with(backend=backend, device=device, threads=threads, triton_url=triton_url)
     # A path is a folder, even where a model has the same name.
     wanted = model if isinstance(model, str) else os.path.join(".", Path(model).expanduser())
-    loaded: Model[Any] = Model(Runner(repository, find_model(repository, wanted), settings))
+    with find_model(repository_at(repo), wanted, settings) as found:
+        loaded: Model[Any] = Model(Runner(found.repository, found.reference, settings))
     if task not in (None, loaded.task):
         loaded.close()
         raise WrongTaskError(f"{loaded.name} is a {loaded.task} model, not {task}.")

@@ -6,6 +6,7 @@ from typing import Any
 from berth.errors import BerthError
 from berth.files.rows import Cells, Row, check_texts
 from berth.library.runner import Options, Runner, about, item_of
+from berth.tasks import AnyTask
 
 
 def predict_rows(
@@ -21,6 +22,11 @@ def predict_rows(
         else:
             flat = task.flatten(outcome[0])
             yield row, {name: flat[name] for name in task.columns} | outcome[0]
+
+
+def sure_columns(task: type[AnyTask]) -> list[str]:
+    """Those that every answered row gets."""
+    return [*task.columns, *task.result_type.__required_keys__]
 
 
 def _job(row: Row) -> tuple[Row, list[Any]]:

@@ -32,7 +32,7 @@ _PART_CHARACTERS = 64_000
 _PARTS_IN_FLIGHT = 2
 _ABOUT_AN_INPUT = re.compile(r"inputs\[\d+\]")
 # A server's limits shield its callers from each other, and here there is only one.
-_NO_LIMITS = RequestLimits(**{field.name: 2**31 for field in fields(RequestLimits)})
+NO_LIMITS = RequestLimits(**{field.name: 2**31 for field in fields(RequestLimits)})
 
 
 class Runner:
@@ -44,7 +44,7 @@ class Runner:
             poll_interval=0,
             max_queue_wait=math.inf,
             request_timeout=math.inf,
-            limits=_NO_LIMITS,
+            limits=NO_LIMITS,
         )
         self._engine = Engine(repository, settings, [reference])
         try:

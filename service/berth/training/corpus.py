@@ -9,6 +9,7 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.evaluation.cells import as_number
+from berth.evaluation.classification import split_at_hash
 from berth.evaluation.examples import Example, Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
@@ -60,7 +61,7 @@ def read_corpus(
     if tokenized is None:
         table = read_table(data, "data", _scorer(options, labels), columns)
         if options.task == "classification" and not labels:
-            labels = _labels_in(table.examples(_scorer(options, [])))
+            labels = _labels_in(table.examples(_scorer(options, [])), options.multi_label)
         training = Part(table.name, table.examples(_scorer(options, labels)))
     elif isinstance(held_out, int | float):
         raise BerthError("a tokenized dataset cannot be scored. Give held_out, with its texts.")
@@ -97,7 +98,7 @@ def as_json_lines(examples: Iterable[Example]) -> Iterable[str]:
 def digest(examples: Iterable[Example]) -> str:
     hashed = hashlib.sha256()
     for line in as_json_lines(examples):
-        hashed.update(line.encode(errors="surrogatepass"))
+        hashed.update(line.encode())
     return f"sha256:{hashed.hexdigest()}"
 
 
@@ -105,9 +106,13 @@ def _scorer(options: TrainOptions, labels: Sequence[str]) -> Scorer[Any]:
     return scorer_for(options.task, Labels(labels), options.multi_label)
 
 
-def _labels_in(examples: Sequence[Example]) -> list[str]:
+def _labels_in(examples: Sequence[Example], multi_label: bool) -> list[str]:
     """Spellings that differ only in case are one label, as they are for `berth evaluate`."""
     spellings = dict.fromkeys(label for example in examples for label in labels_of(example))
+    if multi_label:  # `a#b` is two labels where `a` or `b` also stands alone.
+        parts = {name: split_at_hash(name) for name in spellings}
+        joined = {name: some for name, some in parts.items() if spellings.keys() & some}
+        spellings = dict.fromkeys(part for name in parts for part in joined.get(name, [name]))
     names = {name.casefold(): name for name in reversed(spellings)}.values()
     return sorted(names, key=lambda name: (as_number(name) or 0, name))
 

@@ -37,7 +37,7 @@ def train(
     seed: int = 0,
     resume: bool = False,
     name: str | None = None,
-    repo: str | PathLike[str] = "model_repo",
+    repo: str | PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
     optimizer: Callable[[Any], Any] | None = None,
     callbacks: Sequence[Any] = (),

@@ -1,0 +1,72 @@
+"""Entities that a file gives as a tag for each word."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from berth.errors import BerthError, clip
+from berth.evaluation.cells import as_whole, shown
+from berth.evaluation.labels import Labels
+from berth.evaluation.spans import Span
+from berth.tasks.tags import OUTSIDE, UNNAMED, Tag, read_tags
+
+_PLAIN_TAG = re.compile(r"[^\W\d_][\w./-]*")
+# A tag is read by its set, and one row may hold too few to tell. These stand in for the others.
+_NEIGHBOURS = [(f"B-{UNNAMED}", f"I-{UNNAMED}"), (f"{UNNAMED}-B", f"{UNNAMED}-I"), ("B", "I")]
+
+
+class TagReader:
+    """Reads a file's tags in the model's terms. The two need not use the same scheme."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        self._own = read_tags(labels.names or labels.numbered)
+        self.kinds = Labels(sorted({tag.kind for tag in self._own.values()} | {OUTSIDE}))
+        self._tag = lru_cache(maxsize=1024)(self._read)
+
+    def kind(self, name: str) -> str:
+        """In the model's own letter case."""
+        return self.kinds.name_of(name) if self.kinds.knows(name) else name
+
+    def spans(self, marks: Sequence[object], places: Sequence[tuple[int, int]]) -> list[Span]:
+        """A kind that the model lacks still marks an entity, which the model will miss."""
+        names = list(map(self._name, marks))
+        tags = list(map(self._tag, names))
+        foreign = [
+            name
+            for name, tag in zip(names, tags, strict=True)
+            if tag.kind == name and not self.kinds.knows(name)
+        ]
+        # Among tags that are known, a bare word is one more. With none, it is a class or a note.
+        for name in foreign:
+            if len(foreign) == len(names) or not _PLAIN_TAG.fullmatch(name):
+                listed = clip(", ".join(self._own), 200)
+                raise BerthError(f"{shown(name)} is not a tag. The model's: {listed}")
+        return _joined(tags, places)
+
+    def _name(self, mark: object) -> str:
+        if isinstance(mark, str) and mark.strip() and as_whole(mark) is None:
+            return self._labels.name_of(mark) if self._labels.knows(mark) else mark.strip()
+        if as_whole(mark) is not None and not self._labels.numbered:
+            raise BerthError("the tags are numbers. Say what they stand for with --label-names")
+        return self._labels.name_of(mark)
+
+    def _read(self, name: str) -> Tag:
+        if name in self._own:
+            return self._own[name]
+        readings = [read_tags([name, *others])[name] for others in _NEIGHBOURS]
+        known = (tag for tag in readings if self.kinds.knows(tag.kind))
+        tag = next(known, readings[0] if name[0].isupper() else Tag(name))
+        return tag._replace(kind=self.kind(tag.kind))
+
+
+def _joined(tags: Sequence[Tag], places: Sequence[tuple[int, int]]) -> list[Span]:
+    spans: list[Span] = []
+    before = Tag(OUTSIDE)
+    for tag, (start, end) in zip(tags, places, strict=True):
+        if tag.kind != OUTSIDE:
+            if tag.kind == before.kind and not (tag.opens or before.closes):
+                start = spans.pop().start
+            spans.append(Span(start, end, tag.kind))
+        before = tag
+    return spans

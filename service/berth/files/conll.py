@@ -1,0 +1,114 @@
+"""CoNLL: a word and its tags on each line, and a blank line between sentences."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from berth.errors import BerthError
+from berth.files.rows import Row
+
+_DOCUMENT_START = "-DOCSTART-"
+_TAG = re.compile(r"O|[BIMELSUW]-\S+")
+_COMMENT = re.compile(r"#[ \t]")
+# CoNLL-U also lists a contraction, such as 3-4, beside its two words.
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
+_FEWEST_LINES_OF_O = 5
+
+_Line = tuple[int, list[str]]
+
+
+def may_start_conll(line: str) -> bool:
+    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line)) or has_tag(line)
+
+
+def has_tag(line: str) -> bool:
+    cells = _cells(line)
+    if len(cells) < 2 or cells[0].count(" ") > 1:
+        return False
+    return any(map(_TAG.fullmatch, cells if "\t" in line else cells[-1:]))
+
+
+def is_conll(top: Sequence[str]) -> bool:
+    """Plain texts may end in "Vitamin O" or "U-Bahn", but not most of them, and all as long."""
+    lines = [line for line in top if line.strip() and not _COMMENT.match(line)]
+    if any(line.startswith(_DOCUMENT_START) for line in lines[:1]):
+        return True
+    tagged = [_cells(line) for line in lines if has_tag(line)]
+    if 2 * max(Counter(map(len, tagged)).values(), default=0) <= len(lines):
+        return False
+    tags = [cells[-1] for cells in tagged]
+    return (
+        all("\t" in line for line in lines[:2])
+        or tags.count("O") >= _FEWEST_LINES_OF_O
+        or (len(tags) > 1 and any(tag != "O" and (tag.isupper() or "O" in tags) for tag in tags))
+    )
+
+
+def read_conll(lines: Iterator[str], numbers: Mapping[str, int]) -> Iterator[Row]:
+    """`numbers` says which columns, from 1, are the `text` and the `label`: else first and last."""
+    width = 0
+    for sentence in _sentences(lines):
+        if not width:
+            width = Counter(len(cells) for _, cells in sentence).most_common(1)[0][0]
+            _check_columns([cells for _, cells in sentence], width, numbers)
+        yield _row(sentence, width, numbers)
+
+
+def _row(sentence: list[_Line], width: int, numbers: Mapping[str, int]) -> Row:
+    for number, cells in sentence:
+        if len(cells) != width:
+            typed = "\n".join("\t".join(cells) for _, cells in sentence)
+            fault = f"a word has {width} columns in this file, and here {len(cells)}"
+            return Row(f"line {number}", {"text": typed}, fault)
+    words, tags = (
+        [cells[numbers.get(field, default) - 1] for _, cells in sentence]
+        for field, default in (("text", 1), ("label", width))
+    )
+    labelled = {"ner_tags": tags} if width > 1 else {}
+    return Row(f"line {sentence[0][0]}", {"text": " ".join(words), "tokens": words, **labelled})
+
+
+def _check_columns(first: list[list[str]], width: int, numbers: Mapping[str, int]) -> None:
+    for field, number in numbers.items():
+        if not 1 <= number <= width:
+            raise BerthError(f"--{field}-column {number}: the columns are 1 to {width}.")
+    if "text" in numbers:
+        return
+    firsts = [cells[0] for cells in first]
+    counts = any(firsts == [str(n + start) for n in range(len(first))] for start in (0, 1))
+    are_tags = all(map(_TAG.fullmatch, firsts)) and not _TAG.fullmatch(first[0][-1])
+    if (counts and width > 2) or (are_tags and width > 1):
+        raise BerthError(
+            f"column 1 holds {'numbers' if counts else 'tags'}, not words. "
+            f"Choose among columns 1 to {width} with --text-column and --label-column."
+        )
+
+
+def _sentences(lines: Iterator[str]) -> Iterator[list[_Line]]:
+    def is_between(numbered: tuple[int, str]) -> bool:
+        return not numbered[1].strip() or numbered[1].startswith(_DOCUMENT_START)
+
+    for between, group in groupby(enumerate(lines, 1), is_between):
+        if between:
+            continue
+        block = [(number, line) for number, line in group if not _NOT_A_WORD.match(line)]
+        width = len(_cells(block[-1][1])) if block else 0
+        start = next((i for i, (_, line) in enumerate(block) if not _is_comment(line, width)), None)
+        if start is not None:
+            yield [(number, _cells(line)) for number, line in block[start:]]
+
+
+def _is_comment(line: str, width: int) -> bool:
+    """`#` is also a word, and then has a word's columns."""
+    if not _COMMENT.match(line):
+        return False
+    return " = " in line or (len(_cells(line)) != width and not has_tag(line))
+
+
+def _cells(line: str) -> list[str]:
+    """Other white space, such as a no-break space, may be a word or a part of one."""
+    line = line.rstrip(" \t\r\n")
+    if "\t" in line:
+        return [cell.strip(" ") for cell in line.split("\t")]
+    return [cell for cell in line.split(" ") if cell]

@@ -1,0 +1,43 @@
+"""fastText: a text on each line, in which any word that starts with `__label__` is a label."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from berth.errors import BerthError
+from berth.files.rows import Row
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# doccano writes this format as a CSV of one column, with its comments after the text.
+_QUOTED = '"__label__'
+_COMMENT = " __comment__"
+
+
+def has_label(line: str) -> bool:
+    return line.startswith(_QUOTED) or bool(_LABEL.search(line))
+
+
+def is_fasttext(top: Sequence[str]) -> bool:
+    lines = [line for line in top if line.strip()]
+    starts = any(_LABEL.match(line.lstrip(' "')) for line in lines)
+    return starts or 2 * sum(map(has_label, lines)) > len(lines)
+
+
+def read_fasttext(lines: Iterator[str]) -> Iterator[Row]:
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if line.startswith(_QUOTED):
+            line = _unquoted(number, chain([line], (more for _, more in numbered)))
+        if line.strip():
+            line, _, comment = line.partition(_COMMENT)
+            cells = {"text": _LABEL.sub("", line).strip(), "label": _LABEL.findall(line)}
+            yield Row(f"line {number}", cells | ({"comment": comment.strip()} if comment else {}))
+
+
+def _unquoted(number: int, lines: Iterator[str]) -> str:
+    try:
+        [line] = next(csv.reader(lines, strict=True))
+    except (csv.Error, ValueError) as error:
+        raise BerthError(f"line {number} starts with a quote, and does not end at one.") from error
+    return line

@@ -1,0 +1,51 @@
+"""A data file's bytes, as text."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+from berth.errors import BerthError
+
+# A whole JSON file may be one line.
+_LONGEST_PIECE = 2**16
+_BYTES_SHOWN = 20
+
+
+def read_pieces(path: Path | None, encoding: str) -> Iterator[str]:
+    """The lines of a file or of standard input, with their ends. A long one comes in parts."""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    line = 1
+    with open(path or 0, encoding=codec, newline="", closefd=bool(path)) as stream:
+        try:
+            while piece := stream.readline(_LONGEST_PIECE):
+                line += _ends_line(piece)
+                yield piece
+        except UnicodeError as error:
+            name = "UTF-8" if codec == "utf-8-sig" else encoding
+            raise BerthError(
+                f"not {name}{_place(error, line)}. Save it as UTF-8, "
+                "or give predict, evaluate or train its --encoding, such as cp1252 or utf-16."
+            ) from error
+
+
+def whole_lines(pieces: Iterator[str]) -> Iterator[str]:
+    parts: list[str] = []
+    for piece in pieces:
+        parts.append(piece)
+        if _ends_line(piece):
+            yield "".join(parts)
+            parts.clear()
+    if parts:
+        yield "".join(parts)
+
+
+def _ends_line(piece: str) -> bool:
+    return piece.endswith(("\n", "\r"))
+
+
+def _place(error: UnicodeError, line: int) -> str:
+    """The decoder reads ahead of `line`, so the rest is counted in the bytes that it held."""
+    if not isinstance(error, UnicodeDecodeError):
+        return ""
+    *earlier, bad = error.object[: error.end].splitlines() or [b""]
+    return f" on line {line + len(earlier)}, at {repr(bad[-_BYTES_SHOWN:])[1:]}"
