@@ -51,6 +51,7 @@ def test_the_log_is_json_with_a_line_for_each_request_on_either_listener(logged)
     text = InferInput("text", [1], "BYTES").set_data_from_numpy(np.array(["a"], object))
     with InferenceServerClient(logged.grpc_address) as client:
         client.infer("topics", [text], headers={"x-request-id": "by-grpc"})
+    wait_until(lambda: "by-grpc" in logged.log)
     lines = {record.get("request_id"): record for record in records(logged)}
     for name in ("by-http", "by-grpc"):
         expected = {"level": "INFO", "code": "ok", "model": "topics", "task": "classification"}
@@ -69,7 +70,7 @@ def test_users_text_stays_out_of_logs_and_metrics(logged):
         (f"/{SECRET}", {}),
     ]:
         logged.post(path, json=body)
-    assert sum(record.get("code") == "model_not_found" for record in records(logged)) == 3
+    wait_until(lambda: logged.log.count('"code": "model_not_found"') == 3)
     assert SECRET not in logged.log + logged.get("/metrics").text
 
 

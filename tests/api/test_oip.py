@@ -196,3 +196,9 @@ def test_a_query_selects_rerank(client, server):
     [expected] = server.post("/v2/rerank", json=body).json()["results"]
     reply = client.infer("score", {"text": ["b"]}, parameters={"query": "a"})
     assert reply.as_numpy("score").item() == approx(expected["relevance_score"])
+
+
+def test_tritons_classification_extension_is_refused(client):
+    outputs = [client.module.InferRequestedOutput("confidence", class_count=2)]
+    with pytest.raises(InferenceServerException, match="parameter classification is not supported"):
+        client.infer("topics", {"text": ["a"]}, outputs=outputs)

@@ -106,6 +106,7 @@ def test_a_corrupt_version_is_reported_once_and_taken_when_it_is_mended(publish,
         shutil.move(mended, repo / "model/2/model.onnx.data")
         wait_until(lambda: server.get("/v1/models/model").json()["version"] == 2)
         assert server.get("/v1/models").json()["failed"] == []
+        wait_until(lambda: "Loaded model@2" in server.log)
         assert server.log.count(f"Cannot serve model@2: {failure['error']}") == 1
 
 

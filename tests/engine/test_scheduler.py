@@ -2,17 +2,25 @@
 
 import asyncio
 import threading
+import time
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
+from onnx.numpy_helper import from_array
 
+from berth.engine.shapes import Shapes
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
+from berth.repository.manifest import Limits
+from berth.tasks.base import softmax
 from berth.tasks.classification import Classification
 from berth.text.tensorizer import Tensorizer
 from tests.support.faults import Tap
+from tests.support.foreign import export_fixture, varied
 from tests.support.parity import numbers_in
-from tests.support.serving import ask, open_engine, predictor
+from tests.support.serving import ask, open_engine, predictor, wait_until
 
+DECODE_SECONDS = ("berth_decode_seconds_sum", {"model": "topics"})
 POISON = "the cat sat on the mat"  # The only text of 8 tokens in these tests.
 
 
@@ -139,6 +147,64 @@ def test_a_long_expected_wait_refuses_a_large_request_but_not_a_small_one(tiny_r
         outcomes = run_together(engine, tap_into(engine), [["rain"] * 10, ["rain"] * 10, "rain"])
     assert [type(outcome) for outcome in outcomes] == [list, OverloadedError, list]
     assert outcomes[1].retry_after == 5
+
+
+def test_decoding_counts_towards_the_expected_wait(tiny_repo, monkeypatch):
+    with open_engine(tiny_repo, "topics", max_queue_wait=10, threads=1) as engine:
+        model, clock, real_clock = engine.catalog.find("topics"), [0], time.perf_counter
+
+        def slow_softmax(logits):
+            clock[0] += 3
+            return softmax(logits)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "perf_counter", lambda: real_clock() + clock[0])
+            patch.setattr(model.task, "activation", lambda _: slow_softmax)
+            predictor(engine, "topics")("rain")
+            wait_until(lambda: engine.metrics.registry.get_sample_value(*DECODE_SECONDS))
+        outcomes = run_together(engine, tap_into(engine), [["rain"] * 10] * 2)
+    assert [type(outcome) for outcome in outcomes] == [list, OverloadedError]
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [("entities", ["key", "the old key"]), ("masks", ["[MASK]", "the [MASK]"])],
+)
+def test_only_the_outputs_of_real_tokens_and_masks_must_be_finite(tiny_repo, name, inputs):
+    def infinite_on_padding(feeds, output):
+        output[feeds.get("mask_positions", feeds["attention_mask"]) == 0] = -np.inf
+        spoiled.append(np.isinf(output).any())
+
+    with open_engine(tiny_repo, name, threads=1) as engine:
+        model, spoiled = engine.catalog.find(name), []
+        expected = predictor(engine, name)(inputs)
+        Tap(model, infinite_on_padding)
+        if name == "masks":  # As in a graph that always takes two masks.
+            model.shapes = Shapes(Limits(max_length=128, fixed_masks=2), model.tensorizer)
+        assert numbers_in(predictor(engine, name)(inputs)) == pytest.approx(numbers_in(expected))
+    assert spoiled == [True]
+
+
+def test_an_imported_graph_with_infinity_on_padding_answers_beside_a_longer_row(repo, tmp_path):
+    def infinite_on_padding(graph):
+        constants = {"minus_infinity": np.float32(-np.inf), "zero": np.int64(0)}
+        graph.initializer.extend(from_array(np.array(v), name) for name, v in constants.items())
+        graph.node.append(make_node("Equal", ["attention_mask", "zero"], ["is_padding"]))
+        for node in graph.node:
+            node.output[:] = [f"raw_{n}" if n.endswith("_logits") else n for n in node.output]
+        for name in ("start_logits", "end_logits"):
+            sources = ["is_padding", "minus_infinity", f"raw_{name}"]
+            graph.node.append(make_node("Where", sources, [name]))
+
+    source = varied(tmp_path, "optimum_answerer", infinite_on_padding)
+    export_fixture(repo, "optimum_answerer", source)
+    items = [{"question": "Where?", "context": c} for c in ("a key", "the key is under the mat")]
+    with open_engine(repo, threads=1) as engine:
+        answer, tap = predictor(engine, "optimum_answerer"), Tap(engine.catalog.models[0])
+        together = answer(items)
+        assert len(tap.batches) == 1
+        alone = [answer(item)[0] for item in items]
+    assert numbers_in(together) == pytest.approx(numbers_in(alone), abs=1e-5)
 
 
 def test_a_request_that_would_wait_out_its_deadline_is_refused_before_it_is_tokenized(

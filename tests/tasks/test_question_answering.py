@@ -1,3 +1,7 @@
+import re
+from itertools import combinations_with_replacement
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -7,6 +11,7 @@ from pytest import approx
 from berth.errors import InvalidRequestError
 from berth.tasks.base import Allowance, RequestLimits
 from berth.tasks.question_answering import AnswerRequest
+from berth.text.spans import whole_words
 from tests.support.oracle import Oracle
 from tests.support.serving import predictor
 
@@ -137,3 +142,54 @@ def test_a_context_of_20000_words_fits_the_default_settings(engine):
 def test_a_window_cannot_be_longer_than_the_model_reads(engine):
     with pytest.raises(InvalidRequestError, match="limit of 512 tokens"):
         predictor(engine, "answers-bpe")({"question": "a", "context": "b"}, max_length=513)
+
+
+def every_answer(encoded, outputs, context, max_tokens):
+    """Each span of each window, widened to the spaces around it, by its best margin."""
+    words = [word.span() for word in re.finditer(r"\S+", context)]
+    margins = {}
+    for row, output in zip(encoded.rows, outputs, strict=True):
+        places = np.flatnonzero(row.sources == 1)
+        for first, last in combinations_with_replacement(places, 2):
+            start, end = row.offsets[first, 0], row.offsets[last, 1]
+            touched = [word for word in words if max(word[0], start) < min(word[1], end)]
+            if touched and last - first < max_tokens:
+                span = touched[0][0], touched[-1][1]
+                margin = output[first, 0] + output[last, 1] - output[0].sum()
+                margins[span] = max(margin, margins.get(span, -np.inf))
+    return sorted(margins, key=margins.get, reverse=True)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@settings(max_examples=30)
+@given(
+    words=st.lists(st.sampled_from(["key", "quayside", " ", "x9" * 8]), max_size=12),
+    top_k=st.sampled_from([1, 3, 100]),
+    max_tokens=st.sampled_from([1, 5, 200]),
+    max_length=st.sampled_from([24, 384]),
+)
+@example(words=["x9" * 31] * 2, top_k=100, max_tokens=200, max_length=384)
+def test_answers_equal_a_search_of_every_span(engine, name, words, top_k, max_tokens, max_length):
+    context = " ".join([*words, "mat"])
+    options = {"top_k": top_k, "max_answer_length": max_tokens, "max_length": max_length}
+    encoded, random = encode(engine, "a", context, name, **options), np.random.default_rng(0)
+    outputs = [random.normal(size=(len(row), 2)) for row in encoded.rows]
+    found = [(answer["start"], answer["end"]) for answer in encoded.decode(outputs)["answers"]]
+    assert found == every_answer(encoded, outputs, context, max_tokens)[:top_k]
+
+
+def test_each_token_is_widened_once_however_many_spans_it_is_in(engine, monkeypatch):
+    widen = Mock(wraps=whole_words)
+    monkeypatch.setattr("berth.tasks.question_answering.whole_words", widen)
+    item = {"question": "Where?", "context": f"{'x9' * 31} {'q7' * 31}"}
+    [result] = predictor(engine, "answers")(item, top_k=100, max_answer_length=200)
+    assert len(result["answers"]) == 3
+    assert widen.call_count == 124
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("word", ["Ham\xadburg", "Ham\u200dburg", "Bogota\u0301"], ids=ascii)
+def test_an_answer_is_a_whole_word_as_a_reader_sees_it(engine, name, word):
+    encoded = encode(engine, "Where?", f"in {word}\u200e.", name)
+    answer = encoded.decode([pointing_at(encoded.rows[0], 4, 9)])["answers"][0]
+    assert answer["text"] == word

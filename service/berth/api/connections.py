@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from berth.api.auth import is_open
 from berth.api.bodies import CUT_OFF
 from berth.api.errors import error_response
+from berth.api.replies import START_DEADLINE
 from berth.api.settings import GatewaySettings
 from berth.api.tracing import Traced, trace_of
 from berth.api.upgrades import NeverUpgraded
@@ -59,6 +60,7 @@ class Connection(NeverUpgraded):
 
     def on_headers_complete(self) -> None:
         self._in_body, self._header_bytes = True, 0
+        self.scope[START_DEADLINE] = self._start_deadline  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -74,7 +76,7 @@ class Connection(NeverUpgraded):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._writing = self.loop.call_later(self._patience, self.transport.abort)
+        self._writing = self._start_deadline()
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -91,6 +93,9 @@ class Connection(NeverUpgraded):
         """Whether a request that has arrived whole awaits its reply."""
         cycle = self.cycle
         return bool(self.pipeline or (cycle and not (cycle.more_body or cycle.response_complete)))
+
+    def _start_deadline(self) -> asyncio.TimerHandle:
+        return self.loop.call_later(self._patience, self.transport.abort)
 
     def _abort_once_closed(self) -> None:
         if self.transport.is_closing():

@@ -8,6 +8,7 @@ from fastapi import Request, Response
 
 from berth.api.bodies import Bodies
 from berth.api.disconnects import WhileConnected
+from berth.api.replies import counted
 from berth.api.tracing import trace_of
 from berth.engine.engine import Engine
 from berth.engine.trace import Trace
@@ -27,9 +28,10 @@ class Gateway:
         async def endpoint(request: Request) -> Response:
             trace = trace_of(request.scope)
             trace.task = task
-            with self.engine.metrics.counting(trace), self.bodies.holding() as hold:
-                body = await self.bodies.read(request, hold)
+            with self.engine.metrics.counting(trace), self.bodies.holding() as share:
+                body = await self.bodies.read(request, share)
                 with WhileConnected(request):
-                    return await answer(request, body, trace)
+                    response = await answer(request, body, trace)
+                return counted(response, self.engine.replies)
 
         return endpoint

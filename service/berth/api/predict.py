@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from berth.api.bodies import json_response
 from berth.api.endpoints import Endpoint, Gateway
 from berth.api.errors import documented, error_response
 from berth.api.openapi import request_body
+from berth.api.replies import json_response
 from berth.engine.engine import Reply
 from berth.engine.trace import Trace
 from berth.errors import BerthError, unexpected

@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from pythonjsonlogger.json import JsonFormatter
 
+from berth.cli.log_writer import LogWriter
+
 _VARIABLE = "BERTH_LOG_FORMAT"
 
 
@@ -24,28 +26,29 @@ class _Readable(logging.Formatter):
 
 def log_to_terminal() -> None:
     """Bare messages, unless this process is part of a server that logs in JSON."""
-    _log_with(_json() if os.environ.get(_VARIABLE) == LogFormat.JSON else logging.Formatter())
+    handler = logging.StreamHandler()
+    if os.environ.get(_VARIABLE) == LogFormat.JSON:
+        handler.setFormatter(_json())
+    logger = logging.getLogger("berth")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
 
 
-def log_as_a_server(wanted: LogFormat, *, access: bool) -> None:
+def log_as_a_server(wanted: LogFormat, *, access: bool) -> LogWriter:
     if wanted == LogFormat.AUTO:
         wanted = LogFormat.TEXT if sys.stderr.isatty() else LogFormat.JSON
     os.environ[_VARIABLE] = wanted  # For the exports that it starts.
     readable = _Readable("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
-    _log_with(_json() if wanted == LogFormat.JSON else readable, "asyncio", "grpc", "py.warnings")
+    writer = LogWriter()
+    writer.setFormatter(_json() if wanted == LogFormat.JSON else readable)
+    # At the root, so that no library's logger writes to standard error by itself.
+    logging.getLogger().handlers, logging.getLogger("berth").handlers = [writer], []
+    logging.getLogger("berth").setLevel(logging.INFO)
     logging.captureWarnings(True)
     logging.getLogger("berth.access").setLevel(logging.DEBUG if access else logging.INFO)
+    return writer
 
 
 def _json() -> logging.Formatter:
     names = {"levelname": "level", "name": "logger", "exc_info": "traceback"}
     return JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp="time")
-
-
-def _log_with(formatter: logging.Formatter, *libraries: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
-    for name in ("berth", "uvicorn", *libraries):
-        logger = logging.getLogger(name)
-        logger.handlers = [handler]
-        logger.setLevel(logging.INFO if name == "berth" else logging.WARNING)

@@ -115,12 +115,18 @@ def serve(
     max_labels: Annotated[
         int, setting("max-labels", "Labels in a zero-shot request.", min=1)
     ] = RequestLimits.max_labels,
+    max_reply_bytes: Annotated[
+        int, setting("max-reply-bytes", "Bytes in a reply.", min=1)
+    ] = RequestLimits.max_reply_bytes,
+    max_pending_reply_bytes: Annotated[
+        int, setting("max-pending-reply-bytes", "Bytes in all the replies not yet taken.", min=1)
+    ] = RequestLimits.max_pending_reply_bytes,
 ) -> None:
     """Serve the newest healthy version of every model."""
     from berth.api import server
     from berth.engine.engine import Engine
 
-    log_as_a_server(log_format, access=access_log)
+    log = log_as_a_server(log_format, access=access_log)
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("BERTH_API_KEY") if api_key is None else api_key
     if api_key is not None and not (api_key := api_key.strip()):
@@ -153,7 +159,15 @@ def serve(
         max_batch_tokens=max_batch_tokens,
         max_queue_wait=max_queue_wait,
         request_timeout=request_timeout,
-        limits=RequestLimits(max_inputs, max_request_tokens, max_top_k, max_masks, max_labels),
+        limits=RequestLimits(
+            max_inputs=max_inputs,
+            max_request_tokens=max_request_tokens,
+            max_top_k=max_top_k,
+            max_masks=max_masks,
+            max_labels=max_labels,
+            max_reply_bytes=max_reply_bytes,
+            max_pending_reply_bytes=max_pending_reply_bytes,
+        ),
     )
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]
@@ -163,4 +177,5 @@ def serve(
         if not wanted and not repository.names():
             raise BerthError(f"there are no models in {repo}. Add one with: berth export SOURCE")
         with closing(Engine(repository, settings, wanted)) as engine:
+            engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
             server.serve(engine, gateway, listener)

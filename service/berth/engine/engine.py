@@ -4,16 +4,19 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, ValidationError
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from berth.engine.job import Job
 from berth.engine.loader import Loader
 from berth.engine.metrics import Metrics
 from berth.engine.model import Model
+from berth.engine.pending import PendingBytes
 from berth.engine.runtimes import start_runtime
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
@@ -82,6 +85,15 @@ class Engine:
             max_wait=settings.max_queue_wait,
             metrics=self.metrics,
         )
+        limits = settings.limits
+        self.replies = replies = PendingBytes(
+            "replies in progress",
+            limits.max_pending_reply_bytes,
+            "--max-pending-reply-bytes",
+            limits.check_reply,
+        )
+        """Results count while they are decoded. A transport counts a reply until it is taken."""
+        self.metrics.gauge("pending_reply_bytes", "Replies not yet taken.", lambda: replies.total)
         self.draining = False
         """Not ready, while it still answers."""
         catalog = self.catalog
@@ -143,9 +155,10 @@ class Engine:
         else:
             pool = self._encoders if characters <= _LARGE_CHARACTERS else self._large_encoders
             inputs = await asyncio.wrap_future(pool.submit(self._admit_and_encode, work))
-        job = Job(inputs, trace.request_id)
-        self._scheduler.submit(work.model, job, work.seconds)
-        results = await asyncio.wrap_future(job.future)
+        with closing(self.replies.open()) as reply:
+            job = Job(inputs, trace.request_id, lambda result: reply.add(len(to_json(result))))
+            self._scheduler.submit(work.model, job, work.seconds)
+            results = await asyncio.wrap_future(job.future)
         first_ran = job.started_at or job.queued_at
         trace.tokenize, trace.queue = job.queued_at - started, first_ran - job.queued_at
         trace.inference = time.perf_counter() - first_ran

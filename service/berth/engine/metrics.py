@@ -8,6 +8,8 @@ from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 from berth.engine.trace import Trace
 from berth.errors import BerthError, ClientLeftError
@@ -18,6 +20,16 @@ _access = logging.getLogger("berth.access")
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _POWERS_OF_TWO = tuple(2**power for power in range(15))
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+class _ReadCounter(Collector):
+    """The library's own counter cannot take its value from a function, as its gauge can."""
+
+    def __init__(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        self._name, self._meaning, self._read = name, meaning, read
+
+    def collect(self) -> list[CounterMetricFamily]:
+        return [CounterMetricFamily(self._name, self._meaning, self._read())]
 
 
 class Metrics:
@@ -45,6 +57,7 @@ class Metrics:
         self._tokenize_seconds = histogram("tokenize_seconds", "Time to encode a request.")
         self._queue_seconds = histogram("queue_seconds", "Time until a request's first row ran.")
         self._inference_seconds = histogram("inference_seconds", "Time to run a batch.")
+        self._decode_seconds = histogram("decode_seconds", "Time to decode a batch's outputs.")
         self._batch_rows = histogram("batch_rows", "Rows in a batch.", _POWERS_OF_TWO[:9])
         self._batch_tokens = histogram("batch_tokens", "Tokens in a batch.", _POWERS_OF_TWO[3:])
         self._truncated = counter("truncated_inputs", "Inputs that were not read whole.")
@@ -53,6 +66,9 @@ class Metrics:
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"berth_{name}", meaning, registry=self.registry).set_function(read)
+
+    def counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        self.registry.register(_ReadCounter(f"berth_{name}", meaning, read))
 
     @contextmanager
     def counting(self, trace: Trace) -> Iterator[None]:
@@ -85,6 +101,9 @@ class Metrics:
         self._batch_rows(model).observe(rows)
         self._batch_tokens(model).observe(tokens)
         self._inference_seconds(model).observe(seconds)
+
+    def observe_decoding(self, model: str, seconds: float) -> None:
+        self._decode_seconds(model).observe(seconds)
 
     def observe_results(
         self, model: str, task: AnyTask, results: Sequence[Mapping[str, Any]]

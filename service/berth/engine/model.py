@@ -48,7 +48,8 @@ class Model:
         buckets = length_buckets(limits.max_length) if manifest.target == "tensorrt" else []
         self.shapes = Shapes(limits, tensorizer, buckets)
         self.seconds_per_token = 0.0
-        """On one core."""
+        """To run a token, on one core."""
+        self.decode_seconds_per_token = 0.0
 
     def doing(self, task: type[AnyTask]) -> AnyTask:
         if task not in self._tasks:
@@ -63,8 +64,16 @@ class Model:
             raise BackendAwayError(f"the backend of {self.reference} is away")
 
     def note_speed(self, tokens: int, core_seconds: float) -> None:
-        weight = tokens / (tokens + _SPEED_MEMORY_TOKENS) if self.seconds_per_token else 1.0
-        self.seconds_per_token += weight * (core_seconds / tokens - self.seconds_per_token)
+        self.seconds_per_token = _moving_mean(self.seconds_per_token, tokens, core_seconds)
+
+    def note_decoding(self, tokens: int, core_seconds: float) -> None:
+        """Apart from running, since one batch may end an input of thousands of rows."""
+        mean = _moving_mean(self.decode_seconds_per_token, tokens, core_seconds)
+        self.decode_seconds_per_token = mean
+
+    def seconds_for(self, tokens: float) -> float:
+        """To run and decode them, on one core."""
+        return tokens * (self.seconds_per_token + self.decode_seconds_per_token)
 
     def warm_up(self) -> None:
         """Check the stored answers on both kinds of run, and take a first measure of speed."""
@@ -74,6 +83,11 @@ class Model:
         masks = (probe_feeds(probe)["attention_mask"] for probe in self.manifest.probes)
         if tokens := sum(int(mask.sum()) for mask in masks):
             self.note_speed(tokens, time.perf_counter() - started)
+
+
+def _moving_mean(mean: float, tokens: int, seconds: float) -> float:
+    weight = tokens / (tokens + _SPEED_MEMORY_TOKENS) if mean else 1.0
+    return mean + weight * (seconds / tokens - mean)
 
 
 def load_model(reference: Reference, folder: Path, settings: Settings, runtime: Runtime) -> Model:

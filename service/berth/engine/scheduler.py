@@ -10,10 +10,12 @@ from functools import partial
 
 import numpy as np
 
+from berth.backends.base import Floats
 from berth.engine.job import Job, Ticket
 from berth.engine.metrics import Metrics
 from berth.engine.model import Model
 from berth.engine.policy import Queue
+from berth.engine.shapes import unpadded
 from berth.errors import (
     BackendAwayError,
     LimitExceededError,
@@ -72,7 +74,7 @@ class Scheduler:
         ahead = self._seconds_ahead(rows)
         own = ahead.pop(model, 0.0)
         # Models take turns, so another model delays this one by no more than this one's own work.
-        turn = own + max(tokens, model.batch_limits.max_tokens) * model.seconds_per_token
+        turn = own + model.seconds_for(max(tokens, model.batch_limits.max_tokens))
         wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores
         # Admitted up to the deadline itself, every request would be dropped just as it ran.
         limit = min(self._max_wait, timeout / 2)
@@ -90,7 +92,7 @@ class Scheduler:
     def _seconds_ahead(self, turns: float) -> dict[Model, float]:
         with self._changed:
             ahead = self._queue.tokens_ahead(turns)
-            return {model: tokens * model.seconds_per_token for model, tokens in ahead}
+            return {model: model.seconds_for(tokens) for model, tokens in ahead}
 
     def _discard(self, model: Model, request: Hashable) -> None:
         with self._changed:
@@ -157,17 +159,26 @@ class Scheduler:
         seconds, tokens = time.perf_counter() - started, sum(map(len, batch))
         model.note_speed(tokens, seconds * cores)
         self._metrics.observe_batch(model.name, len(batch), tokens, seconds)
+        self._decode(model, batch, outputs, cores)
+
+    def _decode(self, model: Model, batch: list[Ticket], outputs: Floats, cores: int) -> None:
+        started, tokens = time.perf_counter(), 0
         all_finite = np.isfinite(outputs).all()
         for ticket, output in zip(batch, outputs, strict=True):
-            if not (all_finite or np.isfinite(output).all()):
+            if not (all_finite or np.isfinite(unpadded(ticket.row, output)).all()):
                 self._fail(model, ticket, "its output is NaN or infinite")
-                continue
-            try:
-                ticket.job.deliver(ticket, output)
-            except LimitExceededError as error:  # Entities can be counted only now.
-                ticket.job.fail(error)
-            except Exception as error:
-                self._fail(model, ticket, f"decoding its output raised {type(error).__name__}")
+            elif ticket.job.deliver(ticket, output):
+                tokens += ticket.job.input_tokens(ticket)
+                try:
+                    ticket.job.decode(ticket)
+                except (LimitExceededError, OverloadedError) as error:  # The reply is too large.
+                    ticket.job.fail(error)
+                except Exception as error:
+                    self._fail(model, ticket, f"decoding its output raised {type(error).__name__}")
+        if tokens:
+            seconds = time.perf_counter() - started
+            model.note_decoding(tokens, seconds * cores)
+            self._metrics.observe_decoding(model.name, seconds)
 
     def _fail(self, model: Model, ticket: Ticket, cause: str) -> None:
         message = f"inputs[{ticket.input_index}]: {model.reference} failed on this input: {cause}"

@@ -32,3 +32,8 @@ class Shapes:
     def run(self, backend: Backend, rows: Sequence[Row], *, wide: bool = False) -> Floats:
         outputs = [backend.run(feeds, wide=wide)[: len(rows)] for feeds in self.feeds(rows)]
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1)
+
+
+def unpadded(row: Row, output: Floats) -> Floats:
+    """An output per mask or per token has the batch's padding, where any value may stand."""
+    return output[: len(row.mask_positions) or len(row)] if output.ndim == 2 else output

@@ -5,17 +5,24 @@ window's first token, which stands for "no answer". One softmax then runs over t
 For a single window, this is the usual product of a start and an end probability.
 """
 
-from collections.abc import Iterator, Sequence
-from heapq import merge
+from collections.abc import Callable, Iterator, Sequence
+from heapq import nlargest
+from operator import itemgetter
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from berth.tasks.base import Logits, best_first
 from berth.text.tensorizer import Row
+from berth.text.tokenizer import Integers
+
+Span = tuple[int, int]
+"""In characters."""
+Extent = Callable[[int], Span]
+"""What a token of the context adds to an answer, such as its whole word. Empty for a blank one."""
 
 _CONTEXT = 1
-_FIRST_LOOK = 16
+_GROWTH = 8
 
 
 class SpanRanking:
@@ -39,38 +46,54 @@ class SpanRanking:
     def no_answer_confidence(self) -> float:
         return self._confidence(0.0)
 
-    def best_first(self, max_tokens: int) -> Iterator[tuple[int, int, float]]:
-        """The first token, last token and confidence of every span, computed as they are needed."""
-        windows = (
-            _window_spans(margins, span.start, max_tokens)
-            for span, margins in zip(self._spans, self._margins, strict=True)
-        )
-        for margin, first, last in merge(*windows, reverse=True):
-            yield first, last, self._confidence(margin)
+    def best(self, count: int, max_tokens: int, extent: Extent) -> list[tuple[Span, float]]:
+        """Different answers and their confidences, best first. Each has that of its best span."""
+        found: dict[Span, float] = {}
+        bounds = [margins.max(axis=0, initial=-np.inf).sum() for margins in self._margins]
+        for index in best_first(np.array(bounds), len(bounds)):
+            floor = min(found.values()) if len(found) == count else -np.inf
+            if bounds[index] <= floor:
+                break
+            window = _Window(self._margins[index], self._spans[index].start, max_tokens, extent)
+            for span, margin in window.best(count, floor):
+                found[span] = max(margin, found.get(span, margin))
+            found = dict(nlargest(count, found.items(), key=itemgetter(1)))
+        return [(span, self._confidence(margin)) for span, margin in found.items()]
 
     def _confidence(self, margin: float) -> float:
         return float(np.exp(min(0.0, margin - self._log_total)))
 
 
-def _window_spans(
-    margins: Logits, origin: int, max_tokens: int
-) -> Iterator[tuple[float, int, int]]:
-    given, wanted = 0, _FIRST_LOOK
-    while len(margins):
-        # Only the best few are kept between looks: a long context has hundreds of windows.
-        best = _best_spans(margins, min(max_tokens, len(margins)), wanted)
-        for margin, first, last in best[given:]:
-            yield margin, origin + first, origin + last
-        if len(best) < wanted:
-            return
-        given, wanted = wanted, wanted * 8
+class _Window:
+    def __init__(self, margins: Logits, origin: int, max_tokens: int, extent: Extent) -> None:
+        self._origin, self._extent = origin, extent
+        self._width = min(max_tokens, len(margins))
+        ends = np.concatenate([margins[:, 1], np.full(self._width - 1, -np.inf)])
+        self._scores = (margins[:, :1] + sliding_window_view(ends, self._width)).ravel()
 
+    def best(self, count: int, floor: float) -> Iterator[tuple[Span, float]]:
+        """Up to `count` different answers that score above `floor`."""
+        eligible, tried = np.flatnonzero(self._scores > floor), 0
+        # Thousands of spans may give the same words, so ever more are tried, all in one step.
+        while tried < len(eligible):
+            tried = tried * _GROWTH or count
+            chosen = eligible[best_first(self._scores[eligible], tried)]
+            firsts, lengths = np.divmod(chosen, self._width)
+            starts, ends = self._characters(firsts, firsts + lengths)
+            real = np.flatnonzero(starts < ends)
+            keys = starts[real] * (ends.max() + 1) + ends[real]
+            distinct = np.sort(real[np.unique(keys, return_index=True)[1]])[:count]
+            if len(distinct) == count or tried >= len(eligible):
+                for at in distinct:
+                    yield (int(starts[at]), int(ends[at])), float(self._scores[chosen[at]])
+                return
 
-def _best_spans(margins: Logits, width: int, count: int) -> list[tuple[float, int, int]]:
-    ends = np.concatenate([margins[:, 1], np.full(width - 1, -np.inf)])
-    scores = (margins[:, :1] + sliding_window_view(ends, width)).ravel()
-    return [
-        (float(scores[index]), index // width, index // width + index % width)
-        for index in best_first(scores, count)
-        if scores[index] > -np.inf
-    ]
+    def _characters(self, firsts: Integers, lasts: Integers) -> tuple[Integers, Integers]:
+        lowest = int(firsts.min())
+        tokens = range(self._origin + lowest, self._origin + int(lasts.max()) + 1)
+        starts, ends = np.array([self._extent(token) for token in tokens]).T
+        # A span that starts on a blank token starts at the next word, and likewise for its end.
+        blank = starts == ends
+        starts = np.minimum.accumulate(np.where(blank, ends.max(), starts)[::-1])[::-1]
+        ends = np.maximum.accumulate(np.where(blank, 0, ends))
+        return starts[firsts - lowest], ends[lasts - lowest]

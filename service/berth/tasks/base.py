@@ -26,6 +26,7 @@ Confidence = Annotated[float, Field(ge=0, le=1)]
 Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
 
 _CHARACTERS_PER_INPUT = 100
+_MEBIBYTE = 1024 * 1024
 
 ItemT = TypeVar("ItemT")
 RequestT = TypeVar("RequestT", bound="Request")
@@ -65,6 +66,16 @@ class RequestLimits:
     max_top_k: int = 100
     max_masks: int = 64
     max_labels: int = 256
+    max_reply_bytes: int = 64 * _MEBIBYTE
+    max_pending_reply_bytes: int = 256 * _MEBIBYTE
+    """Of all requests together."""
+
+    def check_reply(self, size: int) -> None:
+        if size > self.max_reply_bytes:
+            raise LimitExceededError(
+                f"the reply would be over the limit of {self.max_reply_bytes} bytes "
+                "(--max-reply-bytes). Send fewer inputs, or ask for fewer results."
+            )
 
 
 class Allowance:

@@ -1,10 +1,12 @@
 """Answer spans from a context of any length."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from functools import cache
+from itertools import accumulate
 from typing import Annotated, Any, ClassVar, NotRequired
 
 from pydantic import ConfigDict, Field
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
@@ -18,6 +20,7 @@ from berth.tasks.base import (
     Encoded,
     Logits,
     Request,
+    RequestLimits,
     Strict,
     Task,
     Truncated,
@@ -30,9 +33,6 @@ from berth.text.spans import whole_words, without_spaces
 from berth.text.tokenizer import Tokens
 
 DEFAULT_WINDOW = 384
-
-# Spans that widen to the same words count once. This bounds the search when nearly all do.
-_SPANS_TRIED_PER_ANSWER = 500
 
 
 class Question(Strict):
@@ -126,12 +126,10 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
 
         def decode(outputs: Sequence[Logits]) -> Answered:
             ranking = SpanRanking(rows, spans, outputs)
-            answers = _distinct_answers(ranking, item.context, context, request)
+            answers = _best_answers(ranking, item.context, context, request, allowance.limits)
             result = Answered(answers=answers, truncated=truncated)
             if request.allow_no_answer:
                 result["no_answer_confidence"] = ranking.no_answer_confidence
-                if answers and answers[0]["confidence"] < ranking.no_answer_confidence:
-                    answers.clear()
             return result
 
         return Encoded(rows, decode)
@@ -151,17 +149,23 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         return share_equal(map(best_span, expected), map(best_span, actual))
 
 
-def _distinct_answers(
-    ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest
+def _best_answers(
+    ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest, limits: RequestLimits
 ) -> list[Answer]:
-    answers: dict[tuple[int, int], Answer] = {}
     settle = whole_words if request.whole_words else without_spaces
-    spans = ranking.best_first(request.max_answer_length)
-    for first, last, confidence in islice(spans, request.top_k * _SPANS_TRIED_PER_ANSWER):
-        start, end = settle(text, int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1]))
-        if start < end:
-            answer = Answer(text=text[start:end], start=start, end=end, confidence=confidence)
-            answers.setdefault((start, end), answer)
-        if len(answers) == request.top_k:
-            break
-    return list(answers.values())
+
+    @cache
+    def extent(token: int) -> tuple[int, int]:
+        return settle(text, *tokens.offsets[token].tolist())
+
+    best = ranking.best(request.top_k, request.max_answer_length, extent)
+    if request.allow_no_answer and best and best[0][1] < ranking.no_answer_confidence:
+        return []
+    # Answers overlap, so together they can be far larger than the context. Escapes add to that.
+    limits.check_reply(sum(end - start for (start, end), _ in best))
+    for size in accumulate(len(to_json(text[start:end])) for (start, end), _ in best):
+        limits.check_reply(size)
+    return [
+        Answer(text=text[start:end], start=start, end=end, confidence=confidence)
+        for (start, end), confidence in best
+    ]

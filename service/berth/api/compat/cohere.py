@@ -1,15 +1,16 @@
 """Cohere's rerank, in both of its versions."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from pydantic_core import PydanticSerializationError, to_json
 
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import Call
 from berth.errors import InvalidRequestError, clip
-from berth.tasks.base import Count, Text
-from berth.tasks.rerank import Rerank
+from berth.tasks.base import Allowance, Count, Encoded, Logits, Text
+from berth.tasks.regression import Scored
+from berth.tasks.rerank import Rerank, RerankRequest
 
 _NAMES = {
     "model": "model",
@@ -27,10 +28,26 @@ class _Fields(BaseModel):
     documents: list[Any]
     top_n: Count | None = None
     return_documents: bool | None = None
+    # As other rerankers' APIs spell them.
+    top_k: Count | None = None
+    raw_scores: bool | None = None
+    normalize: bool | None = None
     rank_fields: list[Text] | None = Field(None, max_length=64, fail_fast=True)
     # Berth reads a document in one piece, and finds no spans.
     max_chunks_per_doc: Literal[1] | None = None
     relevant_spans: _Spans | None = None
+
+
+class _RawRerank(Rerank):
+    """Scores are the model's logits."""
+
+    def encode(self, item: str, request: RerankRequest, allowance: Allowance) -> Encoded[Scored]:
+        encoded = super().encode(item, request, allowance)
+
+        def decode(outputs: Sequence[Logits]) -> Scored:
+            return Scored(score=outputs[0].item(), truncated=encoded.decode(outputs)["truncated"])
+
+        return Encoded(encoded.rows, decode)
 
 
 async def rerank(call: Call) -> object:
@@ -40,14 +57,12 @@ async def rerank(call: Call) -> object:
         _text(index, document, keys) if isinstance(document, dict) else document
         for index, document in enumerate(fields.documents)
     ]
-    if fields.return_documents:
-        try:
-            to_json(fields.documents)
-        except PydanticSerializationError:
-            raise InvalidRequestError("documents: one holds half of a surrogate pair") from None
-    reply = await call.ask(Rerank, call.body | {"documents": texts}, _NAMES)
+    task = _RawRerank if fields.raw_scores or fields.normalize is False else Rerank
+    given = {name: value for name, value in call.body.items() if name not in _Fields.model_fields}
+    reply = await call.ask(task, given | {"documents": texts}, _NAMES)
     scores = [result["score"] for result in reply["results"]]
-    best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)[: fields.top_n]
+    best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+    best = best[: fields.top_n][: fields.top_k]
     results = [{"index": index, "relevance_score": scores[index]} for index in best]
     if fields.return_documents:
         for result, index in zip(results, best, strict=True):

@@ -44,11 +44,10 @@ class _Envelope(BaseModel):
 
 class _Scoring(BaseModel):
     function_to_apply: Literal["sigmoid", "softmax", "none"] | None = None
+    raw_scores: bool | None = None
 
 
 class _Features(BaseModel):
-    truncate: bool | None = None
-    truncation_direction: Literal["right", "Right"] | None = None
     encoding_format: Literal["float"] | None = None
 
 
@@ -80,8 +79,8 @@ class _Query:
     given: dict[str, Any]
     """The inputs and the parameters, side by side."""
 
-    async def results(self, task: type[AnyTask], *same: str, **renamed: str) -> list[Any]:
-        names = {name: name for name in ("model", "inputs", *same)} | renamed
+    async def results(self, task: type[AnyTask], **renamed: str) -> list[Any]:
+        names = {"model": "model", "inputs": "inputs"} | renamed
         return (await self.call.ask(task, self.given, names))["results"]
 
     def as_asked(self, replies: list[Any]) -> Any:
@@ -101,23 +100,33 @@ async def infer(call: Call) -> object:
 
 
 async def _classify(query: _Query) -> object:
-    task = _Scored if query.given.get("function_to_apply") is not None else Classification
-    return list(map(_scores, await query.results(task, "top_k", "function_to_apply")))
+    query.given["function_to_apply"] = function = _take_function(query)
+    return list(map(_scores, await query.results(_Scored if function else Classification)))
 
 
 async def _regress(query: _Query) -> object:
-    function = _FUNCTIONS[read_fields(_Scoring, query.given).function_to_apply or "none"]
+    function = _FUNCTIONS[_take_function(query) or "none"]
+    query.given.pop("top_k", None)  # There is one label.
     return [
         [{"label": "LABEL_0", "score": function(np.array([result["score"]])).item()}]
         for result in await query.results(Regression)
     ]
 
 
+def _take_function(query: _Query) -> str | None:
+    scoring = read_fields(_Scoring, query.given)
+    query.given.pop("function_to_apply", None)
+    if scoring.raw_scores and scoring.function_to_apply in (None, "none"):
+        del query.given["raw_scores"]
+        return "none"
+    return scoring.function_to_apply
+
+
 async def _zero_shot(query: _Query) -> object:
     if isinstance(labels := query.given["candidate_labels"], str):
         query.given["candidate_labels"] = [label.strip() for label in labels.split(",")]
     results = await query.results(
-        ZeroShot, "multi_label", candidate_labels="labels", hypothesis_template="template"
+        ZeroShot, candidate_labels="labels", hypothesis_template="template"
     )
     return query.as_asked(list(map(_scores, results)))
 
@@ -127,10 +136,9 @@ def _scores(result: Classified) -> object:
 
 
 async def _entities(query: _Query) -> object:
-    results = await query.results(
-        Entities, "stride", "ignore_labels", aggregation_strategy="aggregation"
-    )
-    key = "entity" if query.given.get("aggregation_strategy") == "none" else "entity_group"
+    results = await query.results(Entities, aggregation_strategy="aggregation")
+    aggregation = query.given.get("aggregation_strategy") or query.given.get("aggregation")
+    key = "entity" if aggregation == "none" else "entity_group"
     return query.as_asked(
         [[{key: e["label"], "word": e["text"], **_span(e)} for e in r["entities"]] for r in results]
     )
@@ -139,7 +147,6 @@ async def _entities(query: _Query) -> object:
 async def _answers(query: _Query) -> object:
     results = await query.results(
         QuestionAnswering,
-        "top_k",
         align_to_words="whole_words",
         doc_stride="stride",
         handle_impossible_answer="allow_no_answer",
@@ -167,7 +174,7 @@ def _span(found: Any) -> dict[str, Any]:
 async def _masks(query: _Query) -> object:
     if isinstance(targets := query.given.get("targets"), str):
         query.given["targets"] = [targets]
-    results: list[Filled] = await query.results(FillMask, "top_k", "targets")
+    results: list[Filled] = await query.results(FillMask)
     inputs = query.given["inputs"]
     pairs = list(zip(inputs if isinstance(inputs, list) else [inputs], results, strict=True))
     copied = sum(len(text) * len(m["candidates"]) for text, r in pairs for m in r["masks"])
@@ -176,6 +183,7 @@ async def _masks(query: _Query) -> object:
             f"the reply's sequences would be over the limit of {_MOST_SEQUENCE_CHARACTERS} "
             "characters. Lower top_k, or use /v1/fill-mask."
         )
+    query.call.engine.settings.limits.check_reply(copied)
     task: Any = query.model.task
 
     def reply(text: str, result: Filled) -> object:
@@ -200,11 +208,11 @@ async def _masks(query: _Query) -> object:
 
 async def _features(query: _Query) -> object:
     given = query.given
-    given["overflow"] = "error" if read_fields(_Features, given).truncate is False else None
+    read_fields(_Features, given)
     if compare := isinstance(given["inputs"], dict):
         asked = read_fields(_Sentences, given["inputs"])
         given["inputs"] = [asked.source_sentence, *asked.sentences]
-    results = await query.results(Embedding, "normalize", "prompt_name", "dimensions", "overflow")
+    results = await query.results(Embedding)
     vectors = [result["embedding"] for result in results]
     if not compare:
         return query.as_asked(vectors)

@@ -11,8 +11,7 @@ from berth.api.compat.calls import Call
 from berth.errors import InvalidRequestError
 from berth.tasks.embedding import Embedding
 
-# The prompts are Berth's own, for `extra_body`.
-_NAMES = {"input": "inputs"} | {n: n for n in ("model", "dimensions", "prompt", "prompt_name")}
+_NAMES = {"model": "model", "input": "inputs"}
 
 
 class _Fields(BaseModel):

@@ -9,11 +9,11 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from berth.api.auth import check_bearer
-from berth.api.bodies import Hold
 from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_service import INFERENCE, Call, InferenceService
 from berth.api.settings import GatewaySettings
 from berth.api.tracing import REQUEST_ID, log_fault, start_trace, trace_headers
+from berth.engine.pending import Share
 from berth.engine.trace import Trace
 from berth.errors import (
     BerthError,
@@ -82,15 +82,15 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return grpc.stream_unary_rpc_method_handler(call, None, handler.response_serializer)
 
     async def _answer(self, handler: Any, context: Any, trace: Trace) -> Any:
-        with self._gateway.bodies.holding() as hold:
+        with self._gateway.bodies.holding() as share:
             try:
-                request = await self._read(handler, context, hold)
+                request = await self._read(handler, context, share)
             except BerthError as error:
                 self._gateway.engine.metrics.count(trace, error.code)
                 raise
             return await handler.unary_unary(request, Call(context, trace))
 
-    async def _read(self, handler: Any, context: Any, hold: Hold) -> Any:
+    async def _read(self, handler: Any, context: Any, share: Share) -> Any:
         turn = self._reading.setdefault(context.peer(), asyncio.Semaphore(_READS_PER_CONNECTION))
         try:
             async with asyncio.timeout(self._settings.read_timeout), turn:
@@ -100,7 +100,7 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         if message is grpc.aio.EOF:
             raise InvalidRequestError("the call has no message")
         try:
-            hold(len(message))
+            share.add(len(message))
             return handler.request_deserializer(message)
         except DecodeError:
             raise InvalidRequestError("the message is not this call's protobuf") from None

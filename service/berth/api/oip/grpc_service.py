@@ -9,7 +9,7 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceServicer
 from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import infer
-from berth.api.oip.tensors import MOST_TENSORS, InputTensor
+from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
 from berth.engine.engine import holds
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError
@@ -76,13 +76,18 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
                 call.trace,
                 call.context.time_remaining(),
             )
-        # Always raw: tritonclient reads nothing else.
+            # Always raw: tritonclient reads nothing else.
+            contents = [tensor.pack() for tensor in done.outputs]
+            # A call ends only once its client has taken the reply.
+            reply = self._engine.replies.open()
+            call.context.add_done_callback(lambda _: reply.close())
+            reply.add(sum(map(len, contents)) + len(request.id))
         return messages.ModelInferResponse(
             model_name=done.model,
             model_version=done.version,
             id=request.id,
             outputs=[tensor.describe() for tensor in done.outputs],
-            raw_output_contents=[tensor.pack() for tensor in done.outputs],
+            raw_output_contents=contents,
         )
 
 
@@ -93,6 +98,8 @@ def _wanted(request: Any) -> str:
 def _inputs(request: Any) -> list[InputTensor]:
     if max(len(request.inputs), len(request.outputs)) > MOST_TENSORS:
         raise InvalidRequestError(f"a request may name at most {MOST_TENSORS} inputs or outputs")
+    for output in request.outputs:
+        check_output_parameters(output.name, output.parameters)
     contents = request.raw_input_contents or [t.contents.bytes_contents for t in request.inputs]
     if len(contents) != len(request.inputs):
         raise InvalidRequestError("raw_input_contents: there must be one for each input")

@@ -92,7 +92,7 @@ def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
             raise InvalidRequestError(f"{name}: unknown parameter")
         if name in _LIST_OPTIONS and isinstance(value, str):
             try:
-                options[name] = bodies.parse(value.encode(errors="surrogatepass"))
+                options[name] = bodies.parse(value)
             except InvalidJsonError:
                 raise InvalidRequestError(f"{clip(name)}: not a JSON list") from None
     return options

@@ -6,11 +6,12 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from berth.api.bodies import Bodies, json_response, read_fields
+from berth.api.bodies import Bodies, read_fields
 from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import Inference, infer
-from berth.api.oip.tensors import MOST_TENSORS, InputTensor
+from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
+from berth.api.replies import json_response
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, NotReadyError
 from berth.tasks.base import Text
@@ -18,7 +19,7 @@ from berth.tasks.base import Text
 _JSON_LENGTH = "Inference-Header-Content-Length"
 
 
-class _TensorParameters(BaseModel):
+class _TensorParameters(BaseModel, extra="allow"):
     binary_data_size: int | None = Field(None, ge=0)
     binary_data: bool | None = None
 
@@ -63,9 +64,9 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
         return json_response({"ready": True})
 
     async def index(request: Request) -> Response:
-        with bodies.holding() as hold:
+        with bodies.holding() as share:
             asked = read_fields(
-                _IndexRequest, bodies.parse(await bodies.read(request, hold) or b"{}")
+                _IndexRequest, bodies.parse(await bodies.read(request, share) or b"{}")
             )
         return json_response(metadata.repository_index(engine, only_ready=asked.ready))
 
@@ -111,6 +112,9 @@ def _split(
         raise InvalidRequestError(f"{_JSON_LENGTH} must be a number of bytes within the body")
     start = int(declared)
     asked = read_fields(_InferRequest, bodies.parse(body[:start]))
+    for output in asked.outputs or ():
+        if output.parameters:
+            check_output_parameters(output.name, output.parameters.model_fields_set)
     inputs = []
     for tensor in asked.inputs:
         size = tensor.parameters.binary_data_size if tensor.parameters else None

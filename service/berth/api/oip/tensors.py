@@ -1,7 +1,7 @@
 """The protocol's tensors, and their binary form."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -16,6 +16,13 @@ MOST_TENSORS = 16
 
 _LENGTH = struct.Struct("<I")
 _LITTLE_ENDIAN = {"FP32": "<f4", "INT64": "<i8"}
+
+
+def check_output_parameters(name: str, parameters: Container[str]) -> None:
+    """Triton's extensions that would change an output, or send it elsewhere."""
+    for parameter in ("classification", "shared_memory_region"):
+        if parameter in parameters:
+            raise InvalidRequestError(f"{clip(name)}: the parameter {parameter} is not supported")
 
 
 @dataclass(frozen=True)

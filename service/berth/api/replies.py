@@ -1,0 +1,53 @@
+"""Writes JSON replies, and counts a large one until its client has taken it."""
+
+import asyncio
+from contextlib import closing
+
+from fastapi import Response
+from pydantic_core import PydanticSerializationError, to_json
+from starlette.types import Receive, Scope, Send
+
+from berth.engine.pending import SMALL_BYTES, PendingBytes, Share
+from berth.errors import InvalidRequestError
+
+_CHUNK_BYTES = 64 * 1024
+
+START_DEADLINE = "berth.start_deadline"
+"""In a request's scope: starts the timer that cuts off a client who is slow to take its reply."""
+
+
+def json_response(content: object) -> Response:
+    try:
+        return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+    except PydanticSerializationError:  # From a field that is only sent back, and so not validated.
+        raise InvalidRequestError(
+            "the request is not valid Unicode: it holds half of a surrogate pair"
+        ) from None
+
+
+def counted(response: Response, replies: PendingBytes) -> Response:
+    """Raises if the reply is too large, or too many others are waiting."""
+    share = replies.open()
+    share.add(len(response.body))
+    return _Counted(response, share) if len(response.body) > SMALL_BYTES else response
+
+
+class _Counted(Response):
+    """Sent in chunks: the transport would buffer all of it, where nothing counts it."""
+
+    def __init__(self, response: Response, share: Share) -> None:
+        super().__init__(response.body, response.status_code, response.headers)
+        self._share = share
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        deadline: asyncio.TimerHandle | None = scope.get(START_DEADLINE, lambda: None)()
+        with closing(self._share):
+            head = {"status": self.status_code, "headers": self.raw_headers}
+            await send({"type": "http.response.start", **head})
+            # `send` first waits for the client to take what went before.
+            for start in range(0, len(self.body), _CHUNK_BYTES):
+                chunk = self.body[start : start + _CHUNK_BYTES]
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+        if deadline:
+            deadline.cancel()
