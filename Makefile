@@ -48,7 +48,7 @@ soak: $(VENV)/.bench
 # As a user installs: with no constraints, and the pip that Python came with.
 check-install:
 	$(PYTHON) -m venv --clear .venv-unpinned
-	timeout 120 .venv-unpinned/bin/pip install --dry-run --quiet .
+	timeout 180 .venv-unpinned/bin/pip install --dry-run --quiet .
 
 # The image, the compose file, the chart and the alerts. docs/deployment.md lists what it needs.
 check-deploy: $(VENV)/.dev

@@ -27,4 +27,5 @@ def test_the_wheel_exports_and_serves_from_any_folder(tmp_path, checkpoints):
         assert reply["results"][0]["score"] == pytest.approx(4.7)
         assert "torch" not in server.log.lower()
     checks = read_manifest(tmp_path / "model_repo/stars/1").checks
-    assert [check.name for check in checks] == ["shortest_length", "longest_length", "ragged_batch"]
+    names = [check.name for check in checks]
+    assert names == ["shortest_length", "longest_length", "ragged_batch", "tokenizer"]

@@ -58,7 +58,7 @@ def test_options(assert_refused, name, options, message):
     assert_refused(message, name, **options)
 
 
-@pytest.mark.parametrize("option", ["tokenizer", "casing", "inputs", "outputs"])
+@pytest.mark.parametrize("option", ["casing", "inputs", "outputs"])
 def test_a_checkpoint_takes_no_option_of_an_onnx_file(repo, tmp_path, option):
     with pytest.raises(BerthError, match=f"--{option} is for an ONNX file"):
         export_to(repo, tmp_path, **{option: "cased"})

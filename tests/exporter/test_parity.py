@@ -52,6 +52,7 @@ def test_every_family_and_head(assert_right, repo, folder, family, task):
         "shortest_length",
         "longest_length",
         "ragged_batch",
+        "tokenizer",
         "transformers",
     ]
     path = repo / "model/1/model.onnx"
@@ -126,7 +127,7 @@ def test_settings_left_over_from_training_change_nothing(assert_right, folder):
     edit_json(
         path,
         model=json.loads(path.read_text())["model"] | {"dropout": 0.9},
-        truncation={"direction": "Left", "max_length": 8, "strategy": "LongestFirst", "stride": 0},
+        truncation={"direction": "Right", "max_length": 8, "strategy": "LongestFirst", "stride": 0},
         padding={
             "strategy": {"Fixed": 64},
             "direction": "Left",
@@ -136,7 +137,7 @@ def test_settings_left_over_from_training_change_nothing(assert_right, folder):
             "pad_token": "<pad>",
         },
     )
-    edit_json(folder / "tokenizer_config.json", model_max_length=8, padding_side="left")
+    edit_json(folder / "tokenizer_config.json", padding_side="left")
     assert assert_right("classification", oracle).limits.max_length == 126
 
 

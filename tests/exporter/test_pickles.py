@@ -119,7 +119,7 @@ def test_damaged_files(repo, folder, write, message):
 def test_without_torch_the_message_says_what_to_install(repo, folder, monkeypatch):
     as_pickle(folder)
     monkeypatch.setattr("berth.exporter.extras.torch_is_installed", lambda: False)
-    with pytest.raises(BerthError, match=rf"{BIN}.*pip install '.\[torch\]'"):
+    with pytest.raises(BerthError, match=rf"{BIN}.*pip install .*'torch>="):
         export_to(repo, folder)
 
 
@@ -150,12 +150,12 @@ def test_the_hub_is_asked_for_a_pickle_only_where_it_has_no_safetensors(
     tmp_path, monkeypatch, offered, fetched
 ):
     def download(hub_id, revision, **patterns):
-        for name in filter_repo_objects(["config.json", *offered], **patterns):
+        for name in filter_repo_objects(["config.json", "vocab.txt", *offered], **patterns):
             (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).touch()
+            (tmp_path / name).write_text('{"model_type": "bert"}')
         return tmp_path
 
     monkeypatch.setattr("berth.exporter.source.snapshot_download", download)
     locate("owner/name")
     found = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert found == {"config.json", *fetched}
+    assert found == {"config.json", "vocab.txt", *fetched}

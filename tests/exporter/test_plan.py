@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+import berth
 from berth.errors import BerthError
 from berth.exporter.export import export
 from berth.exporter.plan import read_plan
@@ -62,7 +63,7 @@ def test_a_bad_plan_names_its_fault(plan, content, message):
         read_plan(plan)
 
 
-def test_a_cross_encoders_sentence_files_leave_its_digest_alone(tmp_path, checkpoints):
+def test_sentence_files_count_in_a_digest_only_where_they_are_read(tmp_path, checkpoints):
     folder = shutil.copytree(checkpoints["score"], tmp_path / "score")
     before = locate(str(folder))[1]
     (folder / "modules.json").write_text(
@@ -70,6 +71,8 @@ def test_a_cross_encoders_sentence_files_leave_its_digest_alone(tmp_path, checkp
     )
     (folder / "sentence_bert_config.json").write_text("{}")
     assert locate(str(folder))[1] == before
+    (folder / "config_sentence_transformers.json").write_text('{"model_type": "CrossEncoder"}')
+    assert locate(str(folder))[1] != before
 
 
 def test_a_trained_head_decides_the_task_before_pooling_or_a_stale_class(
@@ -82,3 +85,10 @@ def test_a_trained_head_decides_the_task_before_pooling_or_a_stale_class(
     export_to(repo, answers, task="question_answering")
     tasks = [read_manifest(repo / name / "1").task for name in ("masks", "answers")]
     assert tasks == ["fill_mask", "question_answering"]
+
+
+def test_an_export_with_an_unchecked_tokenizer_is_kept_and_reported(repo, checkpoints, caplog):
+    export_to(repo, checkpoints["topics"])
+    edit_json(repo / "topics/1/manifest.json", checks=[], exported_by="berth 0.1.0")
+    assert berth.export(checkpoints["topics"], repo=repo, if_changed=True) == "topics@1"
+    assert "topics@1 is from berth 0.1.0, which misread some tokenizers" in caplog.text

@@ -145,7 +145,7 @@ def test_a_large_sample_of_the_users_own_draws_no_warning(repo, checkpoints, tmp
     export_to(repo, checkpoints["score"], precision="fp16", validate=path)
     measured = read_manifest(repo / "score/1").checks[-1].measured
     assert (measured["sample"], measured["rows"]) == ("own", 384)
-    assert not caplog.get_records("call")
+    assert "WARNING" not in {record.levelname for record in caplog.get_records("call")}
 
 
 @pytest.mark.parametrize("name", ["topics", "masks"])

@@ -90,7 +90,7 @@ def test_every_task_gives_transformers_answers(published, folders, task):
             predict = predictor(engine, task)
             assert_matches_transformers(predict, oracle, task, manifest.limits.max_length)
     assert (manifest.task, manifest.layout, manifest.limits.paddable) == (task, "padded", True)
-    assert [check.name for check in manifest.checks][-2:] == ["ragged_batch", "transformers"]
+    assert [check.name for check in manifest.checks][-2:] == ["tokenizer", "transformers"]
     onnx.checker.check_model(path := published / task / "1/model.onnx", full_check=True)
     assert b"site-packages" not in path.read_bytes()
 
@@ -221,5 +221,5 @@ def test_without_torch_the_message_says_why_and_what_to_install(
     assert_refused, monkeypatch, task, changes, cause
 ):
     monkeypatch.setattr("berth.exporter.extras.torch_is_installed", lambda: False)
-    message = rf"{cause}.*pip install '.\[torch\]'"
+    message = rf"{cause}.*pip install .*'torch>="
     assert_refused(message, task, lambda folder: edit_json(folder / "config.json", **changes))

@@ -45,6 +45,10 @@ def unpadded(tensors):
     ]
 
 
+def tokenizer_of(folder):
+    return open_checkpoint(folder).tokenizer.for_task("classification")
+
+
 def ids_of(seen):
     return sorted((row["input_ids"], row.get("token_type_ids")) for row in seen)
 
@@ -84,7 +88,7 @@ def test_training_and_serving_see_the_same_ids(
         asyncio.run(ask(engine, "mine", inputs))
     assert len(served) >= len(inputs)
     assert ids_of(watcher.epochs[0]) == ids_of(served)
-    assert open_checkpoint(out).tokenizer.to_str() == open_checkpoint(source).tokenizer.to_str()
+    assert tokenizer_of(out).to_str() == tokenizer_of(source).to_str()
 
 
 def test_a_long_text_is_read_whole_with_other_masks_in_each_epoch(train, base):
@@ -93,13 +97,13 @@ def test_a_long_text_is_read_whole_with_other_masks_in_each_epoch(train, base):
     options = {"task": "fill_mask", "max_length": 42, "epochs": 2, "callbacks": [watcher]}
     train([{"text": text}], held_out=[{"text": "the key"}], **options)
 
-    checkpoint = open_checkpoint(base)
-    ids = checkpoint.tokenizer.encode(text, add_special_tokens=False).ids
+    tokenizer = tokenizer_of(base)
+    ids = tokenizer.encode(text, add_special_tokens=False).ids
     for seen in watcher.epochs:
         assert sum(len(row["input_ids"]) - 2 for row in seen) == len(ids)
         assert max(len(row["input_ids"]) for row in seen) <= 42
         targets = sum(label >= 0 for row in seen for label in row["labels"])
-        masks = sum(row["input_ids"].count(checkpoint.special_tokens.mask_id) for row in seen)
+        masks = sum(row["input_ids"].count(tokenizer.token_to_id("[MASK]")) for row in seen)
         assert targets == pytest.approx(0.15 * len(ids), rel=0.1)
         assert 0.6 * targets < masks < targets
     first, second = map(ids_of, watcher.epochs)
@@ -136,7 +140,7 @@ def test_only_windows_that_hold_the_answer_point_at_it(train, base, context, ans
         max_length=16,
         callbacks=[watcher],
     )
-    decode = open_checkpoint(base).tokenizer.decode
+    decode = tokenizer_of(base).decode
     spans = {
         decode(row["input_ids"][row["start_positions"] : row["end_positions"] + 1])
         for row in watcher.epochs[0]

@@ -30,7 +30,7 @@ def export(
     name: Annotated[str | None, typer.Option(help="Default: the last part of SOURCE.")] = None,
     version: Annotated[int | None, typer.Option(help="Default: the next number.")] = None,
     max_length: Annotated[
-        int | None, typer.Option(help="Tokens in a row. Default: all that the model can read.")
+        int | None, typer.Option(help="Tokens in a row. Default: the checkpoint's limit.")
     ] = None,
     labels: Annotated[
         str | None, typer.Option(metavar="A,B", help="Class names, in the order of the outputs.")
@@ -51,7 +51,7 @@ def export(
     ] = None,
     tokenizer: Annotated[
         str | None,
-        typer.Option(help="For an ONNX file: a hub id, folder or vocabulary. Default: its folder."),
+        typer.Option(help="A hub id, folder or vocabulary. Default: the model's folder."),
     ] = None,
     casing: Annotated[
         str | None, typer.Option(help="For a bare vocabulary: cased or uncased.")

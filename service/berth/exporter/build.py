@@ -5,8 +5,6 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tokenizers import normalizers
-
 from berth import __version__
 from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
@@ -21,18 +19,25 @@ from berth.exporter.makers.direct import Direct
 from berth.exporter.makers.imported import Imported
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.gate import Gate
+from berth.exporter.precision.sample import load_sample
 from berth.exporter.tensors import input_specs, output_spec
+from berth.exporter.tokenizer.checks import TextReference, check_tokenizer
 from berth.exporter.verification import Verifier
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
 from berth.repository.manifest import Check, Limits, Manifest, Source, write_manifest
 from berth.repository.publishing import check_publishable, publish
-from berth.text.tokenizer import parse_tokenizer
+from berth.tasks import TASKS
+from berth.text.tensorizer import Tensorizer
 
 logger = logging.getLogger(__name__)
 
 
 def build_and_publish(
-    repository: Repository, options: ExportOptions, path: Path, tokenizer: Path, source: Source
+    repository: Repository,
+    options: ExportOptions,
+    path: Path,
+    tokenizer: Path | None,
+    source: Source,
 ) -> Reference:
     wanted = options.reference
     if options.target == "tensorrt":
@@ -43,12 +48,16 @@ def build_and_publish(
         check_publishable(repository, wanted, manifest)
         built = Path(scratch, "fp32")
         built.mkdir()
+        tensorizer = _add_tokenizer(built, manifest, maker.description)
+        sample = None
+        if options.precision != "fp32":  # Now, so that a bad file costs no graph.
+            task = TASKS[manifest.task](manifest, tensorizer)
+            sample = load_sample(task, options.validation_file)
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
         maker.build(manifest, Graph()).save(built)
-        (built / TOKENIZER_FILE).write_text(_tokenizer(maker.description), encoding="utf-8")
         _verify(wanted, built, manifest, maker)
-        if options.precision != "fp32":
-            reduced = Gate(maker, manifest, options, built).first_to_pass()
+        if sample:
+            reduced = Gate(maker, manifest, options, built, sample).first_to_pass()
             built, manifest.precision = reduced.folder, options.precision
             _verify(wanted, built, manifest, maker)
             manifest.checks.append(reduced.check)
@@ -58,10 +67,12 @@ def build_and_publish(
         return publish(repository, wanted, built)
 
 
-def _choose_maker(options: ExportOptions, path: Path, tokenizer: Path, scratch: Path) -> Maker:
+def _choose_maker(
+    options: ExportOptions, path: Path, tokenizer: Path | None, scratch: Path
+) -> Maker:
     if options.is_onnx_file:
-        return Imported(path, tokenizer, options)
-    checkpoint = open_checkpoint(path)
+        return Imported(path, tokenizer or path.parent, options)
+    checkpoint = open_checkpoint(path, tokenizer, options.casing)
     if not checkpoint.needs_torch:
         return Direct(checkpoint, options)
     from berth.exporter.makers.traced import Traced
@@ -84,18 +95,23 @@ def manifest_of(made: Description, options: ExportOptions, source: Source) -> Ma
         target=options.target,
         layout=made.layout,
         limits=limits,
-        special_tokens=made.special_tokens,
+        special_tokens=made.tokenizer.special_tokens,
+        tokenizing=made.tokenizer.tokenizing(purpose.cross_encoder.prompt),
         inputs=input_specs(purpose.task, limits, segments=made.takes_segments),
         outputs=[output_spec(purpose.task, limits, made.width)],
     )
 
 
-def _tokenizer(made: Description) -> str:
-    tokenizer = parse_tokenizer(made.tokenizer.to_str())
-    if (modules := made.purpose.sentence_modules) and modules.lowercase:
-        later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
-    return str(tokenizer.to_str())
+def _add_tokenizer(built: Path, manifest: Manifest, made: Description) -> Tensorizer:
+    tokenizer = made.tokenizer.for_task(manifest.task, lowercase=made.purpose.lowercase)
+    (built / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
+    tensorizer = load_tensorizer(built, manifest)
+    manifest.checks.append(check_tokenizer(tensorizer, _text_reference(manifest, made)))
+    return tensorizer
+
+
+def _text_reference(manifest: Manifest, made: Description) -> TextReference:
+    return TextReference(made.tokenizer, manifest, lowercase=made.purpose.lowercase)
 
 
 def _verify(wanted: Reference, built: Path, manifest: Manifest, maker: Maker) -> None:
@@ -107,11 +123,12 @@ def _verify(wanted: Reference, built: Path, manifest: Manifest, maker: Maker) ->
         _decide_padding(manifest, Verifier(manifest, tensorizer, backend), maker.description)
     verifier = Verifier(manifest, tensorizer, backend)
     # Only fp32 can be held against transformers, so that check stands for what is made from it.
-    inherited = [check for check in manifest.checks if check.name == "transformers"]
+    inherited = [check for check in manifest.checks if check.name in ("tokenizer", "transformers")]
     manifest.checks = [*verifier.check_graph(), *inherited]
     if manifest.precision == "fp32" and (original := maker.original()):
         logger.info("%s: comparing with transformers", wanted)
-        manifest.checks.append(verifier.check_against_transformers(original))
+        texts = _text_reference(manifest, maker.description)
+        manifest.checks.append(verifier.check_against_transformers(original, texts))
     manifest.probes = verifier.probes()
 
 

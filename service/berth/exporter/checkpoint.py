@@ -1,22 +1,27 @@
 """Reads a checkpoint's config and tokenizer, and refuses whatever the graph would get wrong."""
 
-import json
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import transformers
-from tokenizers import Tokenizer
 
-from berth.errors import BerthError, first_line
+from berth.errors import BerthError
 from berth.exporter.extras import require_torch
 from berth.exporter.families import FAMILIES, Family
 from berth.exporter.graph.blocks import ACTIVATIONS
-from berth.exporter.saved_tokenizer import read_tokenizer
+from berth.exporter.layout import CONFIG, read_config
 from berth.exporter.sentence_modules import SentenceModules, read_modules
+from berth.exporter.tokenizer.given import open_tokenizer
+from berth.exporter.tokenizer.reading import read_tokenizer
+from berth.exporter.tokenizer.releases import gives_segments
+from berth.exporter.tokenizer.saved import SavedTokenizer
 from berth.exporter.weights import Weights
-from berth.repository.manifest import SpecialTokens
+from berth.tasks import TASKS
+
+logger = logging.getLogger(__name__)
 
 # Config values that change what an encoder computes, with the one value that the graph implements.
 _PLAIN_ENCODER = {
@@ -25,6 +30,8 @@ _PLAIN_ENCODER = {
     "add_cross_attention": False,
 }
 _USUAL_POSITIONS = 512
+# An embedding table is often rounded up to a multiple of this.
+_MOST_SPARE_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -32,12 +39,7 @@ class Checkpoint:
     folder: Path
     config: Any
     weights: Weights
-    tokenizer: Tokenizer
-    special_tokens: SpecialTokens
-    takes_segments: bool
-    """Whether segment ids reach the model when transformers runs it."""
-    tokenizer_length: int | None
-    """The limit that the tokenizer was saved with. Only sentence-transformers heeds it."""
+    tokenizer: SavedTokenizer
     needs_torch: str | None
     """Why Berth's own builder cannot write the graph, if it cannot."""
 
@@ -59,58 +61,52 @@ class Checkpoint:
             unused = unused_positions(self.config)
         # With only relative positions, a config has no limit, or -1.
         positions = max(getattr(self.config, "max_position_embeddings", None) or 0, 0)
-        return int(positions - unused if positions else self.tokenizer_length or _USUAL_POSITIONS)
+        stated = self.tokenizer.max_length or _USUAL_POSITIONS
+        return int(positions - unused if positions else stated)
+
+    def takes_segments(self, task: str) -> bool:
+        """Whether segment ids reached the model when it was trained."""
+        family = FAMILIES.get(self.config.model_type)
+        if (family and not family.has_segments) or getattr(self.config, "type_vocab_size", 2) < 2:
+            return False
+        return gives_segments(self.tokenizer, self.config, pairs=len(TASKS[task].fields) > 1)
 
 
-def open_checkpoint(folder: Path) -> Checkpoint:
+def open_checkpoint(
+    folder: Path, tokenizer: Path | None = None, casing: str | None = None
+) -> Checkpoint:
+    """`tokenizer` stands in for the folder's own."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     config = _read_config(folder)
     if needs_torch := _beyond_the_builder(config):
         require_torch(needs_torch)
     family = FAMILIES.get(config.model_type)
     weights = Weights(folder, family.prefix if family else "")
-    saved = read_tokenizer(folder, config=config)
+    if family:
+        weights.check_not_nested("embeddings.word_embeddings.weight")
+    saved = (
+        open_tokenizer(tokenizer, casing, config) if tokenizer else read_tokenizer(folder, config)
+    )
     if saved.size > config.vocab_size:
         raise BerthError(
             f"the tokenizer has {saved.size} tokens, but the model embeds only "
-            f"{config.vocab_size}. Save the tokenizer that the model was trained with."
+            f"{config.vocab_size}. Give the one that it was trained with as --tokenizer."
         )
-    return Checkpoint(
-        folder=folder,
-        config=config,
-        weights=weights,
-        tokenizer=saved.tokenizer,
-        special_tokens=saved.special_tokens,
-        takes_segments=saved.gives_segments
-        and (family is None or family.has_segments)
-        and getattr(config, "type_vocab_size", 2) > 1,
-        tokenizer_length=saved.max_length,
-        needs_torch=needs_torch,
-    )
+    if tokenizer and saved.size + _MOST_SPARE_TOKENS < config.vocab_size:
+        logger.warning(
+            "The tokenizer has %d tokens, and the model embeds %d. Is it the model's own?",
+            *(saved.size, config.vocab_size),
+        )
+    return Checkpoint(folder, config, weights, saved, needs_torch)
 
 
 def _read_config(folder: Path) -> Any:
-    path = folder / "config.json"
-    if not path.exists():
-        raise BerthError(
-            f"{folder} has no config.json. Give the folder that save_pretrained wrote."
-        )
-    try:
-        values = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise BerthError(f"{path} is not a JSON object: {first_line(error)}") from error
-    if values.get("auto_map"):
-        raise BerthError("the checkpoint needs code of its own (auto_map), which Berth never runs.")
-    if (model_type := str(values.get("model_type"))) not in transformers.CONFIG_MAPPING:
+    path, values = folder / CONFIG, read_config(folder)
+    if (model_type := str(values["model_type"])) not in transformers.CONFIG_MAPPING:
         raise BerthError(
             f"config.json has model_type {model_type!r}, which transformers does not know. "
             "If another tool can write the model as ONNX, export that file."
         )
-    if values.get("quantization_config"):  # Its loaders fetch kernels from the hub.
-        raise BerthError(
-            "config.json has a quantization_config. Export the unquantized checkpoint."
-        )
-    values.pop("transformers_weights", None)  # It would have transformers open any other file.
     config_class = transformers.CONFIG_MAPPING[model_type]
     try:
         config = config_class.from_dict(values)

@@ -5,7 +5,7 @@ import time
 
 from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
-from berth.exporter.source import locate, locate_onnx, pinned_commit
+from berth.exporter.source import locate_model, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
 
@@ -16,15 +16,11 @@ def export(
     repository: Repository, options: ExportOptions, *, skip_if_current: bool = False
 ) -> Reference:
     options.check()
-    commit = pinned_commit(options.source)
+    commit = None if options.tokenizer else pinned_commit(options.source)
     if skip_if_current and commit and (current := _current(repository, options, commit)):
         return current
     logger.info("Reading %s", options.source)
-    if options.is_onnx_file:
-        path, tokenizer, source = locate_onnx(options.source, options.tokenizer)
-    else:
-        path, source = locate(options.source)
-        tokenizer = path
+    path, tokenizer, source = locate_model(options)
     if skip_if_current and (current := _current(repository, options, source.revision)):
         return current
 
@@ -53,4 +49,10 @@ def _current(repository: Repository, options: ExportOptions, revision: str) -> R
     except BerthError:
         return None
     logger.info("%s is up to date", current := Reference(name, version))
+    if not manifest.has_checked_tokenizer:
+        logger.warning(
+            "%s is from %s, which misread some tokenizers. "
+            "`berth export`, with no --if-changed or --plan, makes a version that is checked.",
+            *(current, manifest.exported_by),
+        )
     return current

@@ -1,11 +1,11 @@
 """The small JSON files that come with a model."""
 
-from codecs import BOM_UTF8
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from berth.decoding import read_text
 from berth.errors import BerthError, describe_invalid
 
 T = TypeVar("T")
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def read_json(kind: type[T], path: Path, absent: str | None = None) -> T:
     """`absent` is the JSON that stands in for a file that is not there."""
-    content = absent if absent and not path.exists() else path.read_bytes().removeprefix(BOM_UTF8)
+    content = absent if absent and not path.exists() else read_text(path)
     try:
         return TypeAdapter(kind).validate_json(content)
     except ValidationError as error:

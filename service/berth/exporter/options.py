@@ -7,12 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from berth.errors import BerthError
+from berth.files.reading import DataFile
 from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
 from berth.tasks import TASKS
 
 SHORTEST_LIMIT = 8
-_FOR_ONNX_FILES = ("tokenizer", "casing", "inputs", "outputs")
+_FOR_ONNX_FILES = ("inputs", "outputs")
 
 
 def _split_commas(labels: object) -> object:
@@ -66,8 +67,10 @@ class ExportOptions(BaseModel):
         for option in () if self.is_onnx_file else _FOR_ONNX_FILES:
             if getattr(self, option) is not None:
                 raise BerthError(f"--{option} is for an ONNX file, and {self.source} is not one.")
+        if self.casing and not (self.is_onnx_file or self.tokenizer):
+            raise BerthError("--casing is for an ONNX file, or a vocabulary given as --tokenizer.")
         if self.validation_file:
-            self.validation_file.open().close()
+            DataFile(self.validation_file).check()
         try:
             check_name(self.reference.name)
         except BerthError as error:

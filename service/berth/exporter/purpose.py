@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from berth.errors import BerthError
 from berth.exporter.checkpoint import Checkpoint
+from berth.exporter.cross_encoder import CrossEncoder, read_cross_encoder
 from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
 from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
-from berth.exporter.sentence_modules import SentenceModules, has_pooling
+from berth.exporter.sentence_config import has_pooling
+from berth.exporter.sentence_modules import SentenceModules
 from berth.exporter.weights import missing_head, saved_class
 from berth.tasks import TASKS
 
@@ -17,6 +20,8 @@ logger = logging.getLogger(__name__)
 MULTI_LABEL = "multi_label_classification"
 TRAINED_LENGTH = "berth_max_length"
 """The key of config.json in which `berth train` leaves the length of its rows."""
+
+SCORING_TASKS = ("classification", "regression")
 
 _TASK_OF_CLASS = {
     "ForSequenceClassification": "classification",
@@ -40,6 +45,11 @@ class Purpose:
     multi_label: bool
     max_length: int
     sentence_modules: SentenceModules | None = None
+    cross_encoder: CrossEncoder = field(default_factory=CrossEncoder)
+
+    @property
+    def lowercase(self) -> bool:
+        return (self.sentence_modules or self.cross_encoder).lowercase
 
 
 def decide_purpose(
@@ -49,21 +59,47 @@ def decide_purpose(
     task = options.task or _read_task(checkpoint)
     _check_head(checkpoint, task)
     check_max_length(options.max_length, checkpoint.max_length)
-    labels, multi_label = name_outputs(
-        task, options, config.id2label, multi_label=config.problem_type == MULTI_LABEL
-    )
-    length, modules = checkpoint.max_length, None
+    modules, cross = None, CrossEncoder()
     if task == "embedding":
         modules = checkpoint.sentence_modules
-        length = min(modules.max_length or checkpoint.tokenizer_length or length, length)
-    if (trained := getattr(config, TRAINED_LENGTH, None)) is not None:
-        if not isinstance(trained, int) or trained < SHORTEST_LIMIT:
-            raise BerthError(f"{TRAINED_LENGTH} in config.json is not a length. Remove it.")
-        length = min(trained, length)
-    elif longest_by_default and length > longest_by_default and not options.max_length:
-        logger.info("Rows hold %d tokens. --max-length allows %d.", longest_by_default, length)
-        length = longest_by_default
-    return Purpose(task, labels, multi_label, options.max_length or length, modules)
+    elif task in SCORING_TASKS:
+        cross = read_cross_encoder(checkpoint.folder, config.to_dict())
+    each_alone = config.problem_type == MULTI_LABEL or cross.sigmoid
+    labels, multi_label = name_outputs(task, options, config.id2label, multi_label=each_alone)
+    if labels and not options.labels:
+        _compare_label_tables(config)
+    length = options.max_length or _default_length(
+        checkpoint, (modules or cross).max_length, longest_by_default
+    )
+    return Purpose(task, labels, multi_label, length, modules, cross)
+
+
+def _default_length(checkpoint: Checkpoint, stated: int | None, bound: int | None) -> int:
+    """The length that the model was trained on, as far as its files say."""
+    trained = getattr(checkpoint.config, TRAINED_LENGTH, None)
+    if not (trained is None or (isinstance(trained, int) and trained >= SHORTEST_LIMIT)):
+        raise BerthError(f"{TRAINED_LENGTH} in config.json is not a length. Remove it.")
+    most = checkpoint.max_length
+    wanted = stated or trained or checkpoint.tokenizer.max_length or most
+    if wanted < min(SHORTEST_LIMIT, most):
+        key = "max_seq_length" if stated else "model_max_length"
+        raise BerthError(f"the checkpoint's {key} is only {wanted} tokens. Give --max-length.")
+    length = min(wanted, trained or bound or most, most)
+    if length < most:
+        logger.info("Rows hold %d tokens. --max-length allows %d.", length, most)
+    return length
+
+
+def _compare_label_tables(config: Any) -> None:
+    indices = {str(name): index for index, name in config.id2label.items()}
+    for name, index in (config.label2id or {}).items():
+        if str(indices.get(name, index)) != str(index):
+            logger.warning(
+                "In config.json, id2label makes %r output %d, and label2id makes it %s. "
+                "Berth took id2label. --labels names the outputs otherwise.",
+                *(name, indices[name], index),
+            )
+            return
 
 
 def check_max_length(wanted: int | None, limit: int) -> None:
@@ -101,8 +137,14 @@ def _read_task(checkpoint: Checkpoint) -> str:
     task = next((task for end, task in _TASK_OF_CLASS.items() if saved_as.endswith(end)), None)
     # Many sentence-transformers folders name a class whose head they do not have.
     has_own_head = task and not checkpoint.needs_torch and _has_head(checkpoint, task)
-    if not has_own_head and has_pooling(checkpoint.folder):
-        return "embedding"
+    if has_pooling(checkpoint.folder):
+        if not has_own_head:
+            return "embedding"
+        logger.warning(
+            "The folder holds a %s head, and sentence-transformers' pooling too. "
+            "Berth took the head. --task embedding takes the pooling.",
+            task,
+        )
     if task is None:
         raise BerthError(
             f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
@@ -125,7 +167,7 @@ def _check_head(checkpoint: Checkpoint, task: str) -> None:
     if lookalike or not (checkpoint.needs_torch or _has_head(checkpoint, task)):
         raise missing_head(checkpoint.config, task)
     if task == "fill_mask":
-        checkpoint.special_tokens.require_mask()
+        checkpoint.tokenizer.special_tokens.require_mask()
 
 
 def _has_head(checkpoint: Checkpoint, task: str) -> bool:

@@ -1,6 +1,5 @@
 """What a sentence-transformers folder adds to its encoder: pooling, layers, length, prompts."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +9,14 @@ from pydantic import BaseModel, ConfigDict
 from berth.errors import BerthError
 from berth.exporter.graph.builder import Affine
 from berth.exporter.json_files import read_json
+from berth.exporter.sentence_config import (
+    Exact,
+    check_modules,
+    encoder_config,
+    is_cross_encoder,
+    listed_modules,
+    model_config,
+)
 from berth.exporter.weights import Weights
 from berth.repository.manifest import Vectors
 
@@ -58,32 +65,7 @@ class SentenceModules:
         return len(layers[-1].bias) if layers else hidden * len(self.modes)
 
 
-class _Listed(BaseModel):
-    path: str
-    type: str
-
-    @property
-    def kind(self) -> str:
-        """A class of the same name from elsewhere is not the library's."""
-        own = self.type.startswith("sentence_transformers.")
-        return self.type.rpartition(".")[2] if own else self.type
-
-
-# In these, a key that is not known may change the vector, so it is refused.
-class _Exact(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class _EncoderConfig(_Exact):
-    max_seq_length: int | None = None
-    do_lower_case: bool = False
-    transformer_task: Literal["feature-extraction"] = "feature-extraction"
-    modality_config: dict[Literal["text"], dict[str, Literal["forward", "last_hidden_state"]]] = {}
-    module_output_name: Literal["token_embeddings"] = "token_embeddings"
-    unpad_inputs: bool | None = None
-
-
-class _StepConfig(_Exact):
+class _StepConfig(Exact):
     module_input_name: Literal["sentence_embedding"] | None = None
     module_output_name: Literal["sentence_embedding"] | None = None
 
@@ -103,29 +85,13 @@ class _PoolingConfig(BaseModel):
     include_prompt: Literal[True] = True
 
 
-class _ModelConfig(BaseModel):
-    prompts: dict[str, str | None] = {}
-    default_prompt_name: str | None = None
-    similarity_fn_name: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
-    truncate_dim: None = None
-
-
-def has_pooling(folder: Path) -> bool:
-    return any(module.kind == "Pooling" for module in _listed(folder))
-
-
 def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     """With no `hidden` size, the steps after pooling are left out."""
-    if not (listed := _listed(folder)):
+    check_modules(folder)
+    if is_cross_encoder(folder) or not (listed := listed_modules(folder)):
         return SentenceModules()
-    kinds = [module.kind for module in listed]
-    if kinds[:2] != ["Transformer", "Pooling"] or not {*kinds[2:]} <= {"Dense", "Normalize"}:
-        raise BerthError(
-            f"modules.json lists {', '.join(kinds)}. Berth implements a Transformer, then Pooling, "
-            "then any Dense and Normalize, and skips nothing."
-        )
-    if listed[0].path or not all(re.fullmatch(r"\d_\w+", module.path) for module in listed[1:]):
-        raise BerthError("modules.json keeps a module in an unusual folder. Save the model again.")
+    if len(listed) == 1:
+        raise BerthError("modules.json lists no Pooling, so the model gives no vector for a text.")
     modes = _modes(folder / listed[1].path)
     steps: list[Dense | Normalize] = []
     for module in listed[2:] if hidden else ():
@@ -134,22 +100,16 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
         else:
             read_json(_StepConfig, folder / module.path / "config.json", absent="{}")
             steps.append(Normalize())
-    # Early releases named this file after the architecture.
-    usual = folder / "sentence_bert_config.json"
-    path = usual if usual.exists() else min(folder.glob("sentence_*_config.json"), default=usual)
-    encoder = read_json(_EncoderConfig, path, absent="{}")
-    model = read_json(_ModelConfig, folder / "config_sentence_transformers.json", absent="{}")
+    encoder, model = encoder_config(folder), model_config(folder)
+    if encoder.transformer_task not in (None, "feature-extraction"):
+        raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
     vectors = Vectors(
-        normalized=kinds[-1] == "Normalize",
+        normalized=listed[-1].kind == "Normalize",
         prompts={name: prompt or "" for name, prompt in model.prompts.items()},
         default_prompt=model.default_prompt_name or "",
         similarity=model.similarity_fn_name or "cosine",
     )
     return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
-
-
-def _listed(folder: Path) -> list[_Listed]:
-    return read_json(list[_Listed], folder / "modules.json", absent="[]")
 
 
 def _modes(folder: Path) -> list[Mode]:

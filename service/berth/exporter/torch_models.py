@@ -1,5 +1,6 @@
 """Loads transformers' own model for a task, with none of the checkpoint's code."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,13 @@ import torch
 import transformers
 
 from berth.errors import BerthError, first_line
-from berth.exporter.weights import ignored_weights, missing_head, missing_weight, wrong_shape
+from berth.exporter.weights import (
+    WRAPPERS,
+    ignored_weights,
+    missing_head,
+    missing_weight,
+    wrong_shape,
+)
 
 _MODEL_CLASSES: dict[str, Any] = {
     "classification": transformers.AutoModelForSequenceClassification,
@@ -21,6 +28,9 @@ _MODEL_CLASSES: dict[str, Any] = {
 # A config may name an attention kernel to fetch from the hub.
 _SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
 _BUFFERS = ("position_ids", "token_type_ids")
+_PRETRAINING_HEADS = re.compile(
+    r"(^|\.)(pooler|cls|lm_head|\w*predictions|sop_classifier|decoder|lm_loss)(\.|$)"
+)
 
 _Report = Mapping[str, Collection[Any]]
 
@@ -34,6 +44,10 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
             raise missing_head(model.config, task)
         for name, stored, wanted in sorted(report["mismatched_keys"]):
             raise wrong_shape(name, stored, wanted)
+        # Such as a CRF's, on top of the task's head. An embedding reads only the encoder.
+        extra = [n for n in _unexpected(report) if not _PRETRAINING_HEADS.search(n)]
+        if extra and task != "embedding":
+            raise ignored_weights(extra)
     return model
 
 
@@ -55,6 +69,7 @@ def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
             local_files_only=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
+            key_mapping={WRAPPERS: ""},
             **_SAFE,
         )
     except Exception as error:
@@ -91,6 +106,9 @@ def _check_encoder(model: Any, report: _Report) -> None:
     for name, stored, wanted in sorted(report["mismatched_keys"]):
         if in_encoder(name):
             raise wrong_shape(name, stored, wanted)
-    unexpected = (name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))
-    if ignored := sorted(filter(in_encoder, unexpected)):
+    if ignored := list(filter(in_encoder, _unexpected(report))):
         raise ignored_weights(ignored)
+
+
+def _unexpected(report: _Report) -> list[str]:
+    return sorted(name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))

@@ -12,6 +12,7 @@ from berth.engine.shapes import Shapes
 from berth.errors import BerthError, first_line
 from berth.exporter.makers.base import Original
 from berth.exporter.tensors import OUTPUT_AXES
+from berth.exporter.tokenizer.checks import TextReference
 from berth.repository.manifest import Check, Manifest, Probe
 from berth.text.tensorizer import Row, Tensorizer
 
@@ -47,8 +48,8 @@ class Verifier:
             _check("ragged_batch", self._compare_batch_with_rows),
         ]
 
-    def check_against_transformers(self, original: Original) -> Check:
-        return _check("transformers", lambda: self._compare_with_transformers(original))
+    def check_against_transformers(self, original: Original, texts: TextReference) -> Check:
+        return _check("transformers", lambda: self._compare_with_transformers(original, texts))
 
     def ignores_padding(self) -> bool:
         """Whether a row gives the same output in a ragged batch as it does alone."""
@@ -106,10 +107,10 @@ class Verifier:
                     padded["token_type_ids"] = np.where(
                         real, plain["token_type_ids"], second_segment
                     )
-            outputs = (
+            actual, expected = (
                 self._unpadded(row, self._backend.run(feeds)[0]) for feeds in (padded, plain)
             )
-            errors.append(relative_error(*outputs))
+            errors.append(relative_error(actual, expected))
         return {"seen": sum(error > _RAGGED_TOLERANCE["fp32"] for error in errors)}
 
     def _run_alone(self, row: Row) -> dict[str, float]:
@@ -127,12 +128,17 @@ class Verifier:
             )
         return measured
 
-    def _compare_with_transformers(self, reference: Original) -> dict[str, float]:
-        actual = [*self._run(self._ragged), *self._run([self._longest])]
-        expected = [
-            reference.run(self._tensorizer.tensorize([row]))[0]
-            for row in [*self._ragged, self._longest]
-        ]
+    def _compare_with_transformers(
+        self, original: Original, texts: TextReference
+    ) -> dict[str, float]:
+        """Each side starts from the raw texts."""
+        *_, too_long = texts.long_inputs()
+        actual, expected = [], []
+        for inputs in (list(texts.short_inputs()), [too_long]):
+            rows = [self._row(*pair) for pair in inputs]
+            actual += self._run(rows)
+            for pair, row in zip(inputs, rows, strict=True):
+                expected.append(original.run(texts.feeds(*pair, masks=row.mask_positions))[0])
         return _compare(actual, expected, _TRANSFORMERS_TOLERANCE)
 
 

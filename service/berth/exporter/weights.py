@@ -15,8 +15,11 @@ from safetensors import SafetensorError, safe_open
 from berth.backends.base import Floats
 from berth.errors import BerthError, first_line
 from berth.exporter.extras import require_torch
+from berth.exporter.layout import PICKLE, SAFETENSORS
 
-_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+WRAPPERS = r"^module\.(?:_orig_mod\.)?|_orig_mod\."
+"""What DataParallel and torch.compile add to the names of weights."""
+
 _FLOAT_TYPES = {"F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16"}
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
 
@@ -36,7 +39,13 @@ class Weights:
         self._stored: dict[str, _Stored] = {}
         self._read: set[str] = set()
         for stored_name, tensor in _open(folder).items():
-            stem, dot, ending = stored_name.removeprefix(f"{prefix}.").rpartition(".")
+            if "lora_" in stored_name:
+                raise BerthError(
+                    f"the weights hold an unmerged LoRA adapter ({stored_name}). Merge it with "
+                    "peft's merge_and_unload(), and save the result."
+                )
+            unwrapped = re.sub(WRAPPERS, "", stored_name)
+            stem, dot, ending = unwrapped.removeprefix(f"{prefix}.").rpartition(".")
             name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
             if name.endswith(("weight", "bias")) and tensor.dtype not in _FLOAT_TYPES:
                 raise BerthError(
@@ -46,6 +55,15 @@ class Weights:
 
     def __contains__(self, name: str) -> bool:
         return name in self._stored
+
+    def check_not_nested(self, name: str) -> None:
+        """Raise if `name`, which every such model has, is there only inside another module."""
+        nested = (other for other in self._stored if other.endswith(f".{name}"))
+        if name not in self and (found := next(nested, None)):
+            raise BerthError(
+                f"the weights are named as parts of a larger module, such as {found}. "
+                "Call save_pretrained on the transformers model inside it."
+            )
 
     def read(self, name: str, *shape: int) -> Floats:
         if name not in self:
@@ -94,10 +112,10 @@ def saved_class(config: Any) -> str:
 
 
 def _open(folder: Path) -> dict[str, _Stored]:
-    for file_name, read in ((_SAFETENSORS, _read_safetensors), (_PICKLE, _read_pickle)):
+    for file_name, read in ((SAFETENSORS, _read_safetensors), (PICKLE, _read_pickle)):
         if paths := _files(folder / file_name):
             return {name: tensor for path in paths for name, tensor in read(path).items()}
-    raise BerthError(f"{folder} has no {_SAFETENSORS} or {_PICKLE}.")
+    raise BerthError(f"{folder} has no {SAFETENSORS} or {PICKLE}.")
 
 
 def _files(whole: Path) -> list[Path]:

@@ -105,7 +105,8 @@ def _export_in(
         folder = repository.version_folder(name, version)
         with suppress(BerthError):
             manifest = read_manifest(folder)
-            if manifest.source.revision == revision and not manifest.settings:
+            is_same = manifest.source.revision == revision and not manifest.settings
+            if is_same and manifest.has_checked_tokenizer:
                 verify_checksums(folder, manifest, None if weights else [TOKENIZER_FILE])
                 return Reference(name, version)
     return None

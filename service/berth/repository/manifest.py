@@ -115,6 +115,11 @@ class Manifest(BaseModel):
     probes: list[Probe] = []
     checks: list[Check] = []
 
+    @property
+    def has_checked_tokenizer(self) -> bool:
+        """Berth 0.1.0 had no such check, and misread some checkpoints."""
+        return any(check.name == "tokenizer" for check in self.checks)
+
 
 class _AnyFormat(BaseModel):
     format: int

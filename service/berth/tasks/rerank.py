@@ -47,9 +47,9 @@ class Rerank(Task[str, RerankRequest, Scored]):
     def encode(self, item: str, request: RerankRequest, allowance: Allowance) -> Encoded[Scored]:
         tensorizer = self.tensorizer
         if not request.query_tokens:
-            request.query_tokens.append(tensorizer.tokenize_side(request.query))
+            request.query_tokens.append(tensorizer.tokenize_side(tensorizer.prompt + request.query))
         document = tensorizer.tokenize_side(item)
-        kept = document[: request.max_document_tokens]
+        kept = tensorizer.cut(document, request.max_document_tokens)
         row = tensorizer.fit(*request.query_tokens, kept)
         truncated = row.truncated or len(kept) < len(document)
 

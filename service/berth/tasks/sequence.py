@@ -11,6 +11,7 @@ from berth.errors import LimitExceededError
 from berth.tasks.base import NOT_EMPTY, Allowance, Logits, Request, Strict, Text, one_or_many
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer, share_room
+from berth.text.tokenizer import Tokens
 
 _OVERLAP_FRACTION = 8
 
@@ -69,16 +70,18 @@ def average_by_length(values: Logits, rows: list[Row]) -> Logits:
 
 def _windows(tensorizer: Tensorizer, item: TextPair, allowance: Allowance) -> Iterator[Row]:
     """Every window of the text, beside every window of its pair."""
-    texts = [
-        allowance.read(tensorizer, text) for text in (item.text, item.text_pair) if text is not None
-    ]
+    whole = [tensorizer.prompt + item.text, item.text_pair]
+    texts = [allowance.read(tensorizer, text) for text in whole if text is not None]
     room = tensorizer.room(len(texts))
     sizes = share_room(len(texts[0]), len(texts[1]), room) if len(texts) == 2 else (room,)
-    sides = [
-        [
-            tokens[span]
-            for span in windows.sliding(len(tokens), size or 1, size // _OVERLAP_FRACTION)
-        ]
-        for tokens, size in zip(texts, sizes, strict=True)
-    ]
+    prompts = (int(np.count_nonzero(texts[0].offsets[:, 1] <= len(tensorizer.prompt))), 0)
+    sides = map(_side_windows, texts, sizes, prompts if tensorizer.prompt else (0, 0))
     return (tensorizer.join(*parts) for parts in product(*sides))
+
+
+def _side_windows(tokens: Tokens, size: int, prompt_tokens: int) -> list[Tokens]:
+    """Each window starts with the prompt, or as much as leaves half of it for the text."""
+    kept = min(prompt_tokens, size // 2)
+    prompt, text, size = tokens[:kept], tokens[kept:], size - kept
+    spans = windows.sliding(len(text), size or 1, size // _OVERLAP_FRACTION)
+    return [prompt + text[span] if kept else text[span] for span in spans]

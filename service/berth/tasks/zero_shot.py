@@ -96,9 +96,11 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         allowance.promise_candidates(len(request.labels))
         tensorizer, room = self.tensorizer, self.tensorizer.room(2)
         hypotheses = self._hypotheses(request)
-        text = tensorizer.tokenize(item, room)
+        text = tensorizer.tokenize_to_cut(tensorizer.prompt + item, room)
         # As in transformers, only the text is cut.
-        rows = allowance.take(tensorizer.join(text[: room - len(h)], h) for h in hypotheses)
+        rows = allowance.take(
+            tensorizer.join(tensorizer.cut(text, room - len(h)), h) for h in hypotheses
+        )
         truncated = len(text) + max(map(len, hypotheses)) > room
 
         def decode(outputs: Sequence[Logits]) -> Classified:

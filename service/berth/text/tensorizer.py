@@ -75,7 +75,7 @@ class _Template:
 
 
 class Tensorizer:
-    """Safe to share between threads: it never changes its tokenizer."""
+    """Safe to share between threads: once made, it never changes its tokenizer."""
 
     def __init__(
         self,
@@ -88,12 +88,16 @@ class Tensorizer:
         split_special_tokens: bool = False,
         prompt: str = "",
     ) -> None:
+        """`prompt` goes before the first text of a row that is scored as a whole."""
         self.tokenizer = tokenizer
+        self.prompt = prompt
+        self._keeps_end = truncation_side == "left"
         self.max_length = max_length
         self._pad_id = pad_id
         self._input_names = input_names
         word = str(tokenizer.id_to_token(pad_id))
         self._templates = {1: _Template(tokenizer, word), 2: _Template(tokenizer, word, word)}
+        tokenizer.encode_special_tokens = split_special_tokens
 
     def tokenize(self, text: str, limit: int | None = None) -> Tokens:
         """Tokenize `text`, stopping early once there are more than `limit` tokens."""
@@ -107,14 +111,25 @@ class Tensorizer:
         """Put special tokens around one text or two, which must fit."""
         return self._templates[len(texts)].fill(texts)
 
+    def tokenize_to_cut(self, text: str, limit: int) -> Tokens:
+        """Like `tokenize`, from the end of the text that `cut` keeps."""
+        return tokenize(self.tokenizer, text, limit, from_end=self._keeps_end)
+
+    def cut(self, tokens: Tokens, length: int | None) -> Tokens:
+        """At most `length` tokens, truncated on the model's side."""
+        if self._keeps_end and length is not None:
+            return tokens[max(0, len(tokens) - length) :]
+        return tokens[:length]
+
     def tokenize_side(self, text: str) -> Tokens:
         """As much of one side of a pair as `fit` needs."""
-        return self.tokenize(text, self.room(2) * _PAIR_LOOKAHEAD_ROWS)
+        return self.tokenize_to_cut(text, self.room(2) * _PAIR_LOOKAHEAD_ROWS)
 
     def numberize(self, text: str, text_pair: str | None = None) -> Row:
         """Turn a text or a pair into a row."""
+        text = self.prompt + text
         if text_pair is None:
-            return self.fit(self.tokenize(text, self.room(1)))
+            return self.fit(self.tokenize_to_cut(text, self.room(1)))
         return self.fit(self.tokenize_side(text), self.tokenize_side(text_pair))
 
     def fit(self, *texts: Tokens) -> Row:
@@ -123,7 +138,7 @@ class Tensorizer:
         if sum(map(len, texts)) <= room:
             return self.join(*texts)
         lengths = share_room(len(texts[0]), len(texts[1]), room) if len(texts) == 2 else (room,)
-        row = self.join(*(tokens[:length] for tokens, length in zip(texts, lengths, strict=True)))
+        row = self.join(*map(self.cut, texts, lengths))
         row.truncated = True
         return row
 

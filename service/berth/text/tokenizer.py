@@ -1,6 +1,5 @@
 """Loads a tokenizer and runs it over texts of any size, in bounded memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Self
@@ -37,42 +36,51 @@ class Tokens:
     def __getitem__(self, span: slice) -> "Tokens":
         return Tokens(self.ids[span], self.offsets[span])
 
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(np.append(self.ids, other.ids), np.vstack([self.offsets, other.offsets]))
+
 
 def parse_tokenizer(serialized: str) -> Tokenizer:
     """Read a `tokenizer.json`, less any settings left over from training."""
     tokenizer: Tokenizer = Tokenizer.from_str(serialized)
+    drop_training_settings(tokenizer)
+    return tokenizer
+
+
+def drop_training_settings(tokenizer: Tokenizer) -> None:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     if isinstance(tokenizer.model, BPE):
         tokenizer.model.dropout = None
-    return tokenizer
 
 
-def tokenize(tokenizer: Tokenizer, text: str, limit: int | None = None) -> Tokens:
+def tokenize(
+    tokenizer: Tokenizer, text: str, limit: int | None = None, *, from_end: bool = False
+) -> Tokens:
     """Tokenize `text`, stopping early once there are more than `limit` tokens."""
     if len(text) <= PIECE_CHARACTERS:
         return _tokenize_whole(tokenizer, text)
+    # One past the end: a token of trailing space may have an empty span that starts there.
+    starts, step = range(0, len(text) + 1, PIECE_CHARACTERS), -1 if from_end else 1
     pieces, count = [], 0
-    for piece in _pieces(tokenizer, text):
-        pieces.append(piece)
-        count += len(piece)
+    for start in starts[::step]:
+        pieces.append(_piece(tokenizer, text, start))
+        count += len(pieces[-1])
         if limit is not None and count > limit:
             break
     return Tokens(
-        np.concatenate([piece.ids for piece in pieces]),
-        np.concatenate([piece.offsets for piece in pieces]),
+        np.concatenate([piece.ids for piece in pieces[::step]]),
+        np.concatenate([piece.offsets for piece in pieces[::step]]),
     )
 
 
-def _pieces(tokenizer: Tokenizer, text: str) -> Iterator[Tokens]:
-    # One past the end: a token of trailing space may have an empty span that starts there.
-    for start in range(0, len(text) + 1, PIECE_CHARACTERS):
-        stop = start + PIECE_CHARACTERS
-        origin = max(0, start - MARGIN_CHARACTERS)
-        tokens = _tokenize_whole(tokenizer, text[origin : stop + MARGIN_CHARACTERS])
-        offsets = tokens.offsets + origin
-        own = (offsets[:, 0] >= start) & (offsets[:, 0] < stop)
-        yield Tokens(tokens.ids[own], offsets[own])
+def _piece(tokenizer: Tokenizer, text: str, start: int) -> Tokens:
+    stop = start + PIECE_CHARACTERS
+    origin = max(0, start - MARGIN_CHARACTERS)
+    tokens = _tokenize_whole(tokenizer, text[origin : stop + MARGIN_CHARACTERS])
+    offsets = tokens.offsets + origin
+    own = (offsets[:, 0] >= start) & (offsets[:, 0] < stop)
+    return Tokens(tokens.ids[own], offsets[own])
 
 
 def _tokenize_whole(tokenizer: Tokenizer, text: str) -> Tokens:

@@ -15,6 +15,7 @@ from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
 from berth.exporter.checkpoint import Checkpoint
 from berth.exporter.purpose import check_max_length
+from berth.exporter.tokenizer.saved import SavedTokenizer
 from berth.repository.manifest import Limits, Manifest
 from berth.tasks import TASKS
 from berth.tasks.base import Logits
@@ -47,7 +48,10 @@ class Course(torch.utils.data.Dataset[Lesson]):
         check_max_length(options.max_length, checkpoint.max_length)
         self.max_length = options.max_length or min(checkpoint.max_length, _DEFAULT_LENGTH)
         self.labels, self.epoch, self._seed = corpus.labels, 0, options.seed
-        self.teacher = _teacher(checkpoint, corpus, options, self.max_length)
+        self.takes_segments = checkpoint.takes_segments(options.task)
+        self.teacher = _teacher(
+            checkpoint.tokenizer, corpus, options, self.max_length, segments=self.takes_segments
+        )
         self._scorer = scorer_for(options.task, Labels(self.labels), options.multi_label)
 
         training, held_out = corpus.training, corpus.held_out
@@ -110,16 +114,16 @@ def check_finite(values: Any) -> None:
         raise BerthError("the model's outputs are no longer numbers. Lower --learning-rate.")
 
 
-def _teacher(checkpoint: Checkpoint, corpus: Corpus, options: TrainOptions, length: int) -> Teacher:
-    optional = {
-        "token_type_ids": checkpoint.takes_segments,
-        "mask_positions": options.task == "fill_mask",
-    }
+def _teacher(
+    saved: SavedTokenizer, corpus: Corpus, options: TrainOptions, length: int, *, segments: bool
+) -> Teacher:
+    optional = {"token_type_ids": segments, "mask_positions": options.task == "fill_mask"}
     tensorizer = Tensorizer(
-        checkpoint.tokenizer,
+        saved.for_task(options.task),
         max_length=length,
-        pad_id=checkpoint.special_tokens.pad_id,
+        pad_id=saved.special_tokens.pad_id,
         input_names=[name for name, taken in optional.items() if taken],
+        **saved.tokenizing().model_dump(),
     )
     # There is no graph yet. This is all of a manifest that a task reads.
     manifest = Manifest.model_construct(
@@ -127,7 +131,7 @@ def _teacher(checkpoint: Checkpoint, corpus: Corpus, options: TrainOptions, leng
         labels=corpus.labels,
         multi_label=options.multi_label,
         limits=Limits(max_length=length),
-        special_tokens=checkpoint.special_tokens,
+        special_tokens=saved.special_tokens,
     )
     examples = chain(corpus.training.examples, corpus.held_out.examples)
     unanswerable = options.task == "question_answering" and not all(e.gold for e in examples)

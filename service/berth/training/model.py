@@ -42,15 +42,9 @@ def learner(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> It
         yield model
 
 
-def load_tokenizer(checkpoint: Checkpoint) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(
-        checkpoint.folder, config=checkpoint.config, local_files_only=True, trust_remote_code=False
-    )
-
-
-def save(model: Any, checkpoint: Checkpoint, folder: Path) -> None:
+def save(model: Any, checkpoint: Checkpoint, course: Course, folder: Path) -> None:
     model.save_pretrained(folder)
-    load_tokenizer(checkpoint).save_pretrained(folder)
+    checkpoint.tokenizer.save(folder, segments=course.takes_segments)
     for path in folder.glob("*.safetensors"):  # Written for their owner alone.
         shutil.copymode(folder / "config.json", path)
 

@@ -17,7 +17,7 @@ from berth.exporter.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
 from berth.training.corpus import Corpus, as_json_lines, digest
 from berth.training.course import Course
-from berth.training.model import choose_labels, learner, load_tokenizer, save
+from berth.training.model import choose_labels, learner, save
 from berth.training.options import Handed, TrainOptions
 from berth.training.output import HELD_OUT_FILE, Output, Report
 from berth.training.trainer import Trainer, writing_to
@@ -66,7 +66,7 @@ def run(
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
         report |= {"after": trainer.score(), "steps": steps, "device": str(trainer.args.device)}
     with writing_to(output), output.finishing(report) as staged:
-        save(model, checkpoint, staged)
+        save(model, checkpoint, course, staged)
         with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
             file.writelines(as_json_lines(corpus.held_out.examples))
     logger.info("Saved the model to %s", output.folder)
@@ -103,8 +103,8 @@ def _count(corpus: Corpus) -> int | None:
 
 def _usual_collator(checkpoint: Checkpoint, options: TrainOptions) -> Any:
     if options.task == "fill_mask":
-        return transformers.DataCollatorForLanguageModeling(load_tokenizer(checkpoint))
-    return transformers.DataCollatorWithPadding(load_tokenizer(checkpoint))
+        return transformers.DataCollatorForLanguageModeling(checkpoint.tokenizer.reference)
+    return transformers.DataCollatorWithPadding(checkpoint.tokenizer.reference)
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def train(
 
     with folder.claim(resume):
         logger.info("Reading %s", source)
-        found = locate(fspath(source))
+        found = locate(fspath(source), as_base=True)
         from berth.training.run import run
 
         handed = Handed(optimizer, callbacks, data_collator, arguments or {})

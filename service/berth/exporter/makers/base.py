@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from tokenizers import Tokenizer
-
 from berth.backends.base import Feeds, Floats
 from berth.exporter.graph.builder import Graph
 from berth.exporter.purpose import Purpose
-from berth.repository.manifest import Limits, Manifest, SpecialTokens
+from berth.exporter.tokenizer.saved import SavedTokenizer
+from berth.repository.manifest import Limits, Manifest
 
 # These graphs hold a score for every pair of tokens, in every head: 3 GB at 8,192 tokens.
 LONGEST_BY_DEFAULT = 1024
@@ -20,8 +19,7 @@ class Description:
     purpose: Purpose
     layout: str
     limits: Limits
-    tokenizer: Tokenizer
-    special_tokens: SpecialTokens
+    tokenizer: SavedTokenizer
     takes_segments: bool
     width: int
     """The size of the output's last axis."""

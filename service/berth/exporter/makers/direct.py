@@ -20,8 +20,7 @@ class Direct:
             layout="padded" if options.target == "tensorrt" else "unpadded",
             limits=Limits(max_length=purpose.max_length),
             tokenizer=checkpoint.tokenizer,
-            special_tokens=checkpoint.special_tokens,
-            takes_segments=checkpoint.takes_segments,
+            takes_segments=checkpoint.takes_segments(purpose.task),
             width=output_width(checkpoint, purpose.task),
             must_ignore_padding=True,
         )

@@ -5,21 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
+from berth.exporter.cross_encoder import CrossEncoder, read_cross_encoder
 from berth.exporter.foreign.adapters import Wiring, adapt, before_sigmoid
 from berth.exporter.foreign.inputs import recognise_inputs
 from berth.exporter.foreign.outputs import recognise_output
 from berth.exporter.foreign.reading import check_full_precision, load_graph, table_widths
-from berth.exporter.foreign.tokenizer import open_tokenizer
 from berth.exporter.foreign.trial import Trial
 from berth.exporter.graph.builder import Graph
 from berth.exporter.json_files import read_json
 from berth.exporter.makers.base import LONGEST_BY_DEFAULT, Description
 from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
-from berth.exporter.purpose import MULTI_LABEL, Purpose, check_max_length, name_outputs
+from berth.exporter.purpose import (
+    MULTI_LABEL,
+    SCORING_TASKS,
+    Purpose,
+    check_max_length,
+    name_outputs,
+)
 from berth.exporter.sentence_modules import SentenceModules, read_modules
+from berth.exporter.tokenizer.given import open_tokenizer
 from berth.repository.manifest import Limits, Manifest
 
 logger = logging.getLogger(__name__)
@@ -29,6 +36,8 @@ _USUAL_LENGTH = 512
 
 class _Config(BaseModel):
     """The config.json that Optimum and PaddleNLP leave beside a graph."""
+
+    model_config = ConfigDict(extra="allow")
 
     model_type: str = "onnx"
     id2label: dict[int, str | int] | None = None
@@ -64,13 +73,16 @@ class Imported:
             vocabulary=text.size,
         )
         self._wiring, width, modules = Wiring(inputs, output), output.width, None
+        folder, cross = tokenizer if tokenizer.is_dir() else tokenizer.parent, CrossEncoder()
+        if task in SCORING_TASKS:
+            cross = read_cross_encoder(folder, config.model_dump())
         if task == "embedding":
-            modules = self._sentence_modules(tokenizer, trial)
+            modules = self._sentence_modules(folder, trial)
             if output.per == "sequence":
                 logger.info("Pooling by %s", ", ".join(modules.modes))
                 self._wiring, width = Wiring(inputs, output, modules), modules.width(width)
 
-        limits = self._limits(trial, modules.max_length if modules else None)
+        limits = self._limits(trial, (modules or cross).max_length)
         sigmoid = any(before_sigmoid(v) for v in model.graph.outputs if v.name in output.names)
         named = config.id2label if len(config.id2label or ()) == width else None
         vouched = named or options.labels or options.outputs or output.names == ("logits",)
@@ -85,15 +97,14 @@ class Imported:
             task,
             options,
             named or {index: f"LABEL_{index}" for index in range(width)},
-            multi_label=sigmoid or config.problem_type == MULTI_LABEL,
+            multi_label=sigmoid or cross.sigmoid or config.problem_type == MULTI_LABEL,
         )
         self.description = Description(
             architecture=config.model_type,
-            purpose=Purpose(task, labels, multi_label, limits.max_length, modules),
+            purpose=Purpose(task, labels, multi_label, limits.max_length, modules, cross),
             layout="padded",
             limits=limits,
-            tokenizer=text.tokenizer,
-            special_tokens=text.special_tokens,
+            tokenizer=text,
             takes_segments="token_type_ids" in inputs,
             width=width,
             # If it hides no padding, what was taken for the attention mask is something else.
@@ -106,9 +117,9 @@ class Imported:
     def original(self) -> None:
         return None
 
-    def _sentence_modules(self, tokenizer: Path, trial: Trial) -> SentenceModules:
+    def _sentence_modules(self, folder: Path, trial: Trial) -> SentenceModules:
         """They come with the tokenizer. A graph that pools has done their steps itself."""
-        folder, output = tokenizer if tokenizer.is_dir() else tokenizer.parent, self._wiring.output
+        output = self._wiring.output
         if output.per == "sequence":
             return read_modules(folder, output.width)
         modules = read_modules(folder, None)
@@ -130,7 +141,7 @@ class Imported:
         if longest < SHORTEST_LIMIT:
             raise BerthError(f"the graph reads only {longest} tokens. Export it with a longer row.")
         # Segments are the only other way to find out whether padding is seen.
-        segments = "token_type_ids" in inputs and self._text.tokenizer.encode("a", "a").type_ids[-1]
+        segments = "token_type_ids" in inputs and self._text.marks_segments(pairs=True)
         if fixed_length and not (segments or {"attention_mask", "valid_length"} & inputs.keys()):
             raise BerthError(
                 "the graph has a fixed length and no mask, so nothing shows that it ignores "

@@ -52,8 +52,7 @@ class Traced:
             layout="padded",
             limits=Limits(max_length=purpose.max_length),
             tokenizer=checkpoint.tokenizer,
-            special_tokens=checkpoint.special_tokens,
-            takes_segments=checkpoint.takes_segments,
+            takes_segments=checkpoint.takes_segments(purpose.task),
             width=output_width(checkpoint, purpose.task),
         )
 

@@ -24,7 +24,7 @@ from berth.exporter.makers.base import Maker
 from berth.exporter.options import ExportOptions
 from berth.exporter.precision.graphs import CalibrationGraph, Channels
 from berth.exporter.precision.recipes import RECIPES
-from berth.exporter.precision.sample import load_sample
+from berth.exporter.precision.sample import Sample
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, WEIGHTS_FILE
 from berth.repository.manifest import Check, Manifest
 from berth.tasks.base import Encoded
@@ -45,14 +45,14 @@ class Gate:
     """`exact` is the folder of the verified fp32 graph. Other graphs are built beside it."""
 
     def __init__(
-        self, maker: Maker, manifest: Manifest, options: ExportOptions, exact: Path
+        self, maker: Maker, manifest: Manifest, options: ExportOptions, exact: Path, sample: Sample
     ) -> None:
         self._maker, self._manifest, self._options = maker, manifest, options
         self._exact_folder = exact
         self._name = options.reference.name
         self._settings = Settings()
         self._exact = self._open(exact)
-        self._sample = load_sample(self._exact.task, options.validation_file)
+        self._sample = sample
         given = options.min_agreement
         self._least = self._exact.task.min_agreement if given is None else given
 

@@ -1,0 +1,1 @@
+"""Finds the ids that a model was trained on."""
