@@ -59,11 +59,15 @@ def contents(tmp_path):
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_onnx_runtime_keeps_nothing_of_the_buffer(contents, wide):
-    graph = OnnxGraph(contents)
-    assert graph.tables() == ["table"]
-    backend = OnnxRuntime(graph, 2)
+    backend = OnnxRuntime(OnnxGraph(contents), 2)
     contents["model.onnx.data"].fill(0)
     assert backend.run({"ids": IDS}, wide=wide) == approx(EXPECTED, abs=1e-4)
+
+
+def test_tables_become_inputs_and_a_tied_matmul_keeps_its_constant(contents):
+    graph = OnnxGraph(contents)
+    assert list(graph.split_tables()) == ["table/table", "tied/table"]
+    assert list(graph.weights) == ["tied", "weight"]
 
 
 def test_openvino_keeps_the_buffer_alive(contents):

@@ -50,7 +50,9 @@ def publish_padded(repo, tmp_path, checkpoints):
         built = tmp_path / "built"
         built.mkdir()
         build_graph(checkpoint, manifest, graph).save(built)
-        (built / "tokenizer.json").write_text(checkpoint.tokenizer.to_str())
+        (built / "tokenizer.json").write_text(
+            checkpoint.tokenizer.for_task(manifest.task, lowercase=False).to_str()
+        )
         backend = OnnxRuntime(built / "model.onnx")
         Verifier(manifest, load_tensorizer(built, manifest), backend).check_graph()
         write_manifest(built, manifest)

@@ -1,6 +1,6 @@
 """An ONNX graph and its external weights, in memory, for a runtime that must open no file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,27 +40,38 @@ class OnnxGraph:
     def serialize(self) -> bytes:
         return bytes(self._model.SerializeToString())
 
-    def tables(self) -> list[str]:
-        """The weights that are only gathered from: embedding tables."""
-        others = {
-            name
-            for node in find_all(self._model, onnx.NodeProto)
-            for name in node.input[1 if node.op_type == "Gather" else 0 :]
-        }
-        return [name for name in self.weights if name not in others]
+    def split_tables(self) -> Weights:
+        """Make each embedding table an input of the graph, and return what they must be given."""
+        graph, tables = self._model.graph, {}
+        for node in graph.node:
+            if node.op_type == "Gather" and (table := self.weights.get(node.input[0])) is not None:
+                # Under a new name: a matmul that is tied to it still needs a constant to pack.
+                node.input[0] += "/table"
+                tables[node.input[0]] = table
+        graph.input.extend(_as_input(name, table) for name, table in tables.items())
+        used = {name for node in find_all(self._model, onnx.NodeProto) for name in node.input}
+        self._remove(self.weights.keys() - used)
+        return tables
 
-    def make_inputs(self, names: list[str]) -> Weights:
-        """Turn these weights into inputs of the graph, and return what they must be given."""
-        graph, moved = self._model.graph, {name: self.weights.pop(name) for name in names}
-        declared = {value.name for value in graph.input}  # Before IR 4, every initializer is.
-        for tensor in [tensor for tensor in graph.initializer if tensor.name in moved]:
-            if tensor.name not in declared:
-                value = onnx.helper.make_tensor_value_info(
-                    tensor.name, tensor.data_type, tensor.dims
-                )
-                graph.input.append(value)
-            graph.initializer.remove(tensor)
-        return moved
+    def split_weights(self) -> Weights:
+        """Make every weight an input of the graph, and return what they must be given."""
+        weights = dict(self.weights)
+        self._remove(weights)
+        self._model.graph.input.extend(_as_input(name, array) for name, array in weights.items())
+        return weights
+
+    def _remove(self, names: Collection[str]) -> None:
+        # Before IR version 4, every initializer is listed as an input too.
+        for values in (self._model.graph.initializer, self._model.graph.input):
+            for index in reversed(range(len(values))):
+                if values[index].name in names:
+                    del values[index]
+        self.weights = {name: array for name, array in self.weights.items() if name not in names}
+
+
+def _as_input(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
+    dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnx.helper.make_tensor_value_info(name, dtype, array.shape)
 
 
 def find_all(message: Message, kind: type[MessageT]) -> Iterator[MessageT]:

@@ -19,8 +19,8 @@ class OnnxRuntime:
 
     def __init__(self, graph: OnnxGraph | Path, threads: int = 1) -> None:
         """A file's weights stay mapped, so give a path only if nobody else writes to it."""
-        # Each session copies its weights. Fed as inputs, the tables are shared, and as fast.
-        tables = {} if isinstance(graph, Path) else graph.make_inputs(graph.tables())
+        # Each session copies its weights. Fed as inputs, the embedding tables are shared.
+        tables = {} if isinstance(graph, Path) else graph.split_tables()
         self._narrow = open_session(graph, 1)
         self._wide = open_session(graph, threads) if threads > 1 else self._narrow
         release_free_memory()

@@ -46,7 +46,7 @@ class OpenVino:
 
 def _read(core: Any, graph: OnnxGraph) -> Any:
     """OpenVINO takes external weights only from files. So they go in as inputs, and are bound."""
-    weights = graph.make_inputs(list(graph.weights))
+    weights = graph.split_weights()
     model = core.read_model(graph.serialize())
     for parameter in model.get_parameters():
         if (weight := weights.get(parameter.friendly_name)) is not None:
