@@ -51,6 +51,10 @@ def test_both_listeners_speak_tls(tiny_repo, authority, files, mutual):
         assert answers(server, identified=False) == (not mutual, not mutual)
         with pytest.raises(httpx.TransportError):
             httpx.get(f"http://{server.http_address}/health/live")
+        with grpc.insecure_channel(server.grpc_address) as channel:
+            assert channel.unary_unary("/a/b").future(b"").code() == grpc.StatusCode.UNAVAILABLE
+        # gRPC's own lines would bypass the log's queue, and block on a full pipe.
+        assert all(line.startswith("{") for line in server.log.splitlines())
         if not mutual:
             context = ssl.create_default_context(cafile=files["client-ca"])
             with httpx.Client(verify=context) as pooled:

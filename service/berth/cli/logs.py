@@ -38,6 +38,8 @@ def log_as_a_server(wanted: LogFormat, *, access: bool) -> LogWriter:
     if wanted == LogFormat.AUTO:
         wanted = LogFormat.TEXT if sys.stderr.isatty() else LogFormat.JSON
     os.environ[_VARIABLE] = wanted  # For the exports that it starts.
+    # gRPC's core writes to standard error itself, for each failed TLS handshake, and would block.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     readable = _Readable("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
     writer = LogWriter()
     writer.setFormatter(_json() if wanted == LogFormat.JSON else readable)

@@ -123,10 +123,11 @@ def serve(
     ] = RequestLimits.max_pending_reply_bytes,
 ) -> None:
     """Serve the newest healthy version of every model."""
+    log = log_as_a_server(log_format, access=access_log)  # Before gRPC is imported.
+
     from berth.api import server
     from berth.engine.engine import Engine
 
-    log = log_as_a_server(log_format, access=access_log)
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("BERTH_API_KEY") if api_key is None else api_key
     if api_key is not None and not (api_key := api_key.strip()):
