@@ -25,7 +25,7 @@ def test_every_version_gives_the_answers_that_it_gave_then(name):
     with open_engine(repository.root, *recorded) as engine:
         for model, then in recorded.items():
             exact = engine.catalog.find(model).manifest.precision == "fp32"
-            now = numbers_in(predictor(engine, model)(then["inputs"]))
+            now = numbers_in(predictor(engine, model)(then["inputs"], **then.get("options", {})))
             assert now == approx(numbers_in(then["results"]), abs=1e-5 if exact else 2e-2)
 
 

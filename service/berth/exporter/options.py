@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from berth.errors import BerthError
-from berth.files.reading import DataFile
 from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
 from berth.tasks import TASKS
@@ -70,6 +69,8 @@ class ExportOptions(BaseModel):
         if self.casing and not (self.is_onnx_file or self.tokenizer):
             raise BerthError("--casing is for an ONNX file, or a vocabulary given as --tokenizer.")
         if self.validation_file:
+            from berth.files.reading import DataFile  # A server imports this module too.
+
             DataFile(self.validation_file).check()
         try:
             check_name(self.reference.name)

@@ -1,11 +1,11 @@
 """An ONNX file, and the files beside it that hold its weights."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
+from berth.backends.onnx_graph import find_all
 from berth.errors import BerthError, clip
 
 
@@ -19,22 +19,11 @@ def weight_files(path: Path) -> list[Path]:
         raise BerthError(f"{path} holds no graph. Download or export it again.")
     locations = {
         entry.value
-        for tensor in _tensors(model)
+        for tensor in find_all(model, onnx.TensorProto)
         for entry in tensor.external_data
         if entry.key == "location"
     }
     return [_beside(path, location) for location in sorted(locations, key=str)]
-
-
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """At any depth: in attributes, subgraphs, functions and sparse tensors as well."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)
 
 
 def _beside(path: Path, location: str | bytes) -> Path:
