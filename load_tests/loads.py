@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from berth.exporter.precision.sample import built_in_texts
+from berth.exporter.checks.sample import built_in_texts
 from load_tests.data import read_records
 
 _MADE_UP_ITEMS = 2000

@@ -6,7 +6,7 @@ from pytest import approx
 from berth.engine.runtimes import start_runtime
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.exporter.precision.recipes import RECIPES
+from berth.exporter.checks.recipes import RECIPES
 from tests.support.parity import numbers_in
 from tests.support.serving import export_to, open_engine, predictor, running_server
 

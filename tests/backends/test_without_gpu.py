@@ -13,14 +13,14 @@ from berth.backends.profiles import Profile, length_buckets, shape_profiles
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError
 from berth.exporter.build import manifest_of
-from berth.exporter.checkpoint import open_checkpoint
-from berth.exporter.graph.builder import Graph, Role
-from berth.exporter.graph.heads import build_graph
-from berth.exporter.makers.direct import Direct
+from berth.exporter.checks.parity import Verifier
+from berth.exporter.converters.direct import Direct
+from berth.exporter.onnx.builder import Graph, Role
+from berth.exporter.onnx.heads import build_graph
+from berth.exporter.onnx.precisions import HalfGraph
 from berth.exporter.options import ExportOptions
-from berth.exporter.precision.graphs import HalfGraph
-from berth.exporter.source import locate
-from berth.exporter.verification import Verifier
+from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.sources.locating import locate
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, write_manifest
 from berth.repository.publishing import publish

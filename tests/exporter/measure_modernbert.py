@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from berth.exporter.precision.sample import built_in_texts
+from berth.exporter.checks.sample import built_in_texts
 from tests.support.foreign import run_texts
 from tests.support.oracle import Oracle
 from tests.support.serving import open_engine

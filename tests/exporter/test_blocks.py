@@ -8,11 +8,11 @@ from torch.nn import functional
 from transformers.activations import ACT2FN
 from transformers.models.roberta.modeling_roberta import RobertaEmbeddings
 
-from berth.exporter.graph import blocks
-from berth.exporter.graph.attention import attend, attend_from
-from berth.exporter.graph.builder import Affine, Graph
-from berth.exporter.graph.heads import token_logits
-from berth.exporter.graph.packing import Packing
+from berth.exporter.onnx import blocks
+from berth.exporter.onnx.attention import attend, attend_from
+from berth.exporter.onnx.builder import Affine, Graph
+from berth.exporter.onnx.heads import token_logits
+from berth.exporter.onnx.packing import Packing
 from berth.repository.manifest import TensorSpec
 
 SHAPES = [(1, 1), (1, 7), (3, 16), (33, 5)]

@@ -18,8 +18,8 @@ from sentence_transformers.sentence_transformer import modules
 
 import berth
 from berth.errors import BerthError
-from berth.exporter.checkpoint import open_checkpoint
-from berth.exporter.reference import TransformersModel
+from berth.exporter.checks.reference import TransformersModel
+from berth.exporter.sources.checkpoint import open_checkpoint
 from tests.support.checkpoints import make_checkpoint
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers

@@ -9,7 +9,7 @@ from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file
 
 from berth.errors import BerthError
-from berth.exporter.source import locate
+from berth.exporter.sources.locating import locate
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import make_checkpoint
 from tests.support.oracle import Oracle
@@ -118,7 +118,7 @@ def test_damaged_files(repo, folder, write, message):
 
 def test_without_torch_the_message_says_what_to_install(repo, folder, monkeypatch):
     as_pickle(folder)
-    monkeypatch.setattr("berth.exporter.extras.torch_is_installed", lambda: False)
+    monkeypatch.setattr("berth.exporter.sources.extras.torch_is_installed", lambda: False)
     with pytest.raises(BerthError, match=rf"{BIN}.*pip install .*'torch>="):
         export_to(repo, folder)
 
@@ -155,7 +155,7 @@ def test_the_hub_is_asked_for_a_pickle_only_where_it_has_no_safetensors(
             (tmp_path / name).write_text('{"model_type": "bert"}')
         return tmp_path
 
-    monkeypatch.setattr("berth.exporter.source.snapshot_download", download)
+    monkeypatch.setattr("berth.exporter.sources.locating.snapshot_download", download)
     locate("owner/name")
     found = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     assert found == {"config.json", "vocab.txt", *fetched}

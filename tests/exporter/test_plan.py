@@ -6,7 +6,7 @@ import berth
 from berth.errors import BerthError
 from berth.exporter.export import export
 from berth.exporter.plan import read_plan
-from berth.exporter.source import locate
+from berth.exporter.sources.locating import locate
 from berth.repository.layout import Repository
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import edit_json, write_modules

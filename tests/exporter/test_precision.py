@@ -9,10 +9,10 @@ from pytest import approx
 
 from berth.backends.onnx_runtime import OnnxRuntime
 from berth.errors import BerthError
-from berth.exporter.graph.builder import Affine, Role
-from berth.exporter.precision.graphs import Channels, HalfGraph, Int8Graph
-from berth.exporter.precision.recipes import RECIPES
-from berth.exporter.precision.sample import load_sample
+from berth.exporter.checks.recipes import RECIPES
+from berth.exporter.checks.sample import load_sample
+from berth.exporter.onnx.builder import Affine, Role
+from berth.exporter.onnx.precisions import Channels, HalfGraph, Int8Graph
 from berth.repository.manifest import TensorSpec, read_manifest
 from tests.support.checkpoints import SENTENCES
 from tests.support.parity import numbers_in, sample_inputs

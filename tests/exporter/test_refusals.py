@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from berth.errors import BerthError
-from berth.exporter.graph import blocks
-from berth.exporter.graph.packing import Packing
+from berth.exporter.onnx import blocks
+from berth.exporter.onnx.packing import Packing
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import constant_output, edit_json, make_checkpoint
 from tests.support.serving import export_to

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 
 import berth
 from berth.errors import BerthError
-from berth.exporter.checkpoint import open_checkpoint
+from berth.exporter.sources.checkpoint import open_checkpoint
 from berth.repository.manifest import read_manifest
 from berth.text import tensorizer
 from tests.support import transformers4

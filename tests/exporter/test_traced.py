@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from berth.errors import BerthError
-from berth.exporter.checkpoint import open_checkpoint
-from berth.exporter.makers.traced import Traced
+from berth.exporter.checks.recipes import RECIPES
+from berth.exporter.converters.traced import Traced
 from berth.exporter.options import ExportOptions
-from berth.exporter.precision.recipes import RECIPES
+from berth.exporter.sources.checkpoint import open_checkpoint
 from berth.repository.manifest import read_manifest, sha256
 from berth.tasks import TASKS
 from tests.support.checkpoints import edit_json, make_checkpoint
@@ -204,7 +204,7 @@ def test_a_model_that_torch_cannot_trace(assert_refused, monkeypatch, capfd):
         return (tensors["input_ids"] if tensors["input_ids"].sum() else None,)
 
     monkeypatch.setattr(Traced, "_trace", TRACE)
-    monkeypatch.setattr("berth.exporter.makers.traced._Plain.forward", branching)
+    monkeypatch.setattr("berth.exporter.converters.traced._Plain.forward", branching)
     assert_refused("torch cannot export this deberta-v2 model", "classification")
     assert "def forward" not in capfd.readouterr().err
 
@@ -220,6 +220,6 @@ def test_a_model_that_torch_cannot_trace(assert_refused, monkeypatch, capfd):
 def test_without_torch_the_message_says_why_and_what_to_install(
     assert_refused, monkeypatch, task, changes, cause
 ):
-    monkeypatch.setattr("berth.exporter.extras.torch_is_installed", lambda: False)
+    monkeypatch.setattr("berth.exporter.sources.extras.torch_is_installed", lambda: False)
     message = rf"{cause}.*pip install .*'torch>="
     assert_refused(message, task, lambda folder: edit_json(folder / "config.json", **changes))

@@ -10,7 +10,7 @@ from berth.errors import BerthError
 from berth.evaluation.examples import read_examples
 from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
-from berth.exporter.precision.sample import load_sample
+from berth.exporter.checks.sample import load_sample
 from berth.files.columns import SINGLES, Columns
 from berth.files.reading import DataFile, read_rows
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from berth.exporter.checkpoint import open_checkpoint
+from berth.exporter.sources.checkpoint import open_checkpoint
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.serving import ask, open_engine
 from tests.training.made_up import rows, verse

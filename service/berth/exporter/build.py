@@ -11,18 +11,18 @@ from berth.backends.onnx_runtime import OnnxRuntime
 from berth.engine.model import load_tensorizer
 from berth.engine.probes import replay_probes
 from berth.errors import BerthError
-from berth.exporter import tensorrt_plan
-from berth.exporter.checkpoint import open_checkpoint
-from berth.exporter.graph.builder import Graph
-from berth.exporter.makers.base import Description, Maker
-from berth.exporter.makers.direct import Direct
-from berth.exporter.makers.imported import Imported
+from berth.exporter.checks.gate import Gate
+from berth.exporter.checks.parity import Verifier
+from berth.exporter.checks.sample import load_sample
+from berth.exporter.checks.tokenizer import TextReference, check_tokenizer
+from berth.exporter.converters.base import Description, Maker
+from berth.exporter.converters.direct import Direct
+from berth.exporter.converters.imported import Imported
+from berth.exporter.onnx import tensorrt_plan
+from berth.exporter.onnx.builder import Graph
 from berth.exporter.options import ExportOptions
-from berth.exporter.precision.gate import Gate
-from berth.exporter.precision.sample import load_sample
+from berth.exporter.sources.checkpoint import open_checkpoint
 from berth.exporter.tensors import input_specs, output_spec
-from berth.exporter.tokenizer.checks import TextReference, check_tokenizer
-from berth.exporter.verification import Verifier
 from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, Reference, Repository
 from berth.repository.manifest import Check, Limits, Manifest, Source, write_manifest
 from berth.repository.publishing import check_publishable, publish
@@ -75,7 +75,7 @@ def _choose_maker(
     checkpoint = open_checkpoint(path, tokenizer, options.casing)
     if not checkpoint.needs_torch:
         return Direct(checkpoint, options)
-    from berth.exporter.makers.traced import Traced
+    from berth.exporter.converters.traced import Traced
 
     return Traced(checkpoint, options, scratch)
 

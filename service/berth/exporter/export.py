@@ -5,7 +5,7 @@ import time
 
 from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
-from berth.exporter.source import locate_model, pinned_commit
+from berth.exporter.sources.locating import locate_model, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
 

@@ -68,7 +68,7 @@ def _present(repository: Repository, wanted: str) -> Reference:
 
 def _exported(repository: Repository, source: str, settings: Settings, in_use: ExitStack) -> Found:
     from berth.exporter.export import export
-    from berth.exporter.source import locate, pinned_commit
+    from berth.exporter.sources.locating import locate, pinned_commit
 
     options = _default_export(source)
     name, is_remote = options.reference.name, settings.backend == "triton"

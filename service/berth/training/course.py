@@ -13,9 +13,9 @@ from berth.errors import BerthError
 from berth.evaluation.examples import Metrics
 from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
-from berth.exporter.checkpoint import Checkpoint
-from berth.exporter.purpose import check_max_length
-from berth.exporter.tokenizer.saved import SavedTokenizer
+from berth.exporter.sources.checkpoint import Checkpoint
+from berth.exporter.sources.tokenizer.saved import SavedTokenizer
+from berth.exporter.task_config import check_max_length
 from berth.repository.manifest import Limits, Manifest
 from berth.tasks import TASKS
 from berth.tasks.base import Logits

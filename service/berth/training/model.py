@@ -10,10 +10,10 @@ from typing import Any
 
 import transformers
 
-from berth.exporter.checkpoint import Checkpoint
-from berth.exporter.purpose import MULTI_LABEL, TRAINED_LENGTH
-from berth.exporter.torch_models import load_for_training
-from berth.exporter.weights import saved_class
+from berth.exporter.sources.checkpoint import Checkpoint
+from berth.exporter.sources.torch_models import load_for_training
+from berth.exporter.sources.weights import saved_class
+from berth.exporter.task_config import MULTI_LABEL, TRAINED_LENGTH
 from berth.training.course import Course
 from berth.training.new_head import new_output_layer
 from berth.training.options import TrainOptions

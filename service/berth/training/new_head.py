@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from berth.exporter.purpose import MULTI_LABEL
+from berth.exporter.task_config import MULTI_LABEL
 from berth.training.course import Course
 
 _BERT_SPREAD = 0.02

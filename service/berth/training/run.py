@@ -13,7 +13,7 @@ import transformers
 
 from berth.backends.cores import usable_cores
 from berth.errors import BerthError, clip
-from berth.exporter.checkpoint import Checkpoint, open_checkpoint
+from berth.exporter.sources.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
 from berth.training.corpus import Corpus, as_json_lines, digest
 from berth.training.course import Course

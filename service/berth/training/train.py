@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from berth.errors import BerthError, describe_invalid
-from berth.exporter.source import locate
+from berth.exporter.sources.locating import locate
 from berth.extras import is_installed, missing_extra
 from berth.library.exporting import export
 from berth.repository.layout import check_name

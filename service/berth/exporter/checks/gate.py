@@ -1,0 +1,166 @@
+"""Reduced precision is published only if the task's own answers agree with fp32's."""
+
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from berth.backends.onnx_runtime import OnnxRuntime, open_session
+from berth.engine.job import Job
+from berth.engine.metrics import Metrics
+from berth.engine.model import Model, load_tensorizer
+from berth.engine.scheduler import Scheduler
+from berth.engine.settings import Settings
+from berth.errors import BerthError, ModelFailedError
+from berth.exporter.checks.recipes import RECIPES
+from berth.exporter.checks.sample import Sample
+from berth.exporter.converters.base import Maker
+from berth.exporter.onnx.precisions import CalibrationGraph, Channels
+from berth.exporter.options import ExportOptions
+from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, WEIGHTS_FILE
+from berth.repository.manifest import Check, Manifest
+from berth.tasks.base import Encoded
+
+logger = logging.getLogger(__name__)
+
+_SPEED_ROUNDS = 3
+_SPEED_TOKENS = 1000
+
+
+@dataclass(frozen=True)
+class Reduced:
+    folder: Path
+    check: Check
+
+
+class Gate:
+    """`exact` is the folder of the verified fp32 graph. Other graphs are built beside it."""
+
+    def __init__(
+        self, maker: Maker, manifest: Manifest, options: ExportOptions, exact: Path, sample: Sample
+    ) -> None:
+        self._maker, self._manifest, self._options = maker, manifest, options
+        self._exact_folder = exact
+        self._name = options.reference.name
+        self._settings = Settings()
+        self._exact = self._open(exact)
+        self._sample = sample
+        given = options.min_agreement
+        self._least = self._exact.task.min_agreement if given is None else given
+
+    def first_to_pass(self) -> Reduced:
+        task, precision, judging = self._exact.task, self._options.precision, self._sample.judging
+        logger.info("%s: judging %s against fp32 on %d rows", self._name, precision, len(judging))
+        expected = self._answer(self._exact, judging)
+        self._warn_about_sample(expected)
+        calibrate, best = cache(self._calibrate), 0.0
+        folder = self._exact_folder.with_name(precision)
+        for recipe in RECIPES[precision]:
+            folder.mkdir()
+            shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
+            self._maker.build(self._manifest, recipe.new_graph(calibrate)).save(folder)
+            model = self._open(folder)
+            try:
+                agreement = task.agreement(expected, self._answer(model, judging))
+            except ModelFailedError:  # fp16 can overflow.
+                agreement = 0.0
+            outcome = f"{precision} ({recipe.name}): {agreement:.2%} the same {task.agreement_on}"
+            if agreement >= self._least:
+                return Reduced(folder, self._report(outcome, recipe.name, agreement, model, folder))
+            logger.info("%s: %s, which is too few", self._name, outcome)
+            best = max(best, agreement)
+            shutil.rmtree(folder)
+        raise BerthError(
+            f"{precision} kept at best {best:.2%} of fp32's {task.agreement_on}, and "
+            f"--min-agreement is {self._least:g}, so nothing was published. "
+            "Export in fp32, or lower --min-agreement."
+        )
+
+    def _report(
+        self, outcome: str, recipe: str, agreement: float, model: Model, folder: Path
+    ) -> Check:
+        speed_up = self._speed_up(model)
+        size, exact_size = ((f / WEIGHTS_FILE).stat().st_size for f in (folder, self._exact_folder))
+        logger.info(
+            f"{self._name}: {outcome}, {speed_up:.2f}x as fast on this CPU, "
+            f"{size / 1e6:.0f} MB in place of {exact_size / 1e6:.0f} MB"
+        )
+        return Check(
+            name="agreement",
+            measured={
+                "agreement": agreement,
+                "min_agreement": self._least,
+                "recipe": recipe,
+                "rows": len(self._sample.judging),
+                "sample": "own" if self._options.validation_file else "built-in",
+                "speed_up": speed_up,
+                "bytes": size,
+                "fp32_bytes": exact_size,
+            },
+        )
+
+    def _warn_about_sample(self, expected: list[Any]) -> None:
+        if doubt := self._exact.task.doubt_about(expected):
+            logger.warning("%s: fp32 %s, so this shows little.", self._name, doubt)
+        if not self._options.validation_file:
+            logger.warning(
+                "%s: the sample is built-in English text, not your own. Give --validate FILE.",
+                self._name,
+            )
+        # The rule of three: n rows without a fault show a fault rate below 3/n, at 95% confidence.
+        needed = round(3 / max(1 - self._least, 1e-4))
+        if len(self._sample.judging) < needed:
+            logger.warning(
+                "%s: the sample is too small to be sure of %g agreement. That takes %d rows.",
+                self._name,
+                self._least,
+                needed,
+            )
+
+    def _open(self, folder: Path) -> Model:
+        tensorizer = load_tensorizer(folder, self._manifest)
+        backend = OnnxRuntime(folder / GRAPH_FILE)
+        return Model(self._options.reference, self._manifest, tensorizer, backend, self._settings)
+
+    def _answer(self, model: Model, inputs: Sequence[Encoded[Any]]) -> list[Any]:
+        scheduler = Scheduler(
+            cores=self._settings.threads, wide_cores=1, max_wait=np.inf, metrics=Metrics()
+        )
+        with closing(scheduler):
+            scheduler.submit(model, job := Job(inputs))
+            return job.future.result()
+
+    def _speed_up(self, model: Model) -> float:
+        """The median of interleaved rounds."""
+        tokens = np.cumsum([sum(map(len, encoded.rows)) for encoded in self._sample.judging])
+        inputs = self._sample.judging[: np.searchsorted(tokens, _SPEED_TOKENS) + 1]
+
+        def seconds(model: Model) -> float:
+            started = time.perf_counter()
+            self._answer(model, inputs)
+            return time.perf_counter() - started
+
+        return median(seconds(self._exact) / seconds(model) for _ in range(_SPEED_ROUNDS))
+
+    def _calibrate(self) -> dict[str, Channels]:
+        folder = self._exact_folder.with_name("calibration")
+        folder.mkdir()
+        self._maker.build(self._manifest, CalibrationGraph()).save(folder)
+        session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
+        own_output = self._manifest.outputs[0].name
+        names = [output.name for output in session.get_outputs() if output.name != own_output]
+        feeds = self._exact.shapes.feeds
+        runs = [
+            list(map(Channels.of, session.run(names, feeds(encoded.rows[:1])[0])))
+            for encoded in self._sample.calibration
+        ]
+        shutil.rmtree(folder)
+        return {name: Channels.merged(seen) for name, *seen in zip(names, *runs, strict=True)}

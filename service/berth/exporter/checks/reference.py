@@ -1,0 +1,54 @@
+"""The checkpoint as transformers runs it."""
+
+import torch
+from transformers.activations import ACT2FN
+
+from berth.backends.base import Feeds, Floats
+from berth.exporter.sources.checkpoint import Checkpoint
+from berth.exporter.sources.sentence_modules import Dense, SentenceModules
+from berth.exporter.sources.torch_models import load_model
+
+
+class TransformersModel:
+    """Takes and gives the same tensors as an exported graph, for rows with no padding."""
+
+    def __init__(self, checkpoint: Checkpoint, task: str) -> None:
+        self._modules = checkpoint.sentence_modules if task == "embedding" else None
+        strict = bool(checkpoint.needs_torch)  # Berth's own builder checks the weights itself.
+        self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
+
+    def run(self, feeds: Feeds) -> Floats:
+        tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
+        masks = tensors.pop("mask_positions", None)
+        with torch.inference_mode():
+            output = self.model(**tensors, return_dict=True)
+        if self._modules:
+            logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
+        elif "start_logits" in output:
+            logits = torch.stack([output.start_logits, output.end_logits], dim=-1)
+        elif masks is not None:
+            logits = output.logits[torch.arange(len(masks))[:, None], masks]
+        else:
+            logits = output.logits
+        array: Floats = logits.numpy()
+        return array
+
+
+def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
+    ranks = torch.arange(1.0, len(states) + 1)
+    pooled = {
+        "cls": states[0],
+        "max": states.amax(0),
+        "mean": states.mean(0),
+        "mean_sqrt_len_tokens": states.sum(0) / len(states) ** 0.5,
+        "weightedmean": ranks @ states / ranks.sum(),
+        "lasttoken": states[-1],
+    }
+    x = torch.cat([pooled[mode] for mode in modules.modes])
+    for step in modules.steps:
+        if isinstance(step, Dense):
+            x = torch.tensor(step.layer.weight) @ x + torch.tensor(step.layer.bias)
+            x = ACT2FN[step.activation or "linear"](x)
+        else:
+            x = torch.nn.functional.normalize(x, dim=0)
+    return x

@@ -1,0 +1,90 @@
+"""Holds the rows that serving makes of raw texts against those that transformers makes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from berth.backends.base import Feeds
+from berth.errors import BerthError, clip, first_line
+from berth.exporter.sources.tokenizer.samples import Texts, long_texts, misread_text, short_texts
+from berth.exporter.sources.tokenizer.saved import SavedTokenizer
+from berth.repository.manifest import Check, Manifest
+from berth.tasks import TASKS
+from berth.text.tensorizer import Tensorizer
+
+logger = logging.getLogger(__name__)
+
+
+class TextReference:
+    """From raw text to a model's inputs, by transformers' own pairing and truncation."""
+
+    def __init__(self, saved: SavedTokenizer, manifest: Manifest, *, lowercase: bool) -> None:
+        self.saved, self._manifest, self._lowercase = saved, manifest, lowercase
+
+    def short_inputs(self) -> Iterator[Texts]:
+        # Lowercasing the text beforehand would change a typed special token too.
+        return self._of_the_task(
+            short_texts(None if self._lowercase else self.saved.reference.sep_token)
+        )
+
+    def long_inputs(self) -> Iterator[Texts]:
+        return self._of_the_task(long_texts(self._manifest.limits.max_length))
+
+    def feeds(self, text: str, pair: str | None, masks: Sequence[int] = ()) -> Feeds:
+        """`masks` are the places at which to put the mask token."""
+        manifest = self._manifest
+        texts = [part for part in (manifest.tokenizing.prompt + text, pair) if part is not None]
+        encoded = self.saved.reference(
+            *(part.lower() if self._lowercase else part for part in texts),
+            truncation=True,
+            max_length=manifest.limits.max_length,
+            return_token_type_ids=True,
+            return_attention_mask=True,
+        )
+        names = [spec.name for spec in manifest.inputs if spec.name in encoded]
+        feeds = {name: np.array([encoded[name]], np.int64) for name in names}
+        if masks:
+            feeds["input_ids"][0, masks] = manifest.special_tokens.require_mask()
+            feeds["mask_positions"] = np.array([masks], np.int64)
+        return feeds
+
+    def _of_the_task(self, inputs: Iterator[Texts]) -> Iterator[Texts]:
+        takes_pairs = len(TASKS[self._manifest.task].fields) > 1
+        return (texts for texts in inputs if takes_pairs or texts[1] is None)
+
+
+def check_tokenizer(tensorizer: Tensorizer, reference: TextReference) -> Check:
+    inputs = list(chain(reference.short_inputs(), reference.long_inputs()))
+    for text, pair in inputs:
+        try:
+            _compare(tensorizer, reference, text, pair)
+        except Exception as error:
+            raise BerthError(
+                f"the tokenizer check failed on {clip(text)!r}, so nothing was published: "
+                f"{first_line(error)}"
+            ) from error
+    saved = reference.saved
+    if misread := misread_text(tensorizer.tokenizer, saved.special_tokens.unknown_id):
+        logger.warning(
+            "The tokenizer reads ordinary text mostly as unknown tokens or single letters: %r "
+            "becomes %r. If the model was not trained so, give its own as --tokenizer.",
+            misread,
+            clip(" ".join(tensorizer.tokenizer.encode(misread).tokens), 150),
+        )
+    return Check(
+        name="tokenizer",
+        measured={
+            "inputs": len(inputs),
+            "reads_ordinary_text": misread is None,
+            "transformers_rebuilds_alike": saved.rebuilds_alike,
+        },
+    )
+
+
+def _compare(tensorizer: Tensorizer, reference: TextReference, text: str, pair: str | None) -> None:
+    ours = tensorizer.tensorize([tensorizer.numberize(text, pair)])
+    for name, theirs in reference.feeds(text, pair).items():
+        if not np.array_equal(ours[name], theirs):
+            raise BerthError(f"Berth's {name} differ from transformers'")

@@ -1,0 +1,159 @@
+"""The graph in an ONNX file that another tool wrote."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from berth.errors import BerthError
+from berth.exporter.converters.base import LONGEST_BY_DEFAULT, Description
+from berth.exporter.converters.onnx_import.adapters import Wiring, adapt, before_sigmoid
+from berth.exporter.converters.onnx_import.inputs import recognise_inputs
+from berth.exporter.converters.onnx_import.outputs import recognise_output
+from berth.exporter.converters.onnx_import.reading import (
+    check_full_precision,
+    load_graph,
+    table_widths,
+)
+from berth.exporter.converters.onnx_import.trial import Trial
+from berth.exporter.onnx.builder import Graph
+from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
+from berth.exporter.sources.cross_encoder import CrossEncoder, read_cross_encoder
+from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
+from berth.exporter.sources.tokenizer.given import open_tokenizer
+from berth.exporter.task_config import (
+    MULTI_LABEL,
+    SCORING_TASKS,
+    Purpose,
+    check_max_length,
+    name_outputs,
+)
+from berth.repository.manifest import Limits, Manifest
+
+logger = logging.getLogger(__name__)
+
+_USUAL_LENGTH = 512
+
+
+class _Config(BaseModel):
+    """The config.json that Optimum and PaddleNLP leave beside a graph."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model_type: str = "onnx"
+    id2label: dict[int, str | int] | None = None
+    problem_type: str | None = None
+    max_position_embeddings: int | None = None
+
+
+class Imported:
+    def __init__(self, path: Path, tokenizer: Path, options: ExportOptions) -> None:
+        self._path, self._options, task = path, options, str(options.task)
+        self._config = config = read_json(_Config, path.with_name("config.json"), absent="{}")
+        self._text = text = open_tokenizer(tokenizer, options.casing)
+        model = load_graph(path)
+        check_full_precision(model)
+        inputs = recognise_inputs(model.graph, options.inputs)
+        if (takes_masks := "mask_positions" in inputs) and task != "fill_mask":
+            raise BerthError(f"the graph takes mask positions, so it is for fill_mask, not {task}.")
+        if task == "fill_mask":
+            text.special_tokens.require_mask()
+
+        trial = Trial(path, inputs, int(text.special_tokens.pad_id == 0), options.max_length)
+        if not trial.embeds(text.size - 1):
+            raise BerthError(
+                f"the tokenizer has {text.size} tokens, and the graph embeds fewer. "
+                "Give the tokenizer that the model was trained with."
+            )
+        output = recognise_output(
+            trial.results,
+            trial.size,
+            task,
+            options.outputs,
+            takes_masks=takes_masks,
+            vocabulary=text.size,
+        )
+        self._wiring, width, modules = Wiring(inputs, output), output.width, None
+        folder, cross = tokenizer if tokenizer.is_dir() else tokenizer.parent, CrossEncoder()
+        if task in SCORING_TASKS:
+            cross = read_cross_encoder(folder, config.model_dump())
+        if task == "embedding":
+            modules = self._sentence_modules(folder, trial)
+            if output.per == "sequence":
+                logger.info("Pooling by %s", ", ".join(modules.modes))
+                self._wiring, width = Wiring(inputs, output, modules), modules.width(width)
+
+        limits = self._limits(trial, (modules or cross).max_length)
+        sigmoid = any(before_sigmoid(v) for v in model.graph.outputs if v.name in output.names)
+        named = config.id2label if len(config.id2label or ()) == width else None
+        vouched = named or options.labels or options.outputs or output.names == ("logits",)
+        if task.endswith("classification") and width in table_widths(model.graph) and not vouched:
+            raise BerthError(
+                f"{output.names[0]} is as wide as the embeddings, so it looks like an encoder's "
+                f"state and not a trained {task} head. If it is one, name it with --outputs."
+            )
+        if sigmoid and task == "regression":
+            logger.warning("The graph ends in a sigmoid. Rerank would apply another to its score.")
+        labels, multi_label = name_outputs(
+            task,
+            options,
+            named or {index: f"LABEL_{index}" for index in range(width)},
+            multi_label=sigmoid or cross.sigmoid or config.problem_type == MULTI_LABEL,
+        )
+        self.description = Description(
+            architecture=config.model_type,
+            purpose=Purpose(task, labels, multi_label, limits.max_length, modules, cross),
+            layout="padded",
+            limits=limits,
+            tokenizer=text,
+            takes_segments="token_type_ids" in inputs,
+            width=width,
+            # If it hides no padding, what was taken for the attention mask is something else.
+            must_ignore_padding=any(tensor.presumed for tensor in inputs.values()),
+        )
+
+    def build(self, manifest: Manifest, g: Graph) -> Graph:
+        return adapt(load_graph(self._path), self._wiring, manifest, g)
+
+    def original(self) -> None:
+        return None
+
+    def _sentence_modules(self, folder: Path, trial: Trial) -> SentenceModules:
+        """They come with the tokenizer. A graph that pools has done their steps itself."""
+        output = self._wiring.output
+        if output.per == "sequence":
+            return read_modules(folder, output.width)
+        modules = read_modules(folder, None)
+        norms = np.linalg.norm(trial.results[output.names[0]], axis=-1)
+        normalized = bool(np.allclose(norms, 1, atol=1e-4))
+        vectors = modules.vectors.model_copy(update={"normalized": normalized})
+        return replace(modules, vectors=vectors)
+
+    def _limits(self, trial: Trial, trained_length: int | None) -> Limits:
+        wanted, inputs, output = self._options.max_length, self._wiring.inputs, self._wiring.output
+        fixed_length = trial.fixed("sequence", output)
+        stated = min(
+            trained_length or self._text.max_length or LONGEST_BY_DEFAULT,
+            self._config.max_position_embeddings or self._text.max_length or _USUAL_LENGTH,
+            LONGEST_BY_DEFAULT,
+        )
+        longest = fixed_length or trial.longest(wanted or stated, output)
+        check_max_length(wanted, longest)
+        if longest < SHORTEST_LIMIT:
+            raise BerthError(f"the graph reads only {longest} tokens. Export it with a longer row.")
+        # Segments are the only other way to find out whether padding is seen.
+        segments = "token_type_ids" in inputs and self._text.marks_segments(pairs=True)
+        if fixed_length and not (segments or {"attention_mask", "valid_length"} & inputs.keys()):
+            raise BerthError(
+                "the graph has a fixed length and no mask, so nothing shows that it ignores "
+                "padding. Export it with an attention mask, or with a dynamic length."
+            )
+        return Limits(
+            max_length=wanted or min(longest, trained_length or longest),
+            fixed_length=fixed_length,
+            fixed_batch=trial.fixed("batch", output),
+            fixed_masks=trial.fixed("masks", output) if "mask_positions" in inputs else None,
+        )

@@ -1,0 +1,124 @@
+"""Puts nodes around a graph, after which it takes and gives the standard tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from berth.exporter.converters.onnx_import.inputs import Input
+from berth.exporter.converters.onnx_import.matmuls import rewrite_products
+from berth.exporter.converters.onnx_import.outputs import Output
+from berth.exporter.converters.onnx_import.reading import (
+    SAME_VALUES,
+    made_by,
+    stored,
+    stored_matrix,
+)
+from berth.exporter.onnx.blocks import axis_range
+from berth.exporter.onnx.builder import Graph, Value
+from berth.exporter.onnx.pooling import pool
+from berth.exporter.sources.sentence_modules import SentenceModules
+from berth.repository.manifest import Manifest
+
+_FLOAT = ir.DataType.FLOAT
+
+
+@dataclass(frozen=True)
+class Wiring:
+    inputs: Mapping[str, Input]
+    output: Output
+    pooling: SentenceModules | None = None
+    """For an embedding, where the graph gives a vector for each token."""
+
+
+def adapt(model: ir.Model, wiring: Wiring, manifest: Manifest, g: Graph) -> Graph:
+    """Fill the empty graph `g`, whose class decides the precision. This uses up `model`."""
+    own_inputs = {value.name: value for value in model.graph.inputs}
+    own_outputs = {value.name: value for value in model.graph.outputs}
+    own_nodes = list(model.graph)
+    g.adopt(model)
+
+    standard = {spec.name: g.input(spec) for spec in manifest.inputs}
+    for role, tensor in wiring.inputs.items():
+        fed = _feed(g, role, standard, wiring, manifest.special_tokens.pad_id)
+        own_inputs[tensor.name].replace_all_uses_with(fed)
+    parts = [own_outputs[name] for name in wiring.output.names]
+    if manifest.task == "classification":
+        parts = [before_sigmoid(part) or part for part in parts]
+    g.output(manifest.outputs[0], _result(g, parts, standard, wiring))
+
+    if type(g) is not Graph:  # In fp32, runtimes fuse the exporter's own patterns best.
+        rewrite_products(g, own_nodes, manifest)
+    ir.passes.Sequential(
+        common.TopologicalSortPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()
+    )(model)
+    return g
+
+
+def before_sigmoid(value: Value | None) -> Value | None:
+    """Serving applies the sigmoid itself."""
+    while node := made_by(value, *SAME_VALUES):
+        value = node.inputs[0]
+    node = made_by(value, "Sigmoid")
+    return node.inputs[0] if node else None
+
+
+def _feed(g: Graph, role: str, standard: Mapping[str, Value], wiring: Wiring, pad: int) -> Value:
+    op, mask, tensor = g.op, standard["attention_mask"], wiring.inputs[role]
+    if role == "valid_length":
+        value = g.along("ReduceSum", op.Cast(mask, to=_FLOAT), 1, keepdims=len(tensor.sizes) - 1)
+        return op.Cast(value, to=tensor.dtype)
+    value = standard[role]
+    if role == "input_ids" and not {"attention_mask", "valid_length"} & wiring.inputs.keys():
+        # Such a graph finds the padding by its id, if at all.
+        value = op.Where(op.Cast(mask, to=ir.DataType.BOOL), value, g.integers(pad))
+    if len(tensor.sizes) == 3:
+        value = g.along("Unsqueeze", value, 2)
+    return value if tensor.dtype == value.dtype else op.Cast(value, to=tensor.dtype)
+
+
+def _result(g: Graph, parts: list[Value], standard: Mapping[str, Value], wiring: Wiring) -> Value:
+    op, output = g.op, wiring.output
+    ids, positions = standard["input_ids"], standard.get("mask_positions")
+
+    def shaped(x: Value, like: Value, axes: int = 2) -> Value:
+        leading = op.Slice(op.Shape(like), g.integers([0]), g.integers([axes]))
+        shape = op.Concat(leading, g.integers([output.width // len(parts)]), axis=0)
+        return op.Reshape(op.Cast(x, to=_FLOAT), shape)
+
+    if positions is None:
+        axes = 1 if output.per == "batch" else 2
+        x = op.Concat(*(shaped(part, ids, axes) for part in parts), axis=axes)
+    elif output.per == "masks":
+        x = shaped(parts[0], positions)
+    elif decoder := _decoder(parts[0]):
+        # Logits for every token would cost more than the encoder, and fill the memory.
+        decoder.replace_input_with(0, _at(g, decoder.inputs[0], ids, positions))
+        x = shaped(parts[0], positions)
+    else:
+        x = _at(g, parts[0], ids, positions)
+    if output.probabilities:
+        x = op.Log(op.Max(x, g.weight("least probability", np.array(np.finfo(np.float32).tiny))))
+    return pool(g, x, standard["attention_mask"], wiring.pooling) if wiring.pooling else x
+
+
+def _decoder(logits: Value | None) -> ir.Node | None:
+    """The last product with a weight, if no more than a bias follows it."""
+    if node := made_by(logits, "Identity"):
+        return _decoder(node.inputs[0])
+    if node := made_by(logits, "Add"):
+        others = [value for value in node.inputs if stored(value, 1) is None]
+        return _decoder(others[0]) if len(others) == 1 else None
+    node = made_by(logits, "MatMul")
+    return node if node and stored_matrix(node.inputs[1]) else None
+
+
+def _at(g: Graph, x: Value | None, ids: Value, positions: Value) -> Value:
+    """From a vector for each token, in any shape, to `[batch, masks, width]`."""
+    op = g.op
+    width = op.Gather(op.Shape(x), g.integers([-1]))
+    tokens = op.Reshape(x, op.Concat(g.integers([-1]), width, axis=0))
+    starts = op.Mul(axis_range(g, ids, 0), op.Gather(op.Shape(ids), g.integers(1)))
+    return op.Gather(tokens, op.Add(positions, g.along("Unsqueeze", starts, 1)))

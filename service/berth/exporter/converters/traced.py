@@ -1,0 +1,138 @@
+"""The graph that torch traces from transformers' own model, for any architecture."""
+
+import gc
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from berth.errors import BerthError, first_line
+from berth.exporter.checks.reference import TransformersModel
+from berth.exporter.converters.base import LONGEST_BY_DEFAULT, Description, Original
+from berth.exporter.converters.onnx_import.adapters import Wiring, adapt
+from berth.exporter.converters.onnx_import.inputs import Input
+from berth.exporter.converters.onnx_import.outputs import Output, Per
+from berth.exporter.converters.onnx_import.reading import load_graph
+from berth.exporter.onnx.builder import Graph
+from berth.exporter.options import ExportOptions
+from berth.exporter.sources.checkpoint import Checkpoint
+from berth.exporter.task_config import decide_purpose, output_width
+from berth.repository.manifest import Limits, Manifest
+
+logger = logging.getLogger(__name__)
+
+# The oldest that torch writes without converting.
+_OPSET = 18
+# No axis of size 1, and no two alike: tracing would take either for a rule.
+_TRACED_SHAPE = (3, 7)
+_OUTPUTS: dict[str, tuple[tuple[str, ...], Per]] = {
+    "classification": (("logits",), "batch"),
+    "regression": (("logits",), "batch"),
+    "question_answering": (("start_logits", "end_logits"), "sequence"),
+    "fill_mask": (("logits",), "sequence"),
+    "token_classification": (("logits",), "sequence"),
+    "embedding": (("last_hidden_state",), "sequence"),
+}
+
+
+class Traced:
+    def __init__(self, checkpoint: Checkpoint, options: ExportOptions, scratch: Path) -> None:
+        purpose = decide_purpose(checkpoint, options, LONGEST_BY_DEFAULT)
+        self._checkpoint, self._file = checkpoint, scratch / "traced.onnx"
+        self._original = TransformersModel(checkpoint, purpose.task)
+        self.description = Description(
+            architecture=checkpoint.config.model_type,
+            purpose=purpose,
+            layout="padded",
+            limits=Limits(max_length=purpose.max_length),
+            tokenizer=checkpoint.tokenizer,
+            takes_segments=checkpoint.takes_segments(purpose.task),
+            width=output_width(checkpoint, purpose.task),
+        )
+
+    def build(self, manifest: Manifest, g: Graph) -> Graph:
+        inputs = [spec.name for spec in manifest.inputs if spec.name != "mask_positions"]
+        outputs, per = _OUTPUTS[manifest.task]
+        if not self._file.exists():
+            logger.info("Tracing with torch, since %s", self._checkpoint.needs_torch)
+            self._trace(inputs, outputs)
+        pooling = self._checkpoint.sentence_modules if manifest.task == "embedding" else None
+        width = self._checkpoint.config.hidden_size if pooling else self.description.width
+        wiring = Wiring(
+            {name: Input(name, ir.DataType.INT64, (None, None)) for name in inputs},
+            Output(outputs, per, width),
+            pooling,
+        )
+        return adapt(load_graph(self._file), wiring, manifest, g)
+
+    def original(self) -> Original:
+        return self._original
+
+    def _trace(self, inputs: list[str], outputs: tuple[str, ...]) -> None:
+        example = {name: torch.zeros(_TRACED_SHAPE, dtype=torch.int64) for name in inputs}
+        example["attention_mask"][:, :-1] = 1
+        dynamic = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+        try:
+            with _quiet(), _old_objects_frozen():
+                program = torch.export.export(
+                    _Plain(self._original.model, outputs).eval(),
+                    (example,),
+                    dynamic_shapes=(dict.fromkeys(inputs, dynamic),),
+                    strict=False,
+                )
+                converted = torch.onnx.export(
+                    program,
+                    input_names=inputs,
+                    output_names=outputs,
+                    opset_version=_OPSET,
+                    dynamo=True,
+                    verbose=False,
+                )
+        except Exception as error:
+            raise BerthError(
+                f"torch cannot export this {self.description.architecture} model: "
+                f"{first_line(error.__cause__ or error)}\n"
+                "If another tool can write it as ONNX, export that file."
+            ) from error
+        assert converted is not None
+        converted.save(self._file, external_data=True)
+
+
+class _Plain(torch.nn.Module):
+    """A model that gives only the tensors that its task reads."""
+
+    def __init__(self, model: Any, outputs: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self._outputs = model, outputs
+
+    def forward(self, tensors: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        result = self.model(**tensors, return_dict=True)
+        return tuple(result[name] for name in self._outputs)
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Otherwise the collector spends much of a trace going over all that torch has imported."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """torch warns of its own affairs, and prints the whole graph when it fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

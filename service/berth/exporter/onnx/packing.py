@@ -1,0 +1,124 @@
+"""Moves between a padded batch, `[batch, sequence, ...]`, and its real tokens, `[tokens, ...]`."""
+
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from berth.exporter.onnx.blocks import axis_range
+from berth.exporter.onnx.builder import Graph, Value
+
+_HIDDEN = np.finfo(np.float32).min
+
+
+class Packing:
+    """Finds the real tokens once. Every move after that is a single Gather."""
+
+    def __init__(self, g: Graph, attention_mask: Value, heads: int, head_size: int) -> None:
+        self._g, self._mask = g, attention_mask
+        self.heads, self.head_size = heads, head_size
+        self._is_real = g.op.Cast(attention_mask, to=ir.DataType.BOOL)
+
+    def gather(self, x: Value) -> Value:
+        """`[batch, sequence]` to `[tokens]`."""
+        return self._g.op.Gather(self._g.op.Reshape(x, [-1]), self._places)
+
+    def spread(self, x: Value) -> Value:
+        """`[tokens, width]` to `[batch, sequence, width]`. What lands on padding means nothing."""
+        return self._g.op.Gather(x, self._tokens)
+
+    def pick(self, x: Value, positions: Value) -> Value:
+        """`[tokens, width]` to `[batch * picks, width]`, for `[batch, picks]` positions."""
+        op = self._g.op
+        return op.Gather(x, op.Reshape(op.GatherElements(self._tokens, positions, axis=1), [-1]))
+
+    def first_positions(self) -> Value:
+        """`[batch, 1]` zeros."""
+        op = self._g.op
+        return op.Mul(op.Slice(self._mask, [0], [1], [1]), self._g.integers(0))
+
+    def split_heads(self, x: Value) -> Value:
+        """`[tokens, hidden]` to `[batch, heads, sequence, head_size]`."""
+        op = self._g.op
+        return op.Gather(op.Reshape(x, [-1, self.head_size]), self._head_slices)
+
+    def merge_heads(self, x: Value) -> Value:
+        """`[batch, heads, sequence, head_size]` to `[tokens, hidden]`."""
+        op = self._g.op
+        slices = op.Gather(op.Reshape(x, [-1, self.head_size]), self._token_slices)
+        return op.Reshape(slices, [-1, self.heads * self.head_size])
+
+    @cached_property
+    def attention_bias(self) -> Value:
+        """`[batch, 1, 1, sequence]`: added to attention scores, it hides the padding."""
+        g = self._g
+        shown = g.weight("score shown", np.array(0, np.float32))
+        hidden = g.weight("score hidden", np.array(_HIDDEN))
+        return g.op.Unsqueeze(g.op.Where(self._is_real, shown, hidden), [1, 2])
+
+    @cached_property
+    def _flat_mask(self) -> Value:
+        return self._g.op.Reshape(self._g.op.Cast(self._is_real, to=ir.DataType.INT64), [-1])
+
+    @cached_property
+    def _places(self) -> Value:
+        """`[tokens]`: where each real token lies in the flattened batch."""
+        return self._g.op.Reshape(self._g.op.NonZero(self._flat_mask), [-1])
+
+    @cached_property
+    def _tokens(self) -> Value:
+        """`[batch, sequence]`: which packed token lies at each place."""
+        g, op = self._g, self._g.op
+        # A padded place repeats the token before it (index -1, the last, if there is none).
+        running = op.Sub(op.CumSum(self._flat_mask, g.integers(0)), g.integers(1))
+        return op.Reshape(running, op.Shape(self._mask))
+
+    @cached_property
+    def _head_slices(self) -> Value:
+        """`[batch, heads, sequence]`: where each head's slice lies among the packed tokens'."""
+        g, op = self._g, self._g.op
+        starts = op.Unsqueeze(op.Mul(self._tokens, g.integers(self.heads)), [1])
+        return op.Add(starts, op.Unsqueeze(self._head_range, [1]))
+
+    @cached_property
+    def _token_slices(self) -> Value:
+        """`[tokens, heads]`: where each real token's slices lie among the padded heads'."""
+        g, op = self._g, self._g.op
+        length = op.Shape(self._mask, start=1)
+        row_starts = op.Mul(axis_range(g, self._mask, 0), op.Mul(length, g.integers(self.heads)))
+        starts = op.Add(op.Unsqueeze(row_starts, [1]), axis_range(g, self._mask, 1))
+        return op.Add(op.Unsqueeze(self.gather(starts), [1]), op.Mul(self._head_range, length))
+
+    @cached_property
+    def _head_range(self) -> Value:
+        g = self._g
+        return g.op.Range(g.integers(0), g.integers(self.heads), g.integers(1))
+
+
+class NoPacking(Packing):
+    """Leaves the padding in, so that no shape depends on the data, as TensorRT wants."""
+
+    def gather(self, x: Value) -> Value:
+        return self._g.op.Reshape(x, [-1])
+
+    def spread(self, x: Value) -> Value:
+        op = self._g.op
+        return op.Reshape(x, op.Concat(op.Shape(self._mask), op.Shape(x, start=1), axis=0))
+
+    def split_heads(self, x: Value) -> Value:
+        op = self._g.op
+        by_head = op.Reshape(self.spread(x), [0, 0, self.heads, self.head_size])
+        return op.Transpose(by_head, perm=[0, 2, 1, 3])
+
+    def merge_heads(self, x: Value) -> Value:
+        op = self._g.op
+        return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [-1, self.heads * self.head_size])
+
+    @cached_property
+    def _tokens(self) -> Value:
+        g, op = self._g, self._g.op
+        row_starts = op.Mul(axis_range(g, self._mask, 0), op.Shape(self._mask, start=1))
+        return op.Add(op.Unsqueeze(row_starts, [1]), axis_range(g, self._mask, 1))
+
+
+LAYOUTS = {"unpadded": Packing, "padded": NoPacking}

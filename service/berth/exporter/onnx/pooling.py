@@ -1,0 +1,48 @@
+"""From every token's state to one vector for each row, as sentence-transformers pools."""
+
+import numpy as np
+import onnx_ir as ir
+
+from berth.exporter.onnx.blocks import ACTIVATIONS
+from berth.exporter.onnx.builder import Graph, Value
+from berth.exporter.sources.sentence_modules import Dense, Mode, SentenceModules
+
+
+def pool(g: Graph, states: Value, attention_mask: Value, modules: SentenceModules) -> Value:
+    """`states` is `[batch, sequence, hidden]`, with anything finite on the padding."""
+    real = g.along("Unsqueeze", g.op.Cast(attention_mask, to=ir.DataType.FLOAT), 2)
+    vectors = [_pool_by(g, states, real, mode) for mode in modules.modes]
+    return after_pooling(g, g.op.Concat(*vectors, axis=1), modules)
+
+
+def after_pooling(g: Graph, x: Value, modules: SentenceModules) -> Value:
+    op = g.op
+    for step in modules.steps:
+        if isinstance(step, Dense):
+            x = g.linear(x, step.layer)
+            x = ACTIVATIONS[step.activation](g, x) if step.activation else x
+        else:
+            x = op.Div(x, op.Max(g.along("ReduceL2", x, 1), 1e-12))
+    return x
+
+
+def _pool_by(g: Graph, states: Value, real: Value, mode: Mode) -> Value:
+    op = g.op
+
+    def total(x: Value) -> Value:
+        return g.along("ReduceSum", x, 1, keepdims=0)
+
+    if mode == "cls":
+        return op.Gather(states, g.integers(0), axis=1)
+    if mode == "max":
+        lowest = g.weight("lowest state", np.array(np.finfo(np.float32).min))
+        shown = op.Where(op.Cast(real, to=ir.DataType.BOOL), states, lowest)
+        return g.along("ReduceMax", shown, 1, keepdims=0)
+    weights = real
+    if mode == "weightedmean":
+        weights = op.Mul(op.CumSum(real, g.integers(1)), real)
+    elif mode == "lasttoken":
+        is_last = op.Equal(op.CumSum(real, g.integers(1), reverse=1), 1.0)
+        weights = op.Cast(is_last, to=ir.DataType.FLOAT)
+    count = op.Sqrt(total(weights)) if mode == "mean_sqrt_len_tokens" else total(weights)
+    return op.Div(total(op.Mul(states, weights)), count)

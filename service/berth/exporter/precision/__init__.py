@@ -1,1 +1,0 @@
-"""Reduced precision, and the gate that it must pass."""

@@ -1,0 +1,169 @@
+"""What a checkpoint's folder holds. A wrong one is refused here, before anything slow is done."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from berth.errors import BerthError, first_line
+from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.sentence_config import check_modules, listed_modules
+
+CONFIG = "config.json"
+TOKENIZER, TOKENIZER_SETTINGS, VOCABULARY = "tokenizer.json", "tokenizer_config.json", "vocab.txt"
+SAFETENSORS, PICKLE = "model.safetensors", "pytorch_model.bin"
+ADAPTER = "adapter_config.json"
+SETFIT = ("config_setfit.json", "model_head.pkl")
+
+# Values of config.json that Berth cannot serve, with what to do about each.
+_REFUSED = {
+    "auto_map": "the checkpoint needs code of its own (auto_map), which Berth never runs.",
+    # Its loaders fetch kernels from the hub.
+    "quantization_config": (
+        "config.json has a quantization_config. Export the unquantized checkpoint."
+    ),
+    "pruned_heads": (
+        "config.json has pruned_heads, which transformers now ignores. "
+        "Write the model as ONNX with transformers 4, and export that file."
+    ),
+}
+# A search for the right folder must end soon, wherever the user pointed.
+_MOST_PLACES_SEARCHED = 2000
+_MOST_SUGGESTED = 3
+
+
+def check_settings(folder: Path, *, as_base: bool = False) -> None:
+    """All that a checkpoint's small files show. One that is a base for training loses its head."""
+    if (folder / ADAPTER).exists():
+        raise _adapter(folder)
+    if not as_base:
+        if any((folder / name).exists() for name in SETFIT):
+            raise BerthError(
+                "this is a SetFit model, whose labels come from a head that Berth cannot serve "
+                "(model_head.pkl). To serve only its embeddings, export a copy without "
+                f"{' and '.join(SETFIT)}."
+            )
+        check_modules(folder)
+    read_config(folder)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    if not path.exists():
+        raise BerthError(_no_config(folder))
+    try:
+        values = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise BerthError(f"{path} is not a JSON object: {first_line(error)}") from error
+    for key, message in _REFUSED.items():
+        if values.get(key):
+            raise BerthError(message)
+    if "model_type" not in values:
+        raise BerthError(f"{path} has no model_type. Give the folder that save_pretrained wrote.")
+    # It would have transformers open any other file.
+    if values.pop("transformers_weights", None) not in (None, *_with_index(SAFETENSORS)):
+        raise BerthError(
+            f"config.json sets transformers_weights, and Berth reads only {SAFETENSORS}. "
+            "Give that file this name, and remove the setting."
+        )
+    return values
+
+
+def check_has_weights(folder: Path) -> None:
+    if any((folder / name).exists() for name in (*_with_index(SAFETENSORS), *_with_index(PICKLE))):
+        return
+    mend = "Give the folder that save_pretrained wrote."
+    if graph := min(chain(folder.glob("*.onnx"), folder.glob("onnx/*.onnx")), default=None):
+        mend = f"To export its ONNX file, give {shlex.quote(str(graph))} and --task."
+    elif other := min(chain(folder.glob("*.h5"), folder.glob("*.msgpack")), default=None):
+        mend = f"Convert {other.name} to PyTorch's weights with transformers 4."
+    elif other := min(folder.glob("*.safetensors"), default=None):
+        mend = f"If {other.name} is the whole model, name it {SAFETENSORS}."
+    raise BerthError(f"{folder} has no {SAFETENSORS} or {PICKLE}. {mend}")
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(name)) for name in (TOKENIZER, "vocab.*", "*.model"))
+
+
+def check_has_tokenizer(folder: Path) -> None:
+    if not has_tokenizer(folder):
+        found = _tokenizer_near(folder)
+        mend = shlex.quote(str(found)) if found else "a hub id, a folder or a vocab.txt"
+        raise BerthError(f"{folder} has no tokenizer. Give --tokenizer {mend}.")
+
+
+def _with_index(name: str) -> tuple[str, str]:
+    return name, f"{name}.index.json"
+
+
+def _adapter(folder: Path) -> BerthError:
+    kind = read_json(dict[str, Any], folder / ADAPTER).get("peft_type") or "an"
+    beside = (
+        f" To serve the weights beside it as they are, export a copy without {ADAPTER}."
+        if (folder / CONFIG).exists()
+        else ""
+    )
+    return BerthError(
+        f"this holds an adapter ({ADAPTER}: {kind}), which Berth cannot apply. Merge it with "
+        f"peft's merge_and_unload(), and save the result to a new folder.{beside}"
+    )
+
+
+def _no_config(folder: Path) -> str:
+    said = f"{folder} has no {CONFIG}."
+    if any(folder.glob("[0-9]*/manifest.json")) or (folder / ".versions.json").exists():
+        return f"{said} It is in a model repository, so it is already exported: berth serve --repo."
+    if graph := min(folder.glob("*.onnx"), default=None):
+        return f"{said} To export its ONNX file, give {shlex.quote(str(graph))} and --task."
+    inside = [path for path in _subfolders(folder) if _holds_a_model(path)]
+    if saves := [path for path in inside if re.fullmatch(r"checkpoint-[0-9]+", path.name)]:
+        last = max(saves, key=lambda path: int(path.name.rpartition("-")[2]))
+        if best := [path for path in saves if path.name == _best_checkpoint(last)]:
+            return f"{said} It is a Trainer's output. Give its best model: {_arguments(best[0])}"
+        return f"{said} It is a Trainer's output. Give a checkpoint, such as {_arguments(last)}"
+    if not inside:
+        return f"{said} Give the folder that save_pretrained wrote."
+    what = " It is an MLflow model." if (folder / "MLmodel").exists() else ""
+    return f"{said}{what} Give {' or '.join(map(_arguments, sorted(inside)[:_MOST_SUGGESTED]))}"
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    """Two levels down, as in a hub cache's snapshots."""
+    found = [folder]
+    looks_left = _MOST_PLACES_SEARCHED
+    for parent in found:
+        if len(parent.relative_to(folder).parts) == 2 or looks_left <= 0:
+            break
+        with suppress(OSError):
+            paths = list(islice(parent.iterdir(), looks_left))
+            looks_left -= len(paths)
+            if parent == folder or not _holds_a_model(parent):
+                found += [path for path in paths if path.is_dir() and path.name[0] != "."]
+    return found[1:]
+
+
+def _holds_a_model(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / ADAPTER).exists() or b'"model_type"' in (folder / CONFIG).read_bytes()
+    return False
+
+
+def _best_checkpoint(last: Path) -> str:
+    state = read_json(dict[str, Any], last / "trainer_state.json", absent="{}")
+    return Path(state.get("best_model_checkpoint") or "").name
+
+
+def _arguments(folder: Path) -> str:
+    tokenizer = None if has_tokenizer(folder) or listed_modules(folder) else _tokenizer_near(folder)
+    return shlex.join([str(folder), *(["--tokenizer", str(tokenizer)] if tokenizer else [])])
+
+
+def _tokenizer_near(folder: Path) -> Path | None:
+    """Where MLflow keeps it, or a training script left it."""
+    parent = folder.parent
+    places = (parent / "components/tokenizer", folder / "tokenizer", parent / "tokenizer", parent)
+    return next(filter(has_tokenizer, places), None)

@@ -1,0 +1,181 @@
+"""Finds a source: a local folder, a model on the Hugging Face Hub, or an ONNX file."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import httpx2
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub import errors as hub_errors
+
+from berth.errors import BerthError, first_line
+from berth.exporter.options import ExportOptions
+from berth.exporter.sources import layout
+from berth.exporter.sources.sentence_config import has_pooling, is_cross_encoder
+from berth.repository.manifest import Source, sha256
+
+# All that goes with a graph, which is everything but the encoder's weights. Never any code.
+_TEXT_FILES = [
+    "config.json",
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+]
+# sentence-transformers keeps each module in a numbered folder.
+_MODULE_FILES = [
+    "modules.json",
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/config.json",
+    "[0-9]_*/model.safetensors",
+]
+# These are fetched only to find that a model is more than its checkpoint.
+_SIGNS = [layout.ADAPTER, *layout.SETFIT]
+_SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
+_PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
+_OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*"]
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def pinned_commit(source: str) -> str | None:
+    """The commit in `ID@COMMIT`, which identifies a checkpoint without asking the hub."""
+    revision = source.partition("@")[2]
+    return revision if _COMMIT.fullmatch(revision) and not Path(source).is_dir() else None
+
+
+def locate_model(options: ExportOptions) -> tuple[Path, Path | None, Source]:
+    """The folder or graph, any tokenizer from elsewhere, and what identifies the two together."""
+    if options.is_onnx_file:
+        return _locate_onnx(options.source, options.tokenizer)
+    if not options.tokenizer:
+        folder, source = locate(options.source)
+        return folder, None, source
+    tokenizer, files, beside = _locate_tokenizer(options.tokenizer)
+    folder, source = locate(options.source, own_tokenizer=False)
+    revision = _digest([source.revision, *map(sha256, files), beside])
+    return folder, tokenizer, Source(id=source.id, revision=revision)
+
+
+def locate(
+    source: str, *, own_tokenizer: bool = True, as_base: bool = False
+) -> tuple[Path, Source]:
+    """The folder that holds the checkpoint, downloaded if need be, and what identifies it."""
+    folder, hub_id = _find(source, "folder")
+    layout.check_settings(folder, as_base=as_base)
+    if own_tokenizer:
+        layout.check_has_tokenizer(folder)
+    if hub_id:
+        _download(hub_id, folder.name, _SAFETENSORS)
+        if pickles := _pickles(folder, weights=True):
+            _download(hub_id, folder.name, pickles)
+    layout.check_has_weights(folder)
+    if hub_id:
+        return folder, Source(id=hub_id, revision=folder.name)
+    return folder, Source(id=source, revision=_fingerprint(folder, weights=True))
+
+
+def _find(source: str, wanted: str) -> tuple[Path, str | None]:
+    """The folder, and its hub id if it has one. Of a hub's model, only the small files come."""
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return folder, None
+    if folder.exists():
+        raise BerthError(f"{source} is a file. Give the folder that holds config.json.")
+    if source.startswith((".", "/", "~")):
+        raise BerthError(f"there is no {wanted} {source}.")
+    hub_id, _, revision = source.partition("@")
+    return _download(hub_id, revision or None, _TEXT_FILES + _MODULE_FILES + _SIGNS), hub_id
+
+
+def _locate_onnx(source: str, tokenizer: str | None) -> tuple[Path, Path, Source]:
+    from berth.exporter.converters.onnx_import.files import (
+        weight_files,  # Only this source needs onnx so early.
+    )
+
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise BerthError(f"there is no file {source}.")
+    graph_files = [path, *weight_files(path), *path.parent.glob("config.json")]
+    text, files, beside = _locate_tokenizer(tokenizer or str(path.parent))
+    revision = _digest([*map(sha256, graph_files + files), beside])
+    return path, text, Source(id=source, revision=revision)
+
+
+def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
+    """Its file or folder; that file, if it is one; and the revision of the folder."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path, [path], _fingerprint(path.parent, weights=False)
+    if path.suffix in (".txt", ".json") and not path.is_dir():
+        raise BerthError(f"there is no file {source}.")
+    folder, hub_id = _find(source, "file or folder")
+    if not hub_id:
+        return folder, [], _fingerprint(folder, weights=False)
+    if pickles := _pickles(folder, weights=False):
+        _download(hub_id, folder.name, pickles)
+    return folder, [], folder.name
+
+
+def _pickles(folder: Path, weights: bool) -> list[str]:
+    """A pickle counts only in a folder that has no safetensors."""
+    layers = (config.parent for config in folder.glob("[0-9]_Dense/config.json"))
+    return [
+        (place.relative_to(folder) / pattern).as_posix()
+        for place in ([folder, *layers] if weights else layers)
+        if not any((place / f"model.safetensors{end}").exists() for end in ("", ".index.json"))
+        for pattern in _PICKLES
+    ]
+
+
+def _fingerprint(folder: Path, *, weights: bool) -> str:
+    patterns = _TEXT_FILES + _pickles(folder, weights)
+    if weights:
+        patterns += _SAFETENSORS
+    if has_pooling(folder) or is_cross_encoder(folder):  # Otherwise they are not read.
+        patterns += _MODULE_FILES
+    paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    return _digest(
+        f"{path.relative_to(folder).as_posix()} {sha256(path)}" for path in paths if path.is_file()
+    )
+
+
+def _digest(lines: Iterable[str]) -> str:
+    content = "".join(f"{line}\n" for line in lines)
+    return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"
+
+
+def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                hub_id,
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns=_OTHER_FOLDERS,
+            )
+        )
+    except hub_errors.HFValidationError as error:
+        raise BerthError(
+            f"{hub_id} is neither a folder nor a hub id such as OWNER/NAME."
+        ) from error
+    except hub_errors.RevisionNotFoundError as error:
+        raise BerthError(f"{hub_id} has no revision {revision} on the hub.") from error
+    except hub_errors.GatedRepoError as error:
+        raise BerthError(
+            f"{hub_id} is gated. Accept its terms at {constants.ENDPOINT}/{hub_id}, "
+            "and set HF_TOKEN to a token of the same account."
+        ) from error
+    except hub_errors.RepositoryNotFoundError as error:
+        raise BerthError(
+            f"{hub_id} is not a folder, and the hub does not give out a model of that id. "
+            "Check the spelling; for a private model, set HF_TOKEN."
+        ) from error
+    except (hub_errors.LocalEntryNotFoundError, httpx2.HTTPError) as error:
+        raise BerthError(
+            f"{hub_id} is not a folder, and cannot be downloaded from the hub: "
+            f"{first_line(error.__cause__ or error)}"
+        ) from error

@@ -1,0 +1,116 @@
+"""The settings files of sentence-transformers, for embedding models and cross-encoders."""
+
+import re
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from berth.errors import BerthError
+from berth.exporter.sources.json_files import read_json
+
+_LISTING, _MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
+_OTHER_KINDS = {
+    "SparseEncoder": "a sparse encoder such as SPLADE",
+    "SpladePooling": "a sparse encoder such as SPLADE",
+    "MultiVectorEncoder": "a multi-vector encoder such as ColBERT",
+    "ColBERT": "a multi-vector encoder such as ColBERT",
+}
+
+
+class ListedModule(BaseModel):
+    path: str
+    type: str
+
+    @property
+    def kind(self) -> str:
+        """A class of the same name from elsewhere is not the library's."""
+        own = self.type.startswith("sentence_transformers.")
+        return self.type.rpartition(".")[2] if own else self.type
+
+
+class Exact(BaseModel):
+    """A key that is not known may change the answer, so it is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class EncoderConfig(Exact):
+    max_seq_length: int | None = None
+    do_lower_case: bool = False
+    transformer_task: Literal["feature-extraction", "sequence-classification"] | None = None
+    modality_config: dict[
+        Literal["text"], dict[str, Literal["forward", "last_hidden_state", "logits"]]
+    ] = {}
+    module_output_name: Literal["token_embeddings", "scores"] | None = None
+    unpad_inputs: bool | None = None
+
+
+class ModelConfig(BaseModel):
+    model_type: str = "SentenceTransformer"
+    prompts: dict[str, str | None] = {}
+    default_prompt_name: str | None = None
+    similarity_fn_name: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
+    truncate_dim: None = None
+    activation_fn: str | None = None
+
+    @model_validator(mode="after")
+    def _has_its_default_prompt(self) -> Self:
+        if self.default_prompt_name and self.default_prompt_name not in self.prompts:
+            raise ValueError("default_prompt_name is not one of its prompts")
+        return self
+
+
+class _Kind(BaseModel):
+    model_type: str = "SentenceTransformer"
+
+
+def listed_modules(folder: Path) -> list[ListedModule]:
+    return read_json(list[ListedModule], folder / _LISTING, absent="[]")
+
+
+def has_pooling(folder: Path) -> bool:
+    return any(module.kind == "Pooling" for module in listed_modules(folder))
+
+
+def is_cross_encoder(folder: Path) -> bool:
+    return bool(listed_modules(folder)) and _model_type(folder) == "CrossEncoder"
+
+
+def check_modules(folder: Path) -> None:
+    """Refuse a folder that Berth would serve only a part of."""
+    if not (listed := listed_modules(folder)):
+        return
+    kinds, model_type = [module.kind for module in listed], _model_type(folder)
+    if other := next(filter(None, map(_OTHER_KINDS.get, (model_type, *kinds))), None):
+        raise BerthError(
+            f"this is {other} ({_LISTING} lists {', '.join(kinds)}), which Berth cannot serve."
+        )
+    if model_type not in ("SentenceTransformer", "CrossEncoder"):
+        raise BerthError(f"{_MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
+    is_pooled = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
+    if kinds != ["Transformer"] and (model_type == "CrossEncoder" or not is_pooled):
+        raise BerthError(
+            f"{_LISTING} lists {', '.join(kinds)}. Berth implements a cross-encoder's Transformer "
+            "alone; or a Transformer, then Pooling, then any Dense and Normalize. It skips nothing."
+        )
+    if listed[0].path or not all(re.fullmatch(r"\d_\w+", module.path) for module in listed[1:]):
+        raise BerthError(
+            f"{_LISTING} keeps a module in an unusual folder. "
+            "Load the model with a current sentence-transformers, and save it again."
+        )
+
+
+def encoder_config(folder: Path) -> EncoderConfig:
+    # Early releases named this file after the architecture.
+    usual = folder / "sentence_bert_config.json"
+    path = usual if usual.exists() else min(folder.glob("sentence_*_config.json"), default=usual)
+    return read_json(EncoderConfig, path, absent="{}")
+
+
+def model_config(folder: Path) -> ModelConfig:
+    return read_json(ModelConfig, folder / _MODEL_CONFIG, absent="{}")
+
+
+def _model_type(folder: Path) -> str:
+    return read_json(_Kind, folder / _MODEL_CONFIG, absent="{}").model_type

@@ -1,0 +1,131 @@
+"""What a sentence-transformers folder adds to its encoder: pooling, layers, length, prompts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from berth.errors import BerthError
+from berth.exporter.onnx.builder import Affine
+from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.sentence_config import (
+    Exact,
+    check_modules,
+    encoder_config,
+    is_cross_encoder,
+    listed_modules,
+    model_config,
+)
+from berth.exporter.sources.weights import Weights
+from berth.repository.manifest import Vectors
+
+Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+# In the order in which their vectors are joined.
+_OLD_MODE_KEYS: dict[str, Mode] = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_ACTIVATIONS = {
+    "torch.nn.modules.linear.Identity": None,
+    "torch.nn.modules.activation.Tanh": "tanh",
+    "torch.nn.modules.activation.ReLU": "relu",
+    "torch.nn.modules.activation.GELU": "gelu",
+}
+
+
+@dataclass(frozen=True)
+class Dense:
+    layer: Affine
+    activation: str | None
+
+
+@dataclass(frozen=True)
+class Normalize:
+    pass
+
+
+@dataclass(frozen=True)
+class SentenceModules:
+    """The defaults are what sentence-transformers does with a plain checkpoint."""
+
+    modes: list[Mode] = field(default_factory=lambda: ["mean"])
+    steps: list[Dense | Normalize] = field(default_factory=list)
+    max_length: int | None = None
+    lowercase: bool = False
+    vectors: Vectors = field(default_factory=Vectors)
+
+    def width(self, hidden: int) -> int:
+        layers = [step.layer for step in self.steps if isinstance(step, Dense)]
+        return len(layers[-1].bias) if layers else hidden * len(self.modes)
+
+
+class _StepConfig(Exact):
+    module_input_name: Literal["sentence_embedding"] | None = None
+    module_output_name: Literal["sentence_embedding"] | None = None
+
+
+class _DenseConfig(_StepConfig):
+    in_features: int
+    out_features: int
+    bias: bool = True
+    activation_function: str = "torch.nn.modules.activation.Tanh"
+    use_residual: Literal[False] = False
+
+
+class _PoolingConfig(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    pooling_mode: Mode | list[Mode] | None = None
+    include_prompt: Literal[True] = True
+
+
+def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
+    """With no `hidden` size, the steps after pooling are left out."""
+    check_modules(folder)
+    if is_cross_encoder(folder) or not (listed := listed_modules(folder)):
+        return SentenceModules()
+    if len(listed) == 1:
+        raise BerthError("modules.json lists no Pooling, so the model gives no vector for a text.")
+    modes = _modes(folder / listed[1].path)
+    steps: list[Dense | Normalize] = []
+    for module in listed[2:] if hidden else ():
+        if hidden and module.kind == "Dense":
+            steps.append(_dense(folder / module.path, SentenceModules(modes, steps).width(hidden)))
+        else:
+            read_json(_StepConfig, folder / module.path / "config.json", absent="{}")
+            steps.append(Normalize())
+    encoder, model = encoder_config(folder), model_config(folder)
+    if encoder.transformer_task not in (None, "feature-extraction"):
+        raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
+    vectors = Vectors(
+        normalized=listed[-1].kind == "Normalize",
+        prompts={name: prompt or "" for name, prompt in model.prompts.items()},
+        default_prompt=model.default_prompt_name or "",
+        similarity=model.similarity_fn_name or "cosine",
+    )
+    return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
+
+
+def _modes(folder: Path) -> list[Mode]:
+    config = read_json(_PoolingConfig, folder / "config.json")
+    if isinstance(config.pooling_mode, str):
+        return [config.pooling_mode]
+    old_keys: dict[str, Any] = config.model_extra or {}
+    chosen = [mode for key, mode in _OLD_MODE_KEYS.items() if old_keys.get(key)]
+    return config.pooling_mode or chosen or ["mean"]
+
+
+def _dense(folder: Path, width: int) -> Dense:
+    config = read_json(_DenseConfig, folder / "config.json")
+    if config.activation_function not in _ACTIVATIONS:
+        raise BerthError(f"{folder.name} uses {config.activation_function}, which Berth lacks.")
+    weights = Weights(folder, "linear")
+    weight = weights.read("weight", config.out_features, width)
+    bias = weights.read("bias", config.out_features) if config.bias else weight[:, 0] * 0
+    return Dense(Affine(folder.name, weight, bias), _ACTIVATIONS[config.activation_function])

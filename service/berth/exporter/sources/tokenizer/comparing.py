@@ -1,0 +1,37 @@
+"""Holds one reading of a tokenizer against another."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from berth.errors import clip
+from berth.exporter.sources.tokenizer.samples import short_texts
+
+_FAILED = ["(an error)"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    ids: list[int]
+    tokens: list[str]
+
+    def __str__(self) -> str:
+        return repr(clip(" ".join(self.tokens), 150))
+
+
+def read_samples(tokenizer: Any, separator: str | None) -> list[Reading]:
+    """`tokenizer` is one of transformers'."""
+
+    def read(text: str, pair: str | None) -> Reading:
+        shown = text if pair is None else f"{text} | {pair}"
+        try:
+            encoded = tokenizer(text, pair)
+        except Exception:  # As WordPiece does, when built with the wrong unknown token.
+            return Reading(shown, [], _FAILED)
+        return Reading(shown, encoded.input_ids, encoded.tokens())
+
+    return [read(*texts) for texts in short_texts(separator)]
+
+
+def first_difference(ours: list[Reading], theirs: list[Reading]) -> tuple[Reading, Reading] | None:
+    return next(((a, b) for a, b in zip(ours, theirs, strict=True) if a.ids != b.ids), None)

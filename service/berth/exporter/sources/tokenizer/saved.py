@@ -1,0 +1,87 @@
+"""A model's tokenizer, in the forms that serving, export's checks and training need."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tokenizers import Tokenizer, normalizers
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from berth.errors import BerthError
+from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.layout import TOKENIZER_SETTINGS
+from berth.repository.manifest import SpecialTokens, Tokenizing
+from berth.text.tokenizer import parse_tokenizer
+
+SEGMENTS = "token_type_ids"
+
+
+@dataclass(frozen=True)
+class SavedTokenizer:
+    reference: Any
+    """A tokenizer of transformers that gives the model's ids, with none of serving's code."""
+    rebuilds_alike: bool
+    """Whether transformers' own choice of class gives those ids too."""
+    class_name: str
+    special_tokens: SpecialTokens
+    size: int
+    """One more than the highest id."""
+    max_length: int | None
+
+    @classmethod
+    def of(cls, reference: Any, class_name: str, *, rebuilds_alike: bool) -> Self:
+        if reference.pad_token_id is None:
+            raise BerthError("the tokenizer has no pad token. Set pad_token and save it again.")
+        limit = reference.model_max_length
+        if not isinstance(limit, int | float):
+            raise BerthError(f"model_max_length in {TOKENIZER_SETTINGS} is not a number.")
+        return cls(
+            reference=reference,
+            rebuilds_alike=rebuilds_alike,
+            class_name=class_name,
+            special_tokens=SpecialTokens(
+                pad_id=reference.pad_token_id,
+                unknown_id=reference.unk_token_id,
+                mask_id=reference.mask_token_id,
+            ),
+            size=max(reference.get_vocab().values()) + 1,
+            max_length=int(limit) if 0 < limit < LARGE_INTEGER else None,
+        )
+
+    def tokenizing(self, prompt: str = "") -> Tokenizing:
+        return Tokenizing(
+            truncation_side=self.reference.truncation_side,
+            split_special_tokens=bool(self.reference.split_special_tokens),
+            prompt=prompt,
+        )
+
+    def for_task(self, task: str, *, lowercase: bool = False) -> Tokenizer:
+        serialized = self.reference.backend_tokenizer.to_str()
+        if task == "fill_mask" and self.reference.split_special_tokens:
+            content = json.loads(serialized)
+            for token in content["added_tokens"]:  # A typed mask must stay one token.
+                token["special"] &= token["id"] != self.special_tokens.mask_id
+            serialized = json.dumps(content)
+        tokenizer = parse_tokenizer(serialized)
+        if lowercase:
+            later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
+        return tokenizer
+
+    def marks_segments(self, *, pairs: bool) -> bool:
+        """Whether any token of a text, or of a pair, is outside segment 0."""
+        encoded = self.reference("a", "a" if pairs else None, return_token_type_ids=True)
+        return any(encoded[SEGMENTS])
+
+    def save(self, folder: Path, *, segments: bool) -> None:
+        """So that any release of transformers reads the same ids from `folder`."""
+        self.reference.save_pretrained(folder)
+        path = folder / TOKENIZER_SETTINGS
+        settings = read_json(dict[str, Any], path) | {
+            "tokenizer_class": self.class_name
+            if self.rebuilds_alike
+            else "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", *[SEGMENTS] * segments, "attention_mask"],
+        }
+        path.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")

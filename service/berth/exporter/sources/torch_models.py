@@ -1,0 +1,114 @@
+"""Loads transformers' own model for a task, with none of the checkpoint's code."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from berth.errors import BerthError, first_line
+from berth.exporter.sources.weights import (
+    WRAPPERS,
+    ignored_weights,
+    missing_head,
+    missing_weight,
+    wrong_shape,
+)
+
+_MODEL_CLASSES: dict[str, Any] = {
+    "classification": transformers.AutoModelForSequenceClassification,
+    "regression": transformers.AutoModelForSequenceClassification,
+    "question_answering": transformers.AutoModelForQuestionAnswering,
+    "fill_mask": transformers.AutoModelForMaskedLM,
+    "token_classification": transformers.AutoModelForTokenClassification,
+    "embedding": transformers.AutoModel,
+}
+# A config may name an attention kernel to fetch from the hub.
+_SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
+_BUFFERS = ("position_ids", "token_type_ids")
+_PRETRAINING_HEADS = re.compile(
+    r"(^|\.)(pooler|cls|lm_head|\w*predictions|sop_classifier|decoder|lm_loss)(\.|$)"
+)
+
+_Report = Mapping[str, Collection[Any]]
+
+
+def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
+    """transformers fills a missing weight with random numbers. `strict` refuses that."""
+    model, report = _load(folder, config, task)
+    if strict:
+        _check_encoder(model, report)
+        if report["missing_keys"] and task != "embedding":  # An embedding reads no pooler.
+            raise missing_head(model.config, task)
+        for name, stored, wanted in sorted(report["mismatched_keys"]):
+            raise wrong_shape(name, stored, wanted)
+        # Such as a CRF's, on top of the task's head. An embedding reads only the encoder.
+        extra = [n for n in _unexpected(report) if not _PRETRAINING_HEADS.search(n)]
+        if extra and task != "embedding":
+            raise ignored_weights(extra)
+    return model
+
+
+def load_for_training(folder: Path, config: Any, task: str) -> tuple[Any, bool]:
+    """With whether the checkpoint lacks any of the head's weights, which are then random."""
+    model, report = _load(folder, config, task)
+    _check_encoder(model, report)
+    return model, bool(report["missing_keys"] or report["mismatched_keys"])
+
+
+def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        model, report = _MODEL_CLASSES[task].from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            weights_only=True,
+            local_files_only=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            key_mapping={WRAPPERS: ""},
+            **_SAFE,
+        )
+    except Exception as error:
+        raise BerthError(
+            f"transformers cannot load this {config.model_type} checkpoint for {task}: "
+            f"{first_line(error)}"
+        ) from error
+    return model, report
+
+
+def unused_positions(config: Any) -> int:
+    """As in RoBERTa, positions may count from the pad id plus one."""
+    try:
+        with torch.device("meta"):
+            model = _MODEL_CLASSES["embedding"].from_config(config, **_SAFE)
+    except Exception as error:
+        raise BerthError(
+            f"transformers cannot load this {config.model_type} checkpoint: {first_line(error)}"
+        ) from error
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1
+
+
+def _check_encoder(model: Any, report: _Report) -> None:
+    encoder = {name for name, _ in model.base_model.named_children() if "pooler" not in name}
+
+    def in_encoder(name: str) -> bool:
+        return name.removeprefix(f"{model.base_model_prefix}.").partition(".")[0] in encoder
+
+    for name in sorted(report["missing_keys"]):
+        if in_encoder(name):
+            raise missing_weight(name)
+    for name, stored, wanted in sorted(report["mismatched_keys"]):
+        if in_encoder(name):
+            raise wrong_shape(name, stored, wanted)
+    if ignored := list(filter(in_encoder, _unexpected(report))):
+        raise ignored_weights(ignored)
+
+
+def _unexpected(report: _Report) -> list[str]:
+    return sorted(name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))

@@ -1,0 +1,155 @@
+"""A checkpoint's tensors, by their current names and in fp32."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Teaches numpy, and so safetensors, to read bf16.
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from berth.backends.base import Floats
+from berth.errors import BerthError, first_line
+from berth.exporter.sources.extras import require_torch
+from berth.exporter.sources.layout import PICKLE, SAFETENSORS
+
+WRAPPERS = r"^module\.(?:_orig_mod\.)?|_orig_mod\."
+"""What DataParallel and torch.compile add to the names of weights."""
+
+_FLOAT_TYPES = {"F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16"}
+_OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
+
+
+@dataclass(frozen=True)
+class _Stored:
+    dtype: str
+    shape: Sequence[int]
+    load: Callable[[], Any]
+
+
+class Weights:
+    """Remembers what was read, so that a weight that the graph would ignore can be refused."""
+
+    def __init__(self, folder: Path, prefix: str) -> None:
+        """Names are given without `prefix`, which only some checkpoints put before the encoder."""
+        self._stored: dict[str, _Stored] = {}
+        self._read: set[str] = set()
+        for stored_name, tensor in _open(folder).items():
+            if "lora_" in stored_name:
+                raise BerthError(
+                    f"the weights hold an unmerged LoRA adapter ({stored_name}). Merge it with "
+                    "peft's merge_and_unload(), and save the result."
+                )
+            unwrapped = re.sub(WRAPPERS, "", stored_name)
+            stem, dot, ending = unwrapped.removeprefix(f"{prefix}.").rpartition(".")
+            name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
+            if name.endswith(("weight", "bias")) and tensor.dtype not in _FLOAT_TYPES:
+                raise BerthError(
+                    f"{name} is stored as {tensor.dtype}. Export the unquantized checkpoint."
+                )
+            self._stored[name] = tensor
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored
+
+    def check_not_nested(self, name: str) -> None:
+        """Raise if `name`, which every such model has, is there only inside another module."""
+        nested = (other for other in self._stored if other.endswith(f".{name}"))
+        if name not in self and (found := next(nested, None)):
+            raise BerthError(
+                f"the weights are named as parts of a larger module, such as {found}. "
+                "Call save_pretrained on the transformers model inside it."
+            )
+
+    def read(self, name: str, *shape: int) -> Floats:
+        if name not in self:
+            raise missing_weight(name)
+        tensor = self._stored[name]
+        if tuple(tensor.shape) != shape:
+            raise wrong_shape(name, tensor.shape, shape)
+        self._read.add(name)
+        return np.asarray(tensor.load(), np.float32)
+
+    def refuse_unread(self, harmless: Iterable[str]) -> None:
+        """`harmless` are the names of modules that take no part in this task's output."""
+        allowed = re.compile(rf"({'|'.join(map(re.escape, harmless))})(\.|$)")
+        unread = sorted(
+            name for name in self._stored.keys() - self._read if not allowed.match(name)
+        )
+        if unread:
+            raise ignored_weights(unread)
+
+
+def missing_weight(name: str) -> BerthError:
+    return BerthError(f"the checkpoint has no weight {name}, which its config calls for.")
+
+
+def missing_head(config: Any, task: str) -> BerthError:
+    return BerthError(
+        f"the checkpoint ({saved_class(config)}) has no trained {task} head. "
+        "Fine-tune it first, or choose a checkpoint that was."
+    )
+
+
+def wrong_shape(name: str, stored: Sequence[int], wanted: Sequence[int]) -> BerthError:
+    return BerthError(f"{name} has shape {list(stored)}, but the config calls for {list(wanted)}.")
+
+
+def ignored_weights(names: Sequence[str]) -> BerthError:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return BerthError(
+        f"the checkpoint has weights that Berth's graph would ignore: "
+        f"{', '.join(names[:3])}{more}. Only transformers' own architectures can be exported."
+    )
+
+
+def saved_class(config: Any) -> str:
+    return str((config.architectures or ["unnamed class"])[0])
+
+
+def _open(folder: Path) -> dict[str, _Stored]:
+    for file_name, read in ((SAFETENSORS, _read_safetensors), (PICKLE, _read_pickle)):
+        if paths := _files(folder / file_name):
+            return {name: tensor for path in paths for name, tensor in read(path).items()}
+    raise BerthError(f"{folder} has no {SAFETENSORS} or {PICKLE}.")
+
+
+def _files(whole: Path) -> list[Path]:
+    index = whole.with_name(f"{whole.name}.index.json")
+    if whole.exists() or not index.exists():
+        return [whole] if whole.exists() else []
+    try:
+        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError) as error:
+        raise BerthError(f"{index} is damaged: {first_line(error)}") from error
+    if any(Path(shard).name != shard for shard in shards):
+        raise BerthError(f"{index} names a shard in another folder. Save the model again.")
+    return [whole.with_name(shard) for shard in shards]
+
+
+def _read_safetensors(path: Path) -> dict[str, _Stored]:
+    try:
+        file: Any = safe_open(path, "numpy")
+    except (SafetensorError, OSError) as error:
+        raise BerthError(
+            f"{path} cannot be read ({first_line(error)}). Download or save it again."
+        ) from error
+    headers = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+    return {
+        name: _Stored(header.get_dtype(), header.get_shape(), partial(file.get_tensor, name))
+        for name, header in headers.items()
+    }
+
+
+def _read_pickle(path: Path) -> dict[str, _Stored]:
+    require_torch(f"the weights are in {path.name}")
+    from berth.exporter.sources.pickles import read_pickle
+
+    return {
+        name: _Stored(str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.detach().float)
+        for name, tensor in read_pickle(path).items()
+    }
