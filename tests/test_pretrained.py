@@ -34,7 +34,7 @@ def real_repo(tmp_path_factory):
     root = tmp_path_factory.mktemp("real_repo")
     with pytest.MonkeyPatch.context() as patch:
         # Export's own comparison with transformers would repeat the one below.
-        patch.setattr("berth.exporter.converters.direct.torch_is_installed", lambda: False)
+        patch.setattr("berth.exporter.converters.direct.is_installed", lambda _: False)
         for name, source in SOURCES.items():
             export_to(root, source, name=name)
     yield root

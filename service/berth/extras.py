@@ -13,6 +13,11 @@ def is_installed(*modules: str) -> bool:
     return all(find_spec(module) is not None for module in modules)
 
 
+def require_torch(reason: str) -> None:
+    if not is_installed("torch"):
+        raise missing_extra("torch", reason)
+
+
 def missing_extra(extra: str, reason: str) -> BerthError:
     """Names the packages themselves, since `pip install '.[extra]'` works only in a clone."""
     packages = [

@@ -8,22 +8,10 @@ import pytest
 from pytest import approx
 
 from berth.backends import gpu
-from berth.backends.onnx_runtime import OnnxRuntime
 from berth.backends.profiles import Profile, length_buckets, shape_profiles
-from berth.engine.model import load_tensorizer
 from berth.errors import BerthError
-from berth.exporter.build import manifest_of
-from berth.exporter.checks.parity import Verifier
-from berth.exporter.converters.direct import Direct
-from berth.exporter.onnx.builder import Graph, Role
-from berth.exporter.onnx.heads import build_graph
-from berth.exporter.onnx.precisions import HalfGraph
-from berth.exporter.options import ExportOptions
-from berth.exporter.sources.checkpoint import open_checkpoint
-from berth.exporter.sources.locating import locate
-from berth.repository.layout import Reference, Repository
-from berth.repository.manifest import read_manifest, write_manifest
-from berth.repository.publishing import publish
+from berth.repository.layout import Reference
+from berth.repository.manifest import Check, read_manifest
 from tests.support.faults import Tap
 from tests.support.gpus import why_no_gpu
 from tests.support.oracle import Oracle
@@ -39,25 +27,14 @@ without_gpu = pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GP
 
 
 @pytest.fixture
-def publish_padded(repo, tmp_path, checkpoints):
+def publish_padded(repo, checkpoints, monkeypatch):
     """Every step of `--target tensorrt` but the plan."""
+    monkeypatch.setattr("berth.exporter.onnx.tensorrt_plan.check_can_build", lambda: None)
+    monkeypatch.setattr("berth.exporter.build.check_plan", lambda *_: Check(name="", measured={}))
 
-    def publish_padded(name, graph):
-        folder, source = locate(str(checkpoints[name]))
-        checkpoint = open_checkpoint(folder)
-        options = ExportOptions(source=source.id, target="tensorrt")
-        manifest = manifest_of(Direct(checkpoint, options).description, options, source)
-        built = tmp_path / "built"
-        built.mkdir()
-        build_graph(checkpoint, manifest, graph).save(built)
-        (built / "tokenizer.json").write_text(
-            checkpoint.tokenizer.for_task(manifest.task, lowercase=False).to_str()
-        )
-        backend = OnnxRuntime(built / "model.onnx")
-        Verifier(manifest, load_tensorizer(built, manifest), backend).check_graph()
-        write_manifest(built, manifest)
-        publish(Repository(repo), Reference(name), built)
-        return manifest
+    def publish_padded(name, **options):
+        export_to(repo, checkpoints[name], target="tensorrt", **options)
+        return read_manifest(repo / name / "1")
 
     return publish_padded
 
@@ -66,7 +43,7 @@ def publish_padded(repo, tmp_path, checkpoints):
 def test_the_padded_graph_equals_transformers_in_length_buckets(
     publish_padded, repo, checkpoints, name
 ):
-    manifest, lengths = publish_padded(name, Graph()), set()
+    manifest, lengths = publish_padded(name), set()
     with open_engine(repo) as engine:
         Tap(engine.catalog.find(name), lambda feeds, _: lengths.add(feeds["input_ids"].shape[1]))
         oracle, longest = Oracle(checkpoints[name], manifest.task), manifest.limits.max_length
@@ -83,14 +60,14 @@ def test_the_padded_graph_equals_transformers_in_length_buckets(
 
 @pytest.mark.parametrize("name", ["topics", "score"])
 def test_the_padded_graph_in_fp16(publish_padded, repo, engine, name):
-    inputs = sample_inputs(publish_padded(name, HalfGraph(set(Role) - {Role.OTHER})).task)
+    inputs = sample_inputs(publish_padded(name, precision="fp16", min_agreement=0.0).task)
     with open_engine(repo) as half:
         actual = numbers_in(predictor(half, name)(inputs))
     assert actual == approx(numbers_in(predictor(engine, name)(inputs)), abs=5e-3)
 
 
 def test_another_target_needs_another_name(publish_padded, repo, checkpoints):
-    publish_padded("topics", Graph())
+    publish_padded("topics")
     with pytest.raises(BerthError, match=r"tensorrt_plan.*Choose another name"):
         export_to(repo, checkpoints["topics"])
 

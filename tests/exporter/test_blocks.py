@@ -8,11 +8,13 @@ from torch.nn import functional
 from transformers.activations import ACT2FN
 from transformers.models.roberta.modeling_roberta import RobertaEmbeddings
 
-from berth.exporter.onnx import blocks
-from berth.exporter.onnx.attention import attend, attend_from
-from berth.exporter.onnx.builder import Affine, Graph
-from berth.exporter.onnx.heads import token_logits
+from berth.exporter.onnx import activations
+from berth.exporter.onnx.builder import Graph
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.exporter.onnx.operations import NodeWriter
 from berth.exporter.onnx.packing import Packing
+from berth.model.families.base import ACTIVATIONS
+from berth.model.spec import Attention, Embeddings, Linear, Norm, Table
 from berth.repository.manifest import TensorSpec
 
 SHAPES = [(1, 1), (1, 7), (3, 16), (33, 5)]
@@ -62,7 +64,12 @@ def check(tmp_path):
 
 def affine(name, *shape):
     weight = torch.randn(shape) / shape[-1] ** 0.5
-    return Affine(name, weight.numpy(), torch.randn(shape[0]).numpy())
+    return Linear(name, weight.numpy(), torch.randn(shape[0]).numpy())
+
+
+def writer(g, mask, heads=1, size=1, in_blocks=False, **inputs):
+    packing = Packing(g, mask, heads, size)
+    return NodeWriter(Matmuls(g), {"attention_mask": mask, **inputs}, packing, in_blocks=in_blocks)
 
 
 def apply(layer, x):
@@ -70,16 +77,18 @@ def apply(layer, x):
 
 
 @shapes
-@pytest.mark.parametrize(("block", "form"), [(blocks.gelu, "none"), (blocks.gelu_tanh, "tanh")])
+@pytest.mark.parametrize(
+    ("block", "form"), [(activations.gelu, "none"), (activations.gelu_tanh, "tanh")]
+)
 def test_gelu(check, shape, block, form):
     x = 3 * torch.randn(shape)
     check(block, [x], functional.gelu(x, approximate=form))
 
 
-@pytest.mark.parametrize("name", blocks.ACTIVATIONS)
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_mean_what_they_do_in_transformers(check, name):
     x = torch.linspace(-12, 12, 400).reshape(4, 100)
-    check(blocks.ACTIVATIONS[name], [x], ACT2FN[name](x))
+    check(activations.ACTIVATIONS[ACTIVATIONS[name]], [x], ACT2FN[name](x))
 
 
 @shapes
@@ -88,45 +97,31 @@ def test_layer_norm(check, shape, epsilon):
     x, norm = torch.randn(shape), affine("norm", shape[-1])
     weights = torch.tensor(norm.weight), torch.tensor(norm.bias)
     expected = functional.layer_norm(x, shape[-1:], *weights, epsilon)
-    check(lambda g, x: blocks.layer_norm(g, x, norm, epsilon), [x], expected)
+    norm, mask = Norm("norm", norm.weight, norm.bias, epsilon), torch.ones(shape, dtype=torch.long)
+    check(lambda g, mask, x: writer(g, mask).norm(x, norm), [mask, x], expected)
 
 
 @shapes
 def test_linear(check, shape):
     x, layer = torch.randn(shape), affine("layer", 6, shape[-1])
-    check(lambda g, x: g.linear(x, layer), [x], apply(layer, x))
+    check(lambda g, x: Matmuls(g).linear(x, layer), [x], apply(layer, x))
 
 
 @shapes
-def test_embedding_lookup(check, shape):
-    ids, table = torch.randint(50, shape), torch.randn(50, 8)
-    expected = functional.embedding(ids, table)
-    check(lambda g, ids: g.lookup("words", table.numpy(), ids), [ids], expected)
+@pytest.mark.parametrize("pad_id", [None, 0, 1])
+def test_embeddings_add_words_positions_and_by_default_segment_zero(check, shape, pad_id):
+    ids, (words, segments, places) = torch.randint(4, shape), torch.randn(3, 50, 8)
+    positions = torch.arange(shape[1]).expand(shape)
+    if pad_id is not None:
+        positions = RobertaEmbeddings.create_position_ids_from_input_ids(ids, pad_id)
+    tables = (Table(str(n), table.numpy()) for n, table in enumerate((words, segments, places)))
+    embeddings = Embeddings(*tables, (), pad_id)
 
+    def block(g, mask, ids):
+        return writer(g, mask, input_ids=ids).embed(embeddings)
 
-@shapes
-def test_positions_from_zero(check, shape):
-    ids = torch.randint(50, shape)
-    check(blocks.positions_from_zero, [ids], torch.arange(shape[1]).expand(shape))
-
-
-@shapes
-@pytest.mark.parametrize("pad_id", [0, 1])
-def test_positions_after_padding(check, shape, pad_id):
-    ids = torch.randint(4, shape)
-    expected = RobertaEmbeddings.create_position_ids_from_input_ids(ids, pad_id)
-    check(lambda g, ids: blocks.positions_after_padding(g, ids, pad_id), [ids], expected)
-
-
-@shapes
-def test_default_segment_ids_are_zero(check, shape):
-    x, table = torch.randn(shape), torch.randn(2, shape[1])
-    expected = x + functional.embedding(torch.zeros(shape[0], dtype=torch.long), table)
-
-    def block(g, x):
-        return g.op.Add(x, blocks.segment_embedding(g, "segments", table.numpy(), None))
-
-    check(block, [x], expected)
+    expected = (words[ids] + segments[0] + places[positions]).flatten(0, 1)
+    check(block, [torch.ones_like(ids), ids], expected)
 
 
 def test_gather_keeps_only_real_tokens(check, mask):
@@ -139,43 +134,66 @@ def test_spread_puts_real_tokens_back(check, mask):
     check(lambda g, mask, x: Packing(g, mask, 1, 1).spread(x), [mask, x[real]], x, real.numpy())
 
 
-def test_start_and_end_logits_stack_on_the_last_axis(check, mask):
-    x, real, head = torch.randn(*mask.shape, 8), mask == 1, affine("qa", 2, 8)
-    start, end = apply(head, x).unbind(-1)
+def test_neighbours_are_zero_outside_a_row(check, mask):
+    x, real = torch.randn(*mask.shape, 2), mask == 1
+    rows = functional.pad(x * real[..., None], (0, 0, 1, 1))
+    expected = torch.cat([rows[:, :-2], rows[:, 1:-1], rows[:, 2:]], -1)[real]
+    check(lambda g, mask, x: writer(g, mask).neighbours(x, 3), [mask, x[real]], expected)
+
+
+@pytest.mark.parametrize("count", [1, 4, 5, 9])
+def test_blocks_cover_every_token_once(check, monkeypatch, count):
+    monkeypatch.setattr("berth.exporter.onnx.operations._BLOCK_TOKENS", 4)
+    x, mask = torch.randn(count, 3), torch.ones(1, count, dtype=torch.long)
 
     def block(g, mask, x):
-        return token_logits(g, Packing(g, mask, 1, 8), x, head)
+        return writer(g, mask, in_blocks=True).per_token(x, lambda x: g.op.Neg(x))
 
-    check(block, [mask, x[real]], torch.stack([start, end], -1), real.numpy())
+    check(block, [mask, x], -x)
 
 
-def torch_attention(x, mask, layers, heads):
-    q, k, v = (apply(layer, x).unflatten(-1, (heads, -1)).transpose(1, 2) for layer in layers)
-    mixed = functional.scaled_dot_product_attention(q, k, v, mask[:, None, None] == 1)
+def random_attention(heads, size, window):
+    return Attention(
+        *(affine(name, heads * size, heads * size) for name in "qkvo"), heads, None, window
+    )
+
+
+def torch_attention(x, mask, attention):
+    layers, places = (attention.query, attention.key, attention.value), torch.arange(mask.shape[1])
+    q, k, v = (
+        apply(layer, x).unflatten(-1, (attention.heads, -1)).transpose(1, 2) for layer in layers
+    )
+    near = (places[:, None] - places).abs() <= (attention.window or len(places))
+    mixed = functional.scaled_dot_product_attention(
+        q, k, v, near & (mask[:, None, None] == 1), scale=1
+    )
     return mixed.transpose(1, 2).flatten(2)
 
 
 @heads
-def test_attention(check, mask, heads, size):
+@pytest.mark.parametrize("window", [None, 1])
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_attention(check, monkeypatch, mask, heads, size, window, in_blocks):
+    monkeypatch.setattr("berth.exporter.onnx.attention._BLOCK_SCORES", 40)
+    monkeypatch.setattr("berth.exporter.onnx.attention._LOCAL_BLOCK_QUERIES", 2)
     x, real = torch.randn(*mask.shape, heads * size), mask == 1
-    layers = [affine(name, heads * size, heads * size) for name in "qkv"]
+    attention = random_attention(heads, size, window)
 
     def block(g, mask, x):
-        return attend(g, Packing(g, mask, heads, size), x, *layers)
+        return writer(g, mask, heads, size, in_blocks).attend(x, attention)
 
-    check(block, [mask, x[real]], torch_attention(x, mask, layers, heads)[real])
+    check(block, [mask, x[real]], torch_attention(x, mask, attention)[real])
 
 
 @heads
+@pytest.mark.parametrize("window", [None, 1], ids=["folded", "local"])
 @pytest.mark.parametrize("picks", [1, 3])
-def test_attention_from_a_few_positions(check, mask, heads, size, picks):
-    x = torch.randn(*mask.shape, heads * size)
-    layers = [affine(name, heads * size, heads * size) for name in "qkv"]
+def test_attention_from_a_few_positions(check, mask, heads, size, picks, window):
+    x, attention = torch.randn(*mask.shape, heads * size), random_attention(heads, size, window)
     positions = torch.multinomial(mask.float(), picks, replacement=True)
-    expected = torch_attention(x, mask, layers, heads)[torch.arange(len(x))[:, None], positions]
+    expected = torch_attention(x, mask, attention)[torch.arange(len(x))[:, None], positions]
 
     def block(g, mask, x, positions):
-        packing = Packing(g, mask, heads, size)
-        return attend_from(g, packing, packing.pick(x, positions), x, *layers)
+        return writer(g, mask, heads, size, mask_positions=positions).attend(x, attention, "masks")
 
     check(block, [mask, x[mask == 1], positions], expected.flatten(0, 1))

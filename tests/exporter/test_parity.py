@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from berth.exporter.families import FAMILIES
+from berth.model.families import FAMILIES
 from berth.tasks import TASKS
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.oracle import Oracle
@@ -143,7 +143,7 @@ def test_settings_left_over_from_training_change_nothing(assert_right, folder):
 
 def test_a_graph_over_two_gigabytes(assert_right, repo, folder, monkeypatch):
     # The oracle compares with transformers below; loading the model twice would add nothing.
-    monkeypatch.setattr("berth.exporter.converters.direct.torch_is_installed", lambda: False)
+    monkeypatch.setattr("berth.exporter.converters.direct.is_installed", lambda _: False)
     make_checkpoint(folder, edit=lambda model: model.half())
     oracle = Oracle(folder, "classification")
     path, rows = folder / "model.safetensors", 17_000_000

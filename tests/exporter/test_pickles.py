@@ -118,7 +118,7 @@ def test_damaged_files(repo, folder, write, message):
 
 def test_without_torch_the_message_says_what_to_install(repo, folder, monkeypatch):
     as_pickle(folder)
-    monkeypatch.setattr("berth.exporter.sources.extras.torch_is_installed", lambda: False)
+    monkeypatch.setattr("berth.extras.is_installed", lambda _: False)
     with pytest.raises(BerthError, match=rf"{BIN}.*pip install .*'torch>="):
         export_to(repo, folder)
 

@@ -11,8 +11,10 @@ from berth.backends.onnx_runtime import OnnxRuntime
 from berth.errors import BerthError
 from berth.exporter.checks.recipes import RECIPES
 from berth.exporter.checks.sample import load_sample
-from berth.exporter.onnx.builder import Affine, Role
-from berth.exporter.onnx.precisions import Channels, HalfGraph, Int8Graph
+from berth.exporter.onnx.builder import Graph
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.model.quantize import Channels, Quantization
+from berth.model.spec import Linear, Role
 from berth.repository.manifest import TensorSpec, read_manifest
 from tests.support.checkpoints import SENTENCES
 from tests.support.parity import numbers_in, sample_inputs
@@ -23,11 +25,12 @@ WORDS = " ".join(SENTENCES).split()
 
 
 @pytest.fixture
-def product(tmp_path):
-    def run(g, x, layer):
+def matmul(tmp_path):
+    def run(quantization, x, layer):
+        g = Graph()
         value = g.input(TensorSpec(name="x", dtype="float32", shape=["rows", x.shape[1]]))
         spec = TensorSpec(name="y", dtype="float32", shape=["rows", len(layer.bias)])
-        g.output(spec, g.linear(value, layer))
+        g.output(spec, Matmuls(g).linear(value, quantization.linear(layer)))
         g.save(tmp_path)
         return OnnxRuntime(tmp_path / "model.onnx").run({"x": x})
 
@@ -38,7 +41,7 @@ def random_layer(floor=None):
     rng = np.random.default_rng(0)
     weight, bias = rng.normal(size=(24, 256)).astype("f"), rng.normal(size=24).astype("f")
     x = rng.normal(size=(64, 256)).astype("f")
-    return x if floor is None else x.clip(floor), Affine("layer", weight, bias, Role.EXPAND, floor)
+    return x if floor is None else x.clip(floor), Linear("layer", weight, bias, input_floor=floor)
 
 
 def row_errors(actual, x, layer):
@@ -47,35 +50,36 @@ def row_errors(actual, x, layer):
 
 
 @pytest.mark.parametrize("floor", [None, 0.0, -0.171])
-def test_each_token_has_its_own_int8_scale(product, floor):
+def test_each_token_has_its_own_int8_scale(matmul, floor):
     x, layer = random_layer(floor)
     x[0] = np.abs(x[0]) * 1000
     x[1] *= 0.3
     x[2] = 0
-    assert row_errors(product(Int8Graph(Role), x, layer), x, layer).max() < 0.03
+    assert row_errors(matmul(Quantization("int8", Role), x, layer), x, layer).max() < 0.03
 
 
-def test_the_largest_int8_products_do_not_saturate(product):
+def test_the_largest_int8_matmuls_do_not_saturate(matmul):
     x = np.ones((4, 256), "f")
-    layer = Affine("layer", np.repeat([[1], [-1]], 256, 1).astype("f"), np.zeros(2, "f"))
-    assert product(Int8Graph(Role), x, layer) == approx(np.array([[256, -256]] * 4), rel=1e-5)
+    layer = Linear("layer", np.repeat([[1], [-1]], 256, 1).astype("f"), np.zeros(2, "f"))
+    assert matmul(Quantization("int8", Role), x, layer) == approx(
+        np.array([[256, -256]] * 4), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("floor", [None, -0.171])
-def test_smoothing_tames_outlying_channels(product, floor):
+def test_smoothing_tames_outlying_channels(matmul, floor):
     x, layer = random_layer(floor)
     x[:, :2] = x[:, :2] * 20 + 100
     layer.weight[:, :2] *= 0.05
-    plain = row_errors(product(Int8Graph(Role), x, layer), x, layer)
-    smoothed = row_errors(
-        product(Int8Graph(Role, {"layer": Channels.of(x[::4])}), x, layer), x, layer
-    )
+    plain = row_errors(matmul(Quantization("int8", Role), x, layer), x, layer)
+    seen = Channels(x[::4].min(axis=0), x[::4].max(axis=0), x[::4].mean(axis=0))
+    smoothed = row_errors(matmul(Quantization("int8", Role, {"layer": seen}), x, layer), x, layer)
     assert smoothed.mean() < plain.mean() / 3
 
 
-def test_fp16_products(product):
+def test_fp16_matmuls(matmul):
     x, layer = random_layer()
-    assert 0 < row_errors(product(HalfGraph(Role), x, layer), x, layer).max() < 2e-3
+    assert 0 < row_errors(matmul(Quantization("fp16", Role), x, layer), x, layer).max() < 2e-3
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)

@@ -7,8 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from berth.errors import BerthError
-from berth.exporter.onnx import blocks
-from berth.exporter.onnx.packing import Packing
+from berth.exporter.onnx.activations import ACTIVATIONS
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import constant_output, edit_json, make_checkpoint
 from tests.support.serving import export_to
@@ -112,15 +111,19 @@ def test_weights_that_give_nan_fail_a_check(assert_refused, tmp_path):
     assert_refused("shortest_length check failed.*NaN", diverged)
 
 
+def zeros(g, like):
+    return g.op.Mul(g.op.Cast(like, to=1), 0.0)
+
+
 def test_a_graph_that_attends_to_padding_fails_a_check(assert_refused, monkeypatch):
-    hiding = Packing.attention_bias.func
-    broken = property(lambda packing: packing._g.op.Mul(hiding(packing), 0.0))
-    monkeypatch.setattr(Packing, "attention_bias", broken)
+    monkeypatch.setattr(
+        "berth.exporter.onnx.packing.hide_unless", lambda g, real, _: zeros(g, real)
+    )
     assert_refused("ragged_batch check failed")
 
 
 def test_a_graph_that_differs_from_transformers_fails_a_check(assert_refused, monkeypatch):
-    monkeypatch.setitem(blocks.ACTIVATIONS, "gelu", blocks.silu)
+    monkeypatch.setitem(ACTIVATIONS, "gelu", ACTIVATIONS["silu"])
     assert_refused("transformers check failed")
 
 

@@ -17,7 +17,8 @@ from pytest import approx
 from sentence_transformers.sentence_transformer import modules
 
 from berth.errors import BerthError
-from berth.exporter.families import FAMILIES
+from berth.model.families import FAMILIES
+from berth.model.families.bert import Bert
 from berth.repository.manifest import read_manifest
 from tests.support import transformers4
 from tests.support.checkpoints import edit_json, make_checkpoint
@@ -150,7 +151,7 @@ def unlisted(keys, *lists):
 
 
 def test_every_key_of_a_config_is_listed():
-    names = list(FAMILIES)
+    names = [name for name, family in FAMILIES.items() if issubclass(family, Bert)]
     written = {key for name in names for key in transformers.AutoConfig.for_model(name).to_dict()}
     written |= {
         *transformers4.evaluate(

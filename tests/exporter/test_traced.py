@@ -1,4 +1,4 @@
-"""Architectures that the builder does not know go through torch. Each is traced only once."""
+"""Architectures that no family reads go through torch. Each is traced only once."""
 
 import shutil
 
@@ -11,8 +11,9 @@ from safetensors.torch import load_file, save_file
 from berth.errors import BerthError
 from berth.exporter.checks.recipes import RECIPES
 from berth.exporter.converters.traced import Traced
-from berth.exporter.options import ExportOptions
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.task_config import TaskOptions
+from berth.model.families import FAMILIES
 from berth.repository.manifest import read_manifest, sha256
 from berth.tasks import TASKS
 from tests.support.checkpoints import edit_json, make_checkpoint
@@ -23,27 +24,25 @@ from tests.support.serving import export_to, open_engine, predictor
 from tests.support.triton import Triton, install_backends, needs_nvidia_wheels
 
 ONE_LAYER = {"num_hidden_layers": 1}
-# One layer of each kind, and a window that most of the texts outgrow.
-MODERNBERT = {"global_attn_every_n_layers": 2, "local_attention": 8}
-DEBERTA_V3 = {
-    "relative_attention": True,
-    "position_buckets": 16,
-    "pos_att_type": ["p2c", "c2p"],
-    "share_att_key": True,
-    "norm_rel_ebd": "layer_norm",
-    "position_biased_input": False,
-    "pooler_hidden_size": 32,
-}
 ONE_OUTPUT = {"num_labels": 1, "problem_type": "multi_label_classification"}
 MODELS = {
-    "fill_mask": ("modernbert", MODERNBERT),
-    "classification": ("deberta-v2", DEBERTA_V3 | ONE_LAYER | ONE_OUTPUT),
-    "regression": ("deberta-v2", DEBERTA_V3 | ONE_LAYER),  # The same weights, so the same trace.
+    "fill_mask": ("modernbert", {}),
+    "classification": ("deberta-v2", ONE_LAYER | ONE_OUTPUT),
+    "regression": ("deberta-v2", ONE_LAYER),  # The same weights, so the same trace.
     "question_answering": ("albert", {"embedding_size": 16}),
     "embedding": ("mpnet", ONE_LAYER),
     "token_classification": ("bert", {"is_decoder": True, "hidden_act": "mish"} | ONE_LAYER),
 }
 TRACE = Traced._trace
+
+
+@pytest.fixture(scope="module", autouse=True)
+def with_few_families():
+    """These are traced when their config asks for what their family lacks."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("deberta-v2", "modernbert", "mpnet"):
+            patch.delitem(FAMILIES, name)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -145,8 +144,8 @@ def test_the_length_comes_from_the_model_up_to_a_bound(published, tmp_path):
     long = make_checkpoint(tmp_path / "long", "modernbert", max_position_embeddings=8192)
 
     def length(folder, **options):
-        maker = Traced(open_checkpoint(folder), ExportOptions(source="a", **options), tmp_path)
-        return maker.description.limits.max_length
+        traced = Traced(open_checkpoint(folder), TaskOptions(**options), tmp_path)
+        return traced.info.limits.max_length
 
     assert [length(mpnet), length(long), length(long, max_length=8192)] == [512, 1024, 8192]
 
@@ -220,6 +219,6 @@ def test_a_model_that_torch_cannot_trace(assert_refused, monkeypatch, capfd):
 def test_without_torch_the_message_says_why_and_what_to_install(
     assert_refused, monkeypatch, task, changes, cause
 ):
-    monkeypatch.setattr("berth.exporter.sources.extras.torch_is_installed", lambda: False)
+    monkeypatch.setattr("berth.extras.is_installed", lambda _: False)
     message = rf"{cause}.*pip install .*'torch>="
     assert_refused(message, task, lambda folder: edit_json(folder / "config.json", **changes))

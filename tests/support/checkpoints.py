@@ -28,8 +28,23 @@ TOKENIZER_KINDS = {
     "xlm-roberta": "sentencepiece",
     "camembert": "sentencepiece",
 }
-# Families that go through torch, and whose tokenizer each borrows.
+# Whose tokenizer each of the others borrows.
 TOKENIZER_OF = {"albert": "bert", "deberta-v2": "bert", "modernbert": "roberta", "mpnet": "roberta"}
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "position_buckets": 16,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
+OWN_VALUES = {
+    "deberta-v2": DEBERTA_V3,
+    "electra": {"embedding_size": 16},
+    "ernie": {"use_task_id": True},
+    # One layer of each kind, and a window that most texts outgrow.
+    "modernbert": {"global_attn_every_n_layers": 2, "local_attention": 8},
+}
 MODEL_CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,
     "regression": transformers.AutoModelForSequenceClassification,
@@ -100,7 +115,7 @@ def make_checkpoint(
         "max_position_embeddings": 128,
         "num_labels": {"classification": 3, "regression": 1}.get(task, 2),
     }
-    values |= {"electra": {"embedding_size": 16}, "ernie": {"use_task_id": True}}.get(family, {})
+    values |= OWN_VALUES.get(family, {})
     if task == "token_classification":
         del values["num_labels"]
         values["id2label"] = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))

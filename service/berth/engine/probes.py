@@ -42,7 +42,7 @@ def replay_probes(backend: Backend, manifest: Manifest, *, wide: bool = False) -
         if expected.any() and not actual.any():
             raise BerthError("its outputs here are all zero. Remove it, and export it here.")
         scale = 1.0
-        if manifest.task == "embedding":
+        if manifest.vectors:
             scale = min(scale, _EMBEDDING_SCALE * float(np.abs(expected).max())) or scale
         error = relative_error(actual, expected, scale)
         if not error <= tolerance:

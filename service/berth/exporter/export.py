@@ -5,7 +5,7 @@ import time
 
 from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
-from berth.exporter.sources.locating import locate_model, pinned_commit
+from berth.exporter.sources.locating import locate_checkpoint, locate_onnx, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
 
@@ -20,15 +20,16 @@ def export(
     if skip_if_current and commit and (current := _current(repository, options, commit)):
         return current
     logger.info("Reading %s", options.source)
-    path, tokenizer, source = locate_model(options)
-    if skip_if_current and (current := _current(repository, options, source.revision)):
+    locate = locate_onnx if options.is_onnx_file else locate_checkpoint
+    found = locate(options.source, options.tokenizer)
+    if skip_if_current and (current := _current(repository, options, found.source.revision)):
         return current
 
     started = time.perf_counter()
     # Imported late: transformers takes seconds to load, and a skipped export has no use for it.
     from berth.exporter.build import build_and_publish
 
-    published = build_and_publish(repository, options, path, tokenizer, source)
+    published = build_and_publish(repository, options, found)
     seconds = time.perf_counter() - started
     logger.info("Published %s to %s in %.1f s", published, repository.root, seconds)
     return published

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from berth.errors import BerthError
-from berth.exporter.families import ANSWER_HEAD, TOKEN_HEAD
-from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
+from berth.exporter.options import SHORTEST_LIMIT
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.cross_encoder import CrossEncoder, read_cross_encoder
 from berth.exporter.sources.sentence_config import has_pooling
 from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.weights import missing_head, saved_class
-from berth.tasks import TASKS
+from berth.model.families.base import Family
+from berth.model.families.bert import Bert
+from berth.tasks import TASKS, AnyTask, heads
 
 logger = logging.getLogger(__name__)
 
@@ -21,29 +22,25 @@ MULTI_LABEL = "multi_label_classification"
 TRAINED_LENGTH = "berth_max_length"
 """The key of config.json in which `berth train` leaves the length of its rows."""
 
-SCORING_TASKS = ("classification", "regression")
 
-_TASK_OF_CLASS = {
-    "ForSequenceClassification": "classification",
-    "ForQuestionAnswering": "question_answering",
-    "ForTokenClassification": "token_classification",
-    "ForMaskedLM": "fill_mask",
-    "ForPreTraining": "fill_mask",
-}
-# These classes' heads have the same weight names, but each means something else.
-_LOOKALIKES = {
-    "ForSequenceClassification": {"classification", "regression"},
-    "ForTokenClassification": {"token_classification"},
-    "ForMultipleChoice": set(),
-}
+@dataclass(frozen=True)
+class TaskOptions:
+    """What the user says, in place of the checkpoint."""
+
+    task: str | None = None
+    labels: list[str] | None = None
+    multi_label: bool = False
+    max_length: int | None = None
 
 
 @dataclass(frozen=True)
-class Purpose:
-    task: str
+class TaskConfig:
+    task: type[AnyTask]
     labels: list[str]
     multi_label: bool
     max_length: int
+    width: int
+    """The size of the output's last axis."""
     sentence_modules: SentenceModules | None = None
     cross_encoder: CrossEncoder = field(default_factory=CrossEncoder)
 
@@ -52,17 +49,20 @@ class Purpose:
         return (self.sentence_modules or self.cross_encoder).lowercase
 
 
-def decide_purpose(
-    checkpoint: Checkpoint, options: ExportOptions, longest_by_default: int | None = None
-) -> Purpose:
+def read_task_config(
+    checkpoint: Checkpoint, options: TaskOptions, longest_by_default: int | None = None
+) -> TaskConfig:
     config = checkpoint.config
-    task = options.task or _read_task(checkpoint)
-    _check_head(checkpoint, task)
+    task = TASKS[options.task] if options.task else _read_task(checkpoint)
     check_max_length(options.max_length, checkpoint.max_length)
     modules, cross = None, CrossEncoder()
-    if task == "embedding":
+    width = {heads.ANSWER: 2, heads.MASK: config.vocab_size}.get(task.head, config.num_labels)
+    if task.head is heads.POOLING:
         modules = checkpoint.sentence_modules
-    elif task in SCORING_TASKS:
+        width = modules.width(config.hidden_size)
+    else:
+        _check_head(checkpoint, task)
+    if task.head is heads.SEQUENCE:
         cross = read_cross_encoder(checkpoint.folder, config.to_dict())
     each_alone = config.problem_type == MULTI_LABEL or cross.sigmoid
     labels, multi_label = name_outputs(task, options, config.id2label, multi_label=each_alone)
@@ -71,7 +71,64 @@ def decide_purpose(
     length = options.max_length or _default_length(
         checkpoint, (modules or cross).max_length, longest_by_default
     )
-    return Purpose(task, labels, multi_label, length, modules, cross)
+    return TaskConfig(task, labels, multi_label, length, width, modules, cross)
+
+
+def check_max_length(wanted: int | None, limit: int) -> None:
+    if (wanted or 0) > limit:
+        raise BerthError(f"--max-length is over the model's limit of {limit} tokens.")
+
+
+def name_outputs(
+    task: type[AnyTask], options: TaskOptions, named: Mapping[int, object], *, multi_label: bool
+) -> tuple[list[str], bool]:
+    """The labels, and whether each is scored on its own. `named` has an entry for each output."""
+    if task.has_one_output and len(named) != 1:
+        raise BerthError(f"{task.name} serves one score; this model has {len(named)} outputs.")
+    may_score_alone = task.has_labels and task.head.per == "batch"
+    if (options.multi_label and not may_score_alone) or (options.labels and not task.has_labels):
+        flag = "--multi-label" if options.multi_label else "--labels"
+        raise BerthError(f"{flag} is for classification, and this is {task.name}.")
+    labels = _labels(named, options.labels) if task.has_labels else []
+    return labels, may_score_alone and (options.multi_label or multi_label)
+
+
+def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
+    config, saved_as = checkpoint.config, saved_class(checkpoint.config)
+    fitting = [task for task in TASKS.values() if saved_as.endswith(task.head.saved_as)]
+    if has_pooling(checkpoint.folder):
+        # Many such folders name a class whose head they do not have. Where a BERT's has both,
+        # released commands rely on the head.
+        if not (
+            fitting and isinstance(checkpoint.family, Bert) and checkpoint.has(fitting[0].head)
+        ):
+            return next(task for task in TASKS.values() if task.head is heads.POOLING)
+        logger.warning(
+            "The folder holds a %s head, and sentence-transformers' pooling too. "
+            "Berth took the head. --task embedding takes the pooling.",
+            fitting[0].name,
+        )
+    if not fitting:
+        raise BerthError(
+            f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
+            f"give --task: {', '.join(TASKS)}."
+        )
+    one_score = config.num_labels == 1 and config.problem_type != MULTI_LABEL
+    is_score = one_score or config.problem_type == "regression"
+    return next((task for task in fitting if task.has_one_output == is_score), fitting[0])
+
+
+def _check_head(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
+    head, family = task.head, checkpoint.family
+    alike = (family or Family).lookalike_heads
+    others = {other.head for other in TASKS.values() if other.head.name in alike} - {head}
+    endings = ("ForMultipleChoice", *(end for other in others for end in other.saved_as))
+    is_lookalike = head.name in alike and saved_class(checkpoint.config).endswith(endings)
+    # A traced model's head is found missing when transformers loads it.
+    if is_lookalike or (family and not checkpoint.has(head)):
+        raise missing_head(checkpoint.config, task.name)
+    if head is heads.MASK:
+        checkpoint.tokenizer.special_tokens.require_mask()
 
 
 def _default_length(checkpoint: Checkpoint, stated: int | None, bound: int | None) -> int:
@@ -100,83 +157,6 @@ def _compare_label_tables(config: Any) -> None:
                 *(name, indices[name], index),
             )
             return
-
-
-def check_max_length(wanted: int | None, limit: int) -> None:
-    if (wanted or 0) > limit:
-        raise BerthError(f"--max-length is over the model's limit of {limit} tokens.")
-
-
-def name_outputs(
-    task: str, options: ExportOptions, named: Mapping[int, object], *, multi_label: bool
-) -> tuple[list[str], bool]:
-    """The labels, and whether each is scored on its own. `named` has an entry for each output."""
-    if task == "classification":
-        return _labels(named, options.labels), options.multi_label or multi_label
-    if task == "token_classification" and not options.multi_label:
-        return _labels(named, options.labels), False
-    if task == "regression" and len(named) != 1:
-        raise BerthError(f"regression serves one score; this model has {len(named)} outputs.")
-    if options.labels or options.multi_label:
-        flag = "--multi-label" if options.multi_label else "--labels"
-        raise BerthError(f"{flag} is for classification, and this is {task}.")
-    return [], False
-
-
-def output_width(checkpoint: Checkpoint, task: str) -> int:
-    config = checkpoint.config
-    if task == "embedding":
-        return checkpoint.sentence_modules.width(config.hidden_size)
-    return int(
-        {"question_answering": 2, "fill_mask": config.vocab_size}.get(task, config.num_labels)
-    )
-
-
-def _read_task(checkpoint: Checkpoint) -> str:
-    config, saved_as = checkpoint.config, saved_class(checkpoint.config)
-    task = next((task for end, task in _TASK_OF_CLASS.items() if saved_as.endswith(end)), None)
-    # Many sentence-transformers folders name a class whose head they do not have.
-    has_own_head = task and not checkpoint.needs_torch and _has_head(checkpoint, task)
-    if has_pooling(checkpoint.folder):
-        if not has_own_head:
-            return "embedding"
-        logger.warning(
-            "The folder holds a %s head, and sentence-transformers' pooling too. "
-            "Berth took the head. --task embedding takes the pooling.",
-            task,
-        )
-    if task is None:
-        raise BerthError(
-            f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
-            f"give --task: {', '.join(TASKS)}."
-        )
-    one_score = config.num_labels == 1 and config.problem_type != MULTI_LABEL
-    if task == "classification" and (one_score or config.problem_type == "regression"):
-        return "regression"
-    return task
-
-
-def _check_head(checkpoint: Checkpoint, task: str) -> None:
-    if task == "embedding":
-        return
-    saved_as = saved_class(checkpoint.config)
-    lookalike = any(task in own for own in _LOOKALIKES.values()) and any(
-        saved_as.endswith(end) and task not in own for end, own in _LOOKALIKES.items()
-    )
-    # Other architectures' heads are found missing when transformers loads them.
-    if lookalike or not (checkpoint.needs_torch or _has_head(checkpoint, task)):
-        raise missing_head(checkpoint.config, task)
-    if task == "fill_mask":
-        checkpoint.tokenizer.special_tokens.require_mask()
-
-
-def _has_head(checkpoint: Checkpoint, task: str) -> bool:
-    heads = {
-        "question_answering": ANSWER_HEAD,
-        "fill_mask": checkpoint.family.mask_head.dense,
-        "token_classification": TOKEN_HEAD,
-    }
-    return f"{heads.get(task, checkpoint.family.sequence_head.output)}.weight" in checkpoint.weights
 
 
 def _labels(named: Mapping[int, object], given: list[str] | None) -> list[str]:

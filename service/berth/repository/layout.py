@@ -11,6 +11,7 @@ from berth.errors import BerthError, clip
 CONFIG_FILE = "config.pbtxt"
 GRAPH_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
+DESCRIPTION_FILE = "encoder.json"
 PLAN_FILE = "model.plan"
 TOKENIZER_FILE = "tokenizer.json"
 MANIFEST_FILE = "manifest.json"

@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError
 
 from berth.errors import BerthError, describe_invalid
 from berth.repository.layout import MANIFEST_FILE, Repository
 
 FORMAT = 1
+USUAL_ATTENTION_LENGTH = 4608
+"""BERT-base's."""
 
 
 class TensorSpec(BaseModel):
@@ -106,6 +108,8 @@ class Manifest(BaseModel):
     target: str = "onnx"
     layout: str = "unpadded"
     limits: Limits
+    attention_length: PositiveInt = USUAL_ATTENTION_LENGTH
+    """The length of a row whose attention is as much work as all else."""
     special_tokens: SpecialTokens
     tokenizing: Tokenizing = Tokenizing()
     inputs: list[TensorSpec]

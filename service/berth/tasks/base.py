@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from berth.errors import InvalidRequestError, LimitExceededError
 from berth.repository.manifest import Manifest
+from berth.tasks.heads import HeadKind
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Tokens
 
@@ -139,6 +140,10 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     name: ClassVar[str]
     runs_on: ClassVar[str] = ""
     """The task of the models that serve this one, where it has none of its own."""
+    head: ClassVar[HeadKind]
+    has_labels: ClassVar[bool] = False
+    """Whether the head's outputs have names."""
+    has_one_output: ClassVar[bool] = False
     route: ClassVar[str] = ""
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]

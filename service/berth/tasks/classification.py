@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
+from berth.tasks import heads
 from berth.tasks.base import (
     Allowance,
     Confidence,
@@ -58,6 +59,8 @@ class Classified(TypedDict):
 
 class Classification(Task[TextPair, ClassifyRequest, Classified]):
     name = "classification"
+    head = heads.SEQUENCE
+    has_labels = True
     route = "classify"
     summary = "Classify texts or pairs"
     request_type = ClassifyRequest

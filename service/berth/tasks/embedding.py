@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest, Vectors
+from berth.tasks import heads
 from berth.tasks.base import (
     Allowance,
     Count,
@@ -54,6 +55,7 @@ class Embedded(TypedDict):
 
 class Embedding(Task[str, EmbedRequest, Embedded]):
     name = "embedding"
+    head = heads.POOLING
     route = "embed"
     summary = "Embed texts"
     request_type = EmbedRequest

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
+from berth.tasks import heads
 from berth.tasks.base import (
     WHOLE,
     Allowance,
@@ -68,6 +69,8 @@ class Found(TypedDict):
 
 class Entities(Task[str, EntitiesRequest, Found]):
     name = "token_classification"
+    head = heads.TOKEN
+    has_labels = True
     route = "entities"
     summary = "Find entities in texts"
     request_type = EntitiesRequest

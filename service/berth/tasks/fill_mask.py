@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
+from berth.tasks import heads
 from berth.tasks.base import (
     Allowance,
     Confidence,
@@ -78,6 +79,7 @@ class Filled(TypedDict):
 
 class FillMask(Task[str, FillMaskRequest, Filled]):
     name = "fill_mask"
+    head = heads.MASK
     route = "fill-mask"
     summary = "Fill the masks in texts"
     request_type = FillMaskRequest

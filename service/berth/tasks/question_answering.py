@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
+from berth.tasks import heads
 from berth.tasks.answer_spans import SpanRanking
 from berth.tasks.base import (
     NOT_EMPTY,
@@ -90,6 +91,7 @@ class Answered(TypedDict):
 
 class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
     name = "question_answering"
+    head = heads.ANSWER
     route = "answer"
     summary = "Find answers in contexts"
     request_type = AnswerRequest

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
+from berth.tasks import heads
 from berth.tasks.base import Allowance, Encoded, Logits, Task, Truncated, fields_of
 from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
 
@@ -29,6 +30,8 @@ class Scored(TypedDict):
 
 class Regression(Task[TextPair, RegressRequest, Scored]):
     name = "regression"
+    head = heads.SEQUENCE
+    has_one_output = True
     route = "regress"
     summary = "Score texts or pairs"
     request_type = RegressRequest

@@ -5,11 +5,10 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,10 +21,9 @@ from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
 from berth.exporter.checks.recipes import RECIPES
 from berth.exporter.checks.sample import Sample
-from berth.exporter.converters.base import Maker
-from berth.exporter.onnx.precisions import CalibrationGraph, Channels
-from berth.exporter.options import ExportOptions
-from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, WEIGHTS_FILE
+from berth.exporter.converters.base import Converter
+from berth.model.quantize import Channels, Quantization
+from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Reference
 from berth.repository.manifest import Check, Manifest
 from berth.tasks.base import Encoded
 
@@ -35,29 +33,27 @@ _SPEED_ROUNDS = 3
 _SPEED_TOKENS = 1000
 
 
-@dataclass(frozen=True)
-class Reduced:
-    folder: Path
-    check: Check
-
-
 class Gate:
     """`exact` is the folder of the verified fp32 graph. Other graphs are built beside it."""
 
     def __init__(
-        self, maker: Maker, manifest: Manifest, options: ExportOptions, exact: Path, sample: Sample
+        self,
+        wanted: Reference,
+        converter: Converter,
+        manifest: Manifest,
+        exact: Path,
+        sample: Sample,
+        min_agreement: float | None,
     ) -> None:
-        self._maker, self._manifest, self._options = maker, manifest, options
-        self._exact_folder = exact
-        self._name = options.reference.name
+        self._wanted, self._name = wanted, wanted.name
+        self._converter, self._manifest, self._sample = converter, manifest, sample
         self._settings = Settings()
-        self._exact = self._open(exact)
-        self._sample = sample
-        given = options.min_agreement
-        self._least = self._exact.task.min_agreement if given is None else given
+        self._exact_folder, self._exact = exact, self._open(exact)
+        self._least = self._exact.task.min_agreement if min_agreement is None else min_agreement
 
-    def first_to_pass(self) -> Reduced:
-        task, precision, judging = self._exact.task, self._options.precision, self._sample.judging
+    def first_to_pass(self, precision: Literal["fp16", "int8"]) -> tuple[Path, Check]:
+        """The folder of the reduced graph, and what was measured."""
+        task, judging = self._exact.task, self._sample.judging
         logger.info("%s: judging %s against fp32 on %d rows", self._name, precision, len(judging))
         expected = self._answer(self._exact, judging)
         self._warn_about_sample(expected)
@@ -66,7 +62,10 @@ class Gate:
         for recipe in RECIPES[precision]:
             folder.mkdir()
             shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
-            self._maker.build(self._manifest, recipe.new_graph(calibrate)).save(folder)
+            seen = calibrate() if recipe.smoothed else None
+            self._converter.write(
+                folder, self._manifest, Quantization(precision, recipe.roles, seen)
+            )
             model = self._open(folder)
             try:
                 agreement = task.agreement(expected, self._answer(model, judging))
@@ -74,7 +73,7 @@ class Gate:
                 agreement = 0.0
             outcome = f"{precision} ({recipe.name}): {agreement:.2%} the same {task.agreement_on}"
             if agreement >= self._least:
-                return Reduced(folder, self._report(outcome, recipe.name, agreement, model, folder))
+                return folder, self._report(outcome, recipe.name, agreement, model, folder)
             logger.info("%s: %s, which is too few", self._name, outcome)
             best = max(best, agreement)
             shutil.rmtree(folder)
@@ -100,7 +99,7 @@ class Gate:
                 "min_agreement": self._least,
                 "recipe": recipe,
                 "rows": len(self._sample.judging),
-                "sample": "own" if self._options.validation_file else "built-in",
+                "sample": "own" if self._sample.is_own else "built-in",
                 "speed_up": speed_up,
                 "bytes": size,
                 "fp32_bytes": exact_size,
@@ -110,7 +109,7 @@ class Gate:
     def _warn_about_sample(self, expected: list[Any]) -> None:
         if doubt := self._exact.task.doubt_about(expected):
             logger.warning("%s: fp32 %s, so this shows little.", self._name, doubt)
-        if not self._options.validation_file:
+        if not self._sample.is_own:
             logger.warning(
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",
                 self._name,
@@ -128,7 +127,7 @@ class Gate:
     def _open(self, folder: Path) -> Model:
         tensorizer = load_tensorizer(folder, self._manifest)
         backend = OnnxRuntime(folder / GRAPH_FILE)
-        return Model(self._options.reference, self._manifest, tensorizer, backend, self._settings)
+        return Model(self._wanted, self._manifest, tensorizer, backend, self._settings)
 
     def _answer(self, model: Model, inputs: Sequence[Encoded[Any]]) -> list[Any]:
         scheduler = Scheduler(
@@ -153,14 +152,13 @@ class Gate:
     def _calibrate(self) -> dict[str, Channels]:
         folder = self._exact_folder.with_name("calibration")
         folder.mkdir()
-        self._maker.build(self._manifest, CalibrationGraph()).save(folder)
+        self._converter.write(folder, self._manifest, calibrating=True)
         session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
         own_output = self._manifest.outputs[0].name
         names = [output.name for output in session.get_outputs() if output.name != own_output]
         feeds = self._exact.shapes.feeds
         runs = [
-            list(map(Channels.of, session.run(names, feeds(encoded.rows[:1])[0])))
-            for encoded in self._sample.calibration
+            session.run(names, feeds(encoded.rows[:1])[0]) for encoded in self._sample.calibration
         ]
         shutil.rmtree(folder)
         return {name: Channels.merged(seen) for name, *seen in zip(names, *runs, strict=True)}

@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
 from berth.backends.base import Backend, Floats
-from berth.engine.probes import record_probe, relative_error
-from berth.engine.shapes import Shapes
+from berth.backends.cores import usable_cores
+from berth.backends.onnx_runtime import OnnxRuntime
+from berth.engine.model import load_tensorizer
+from berth.engine.probes import record_probe, relative_error, replay_probes
+from berth.engine.shapes import Shapes, unpadded
 from berth.errors import BerthError, first_line
 from berth.exporter.checks.tokenizer import TextReference
-from berth.exporter.converters.base import Original
-from berth.exporter.tensors import OUTPUT_AXES
-from berth.repository.manifest import Check, Manifest, Probe
+from berth.exporter.converters.base import Converter, Original
+from berth.exporter.onnx import tensorrt_plan
+from berth.repository.layout import GRAPH_FILE, Reference
+from berth.repository.manifest import Check, Limits, Manifest, Probe
 from berth.text.tensorizer import Row, Tensorizer
 
 logger = logging.getLogger(__name__)
@@ -29,6 +34,62 @@ _TEXTS = [
     ("Très bien!", None),
 ]
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
+# Long enough to go round every loop of a graph twice. transformers' memory grows as its square.
+_LONGEST_COMPARED = 1100
+
+
+def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Converter) -> Manifest:
+    """Check the files as a server would load them. Returns `manifest` with the outcome."""
+    logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
+    info, is_exact = converter.info, manifest.precision == "fp32"
+    backend, manifest = (
+        OnnxRuntime(folder / GRAPH_FILE, usable_cores()),
+        manifest.model_copy(deep=True),
+    )
+
+    def up_to(length: int | None) -> tuple[Manifest, Verifier]:
+        cut = manifest.model_copy(deep=True)
+        cut.limits.max_length = min(cut.limits.max_length, length or cut.limits.max_length)
+        return cut, Verifier(cut, load_tensorizer(folder, cut), backend)
+
+    if is_exact and (manifest.limits.fixed_length or not info.must_ignore_padding):
+        manifest.limits.paddable = _is_paddable(manifest.limits, up_to(None)[1])
+    _, verifier = up_to(info.longest_checked and max(info.longest_checked, _LONGEST_COMPARED))
+    # Only fp32 can be held against transformers, so that check stands for what is made from it.
+    inherited = [check for check in manifest.checks if check.name in ("tokenizer", "transformers")]
+    manifest.checks, manifest.probes = [*verifier.check_graph(), *inherited], verifier.probes()
+    if is_exact and (original := converter.original()):
+        logger.info("%s: comparing with transformers", wanted)
+        cut = manifest
+        if manifest.limits.max_length > _LONGEST_COMPARED:
+            cut, verifier = up_to(_LONGEST_COMPARED)
+        manifest.checks.append(
+            verifier.check_against_transformers(original, TextReference(info, cut))
+        )
+    return manifest
+
+
+def check_plan(wanted: Reference, folder: Path, manifest: Manifest) -> Check:
+    """Build TensorRT's plan beside the graph, and hold it to the same checks."""
+    if manifest.limits != Limits(max_length=manifest.limits.max_length):
+        raise BerthError("--target tensorrt needs a graph that takes padded batches of any shape.")
+    logger.info("%s: building and checking the TensorRT plan, which can take minutes", wanted)
+    with tensorrt_plan.build_plan(folder, manifest) as backend:
+        Verifier(manifest, load_tensorizer(folder, manifest), backend).check_graph()
+        replay_probes(backend, manifest)
+    return Check(name="tensorrt_plan", measured=dict(tensorrt_plan.built_with()))
+
+
+def _is_paddable(limits: Limits, verifier: "Verifier") -> bool:
+    if verifier.ignores_padding():
+        return True
+    if limits.fixed_length:
+        raise BerthError(
+            "the graph has a fixed length, and padding changes its output, so nothing was "
+            "published. Export it with a dynamic length, or check --inputs and the pad token."
+        )
+    logger.warning("Padding changes the output, so only rows of one length will share a batch.")
+    return False
 
 
 class Verifier:
@@ -65,7 +126,7 @@ class Verifier:
         row = self._tensorizer.numberize(text, text_pair)
         if tokens:
             row = self._tensorizer.fit(self._tensorizer.tokenize(text)[:tokens])
-        if self._manifest.task == "fill_mask":
+        if any(spec.name == "mask_positions" for spec in self._manifest.inputs):
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
             row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
         return row
@@ -83,11 +144,7 @@ class Verifier:
             for batch in self._batches(rows)
             for output in self._shapes.run(self._backend, batch, wide=len(rows) == 1)
         ]
-        return [self._unpadded(row, output) for row, output in zip(rows, outputs, strict=True)]
-
-    def _unpadded(self, row: Row, output: Floats) -> Floats:
-        axis = OUTPUT_AXES[self._manifest.task][-1]
-        return output[: {"sequence": len(row), "masks": len(row.mask_positions)}.get(axis)]
+        return [unpadded(row, output) for row, output in zip(rows, outputs, strict=True)]
 
     def _measure_padding(self) -> dict[str, float]:
         """A row of fixed length is padded even alone, so there the padding's content is changed."""
@@ -108,7 +165,7 @@ class Verifier:
                         real, plain["token_type_ids"], second_segment
                     )
             actual, expected = (
-                self._unpadded(row, self._backend.run(feeds)[0]) for feeds in (padded, plain)
+                unpadded(row, self._backend.run(feeds)[0]) for feeds in (padded, plain)
             )
             errors.append(relative_error(actual, expected))
         return {"seen": sum(error > _RAGGED_TOLERANCE["fp32"] for error in errors)}

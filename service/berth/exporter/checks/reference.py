@@ -5,16 +5,18 @@ from transformers.activations import ACT2FN
 
 from berth.backends.base import Feeds, Floats
 from berth.exporter.sources.checkpoint import Checkpoint
-from berth.exporter.sources.sentence_modules import Dense, SentenceModules
+from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.torch_models import load_model
+from berth.model.spec import Linear
+from berth.tasks import TASKS, heads
 
 
 class TransformersModel:
     """Takes and gives the same tensors as an exported graph, for rows with no padding."""
 
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
-        self._modules = checkpoint.sentence_modules if task == "embedding" else None
-        strict = bool(checkpoint.needs_torch)  # Berth's own builder checks the weights itself.
+        self._modules = checkpoint.sentence_modules if TASKS[task].head is heads.POOLING else None
+        strict = not checkpoint.family  # A family checks the weights itself.
         self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
 
     def run(self, feeds: Feeds) -> Floats:
@@ -46,8 +48,8 @@ def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
     }
     x = torch.cat([pooled[mode] for mode in modules.modes])
     for step in modules.steps:
-        if isinstance(step, Dense):
-            x = torch.tensor(step.layer.weight) @ x + torch.tensor(step.layer.bias)
+        if isinstance(step, Linear):
+            x = torch.tensor(step.weight) @ x + torch.tensor(0 if step.bias is None else step.bias)
             x = ACT2FN[step.activation or "linear"](x)
         else:
             x = torch.nn.functional.normalize(x, dim=0)

@@ -27,6 +27,7 @@ class Sample:
 
     calibration: list[Encoded[Any]]
     judging: list[Encoded[Any]]
+    is_own: bool
 
 
 def load_sample(task: AnyTask, path: Path | None) -> Sample:
@@ -49,33 +50,34 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
     if len(rows) < _FEWEST_ROWS:
         raise BerthError(f"{path} has {len(rows)} different rows. Give at least {_FEWEST_ROWS}.")
     step = max(5, -(-len(rows) // _MOST_CALIBRATION_ROWS))
-    return Sample(rows[::step], [row for index, row in enumerate(rows) if index % step])
+    judging = [row for index, row in enumerate(rows) if index % step]
+    return Sample(rows[::step], judging, is_own=path is not None)
 
 
 def _rows(task: AnyTask, path: Path | None) -> Iterable[Row]:
     if path:
         return read_rows(DataFile(path), Columns(text_layouts(task.fields)))
-    return [Row("built in", record, values=record) for record in _built_in(task.name)]
+    return [Row("built in", record, values=record) for record in _built_in(task)]
 
 
 def built_in_texts() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("sample.toml").read_text(encoding="utf-8"))
 
 
-def _built_in(task: str) -> list[dict[str, Any]]:
+def _built_in(task: AnyTask) -> list[dict[str, Any]]:
     texts = built_in_texts()
     passages = [passage["text"] for passage in texts["passages"]]
     questions = [
         (q, passage["text"]) for passage in texts["passages"] for q in passage["questions"]
     ]
-    if task == "question_answering":
+    if "question" in task.fields:
         return [{"question": question, "context": passage} for question, passage in questions]
     sentences = [part for passage in passages for part in re.split(r"(?<=\.) ", passage)]
     singles = [{"text": text} for text in (*texts["opinions"], *sentences)]
-    if task in ("fill_mask", "embedding"):
-        return singles
-    if task == "token_classification":
+    if task.head.per == "sequence":  # Tags need names to find.
         return singles + [{"text": text} for text in texts["news"]]
+    if "text_pair" not in task.fields:
+        return singles
     # Pair models need both kinds: a question beside its own passage, and beside another.
     pairs = [
         {"text": question, "text_pair": passages[index % len(passages)] if index % 2 else passage}

@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from berth.backends.base import Feeds
+from berth.engine.model import load_tensorizer
 from berth.errors import BerthError, clip, first_line
+from berth.exporter.converters.base import ModelInfo
 from berth.exporter.sources.tokenizer.samples import Texts, long_texts, misread_text, short_texts
-from berth.exporter.sources.tokenizer.saved import SavedTokenizer
+from berth.repository.layout import TOKENIZER_FILE
 from berth.repository.manifest import Check, Manifest
-from berth.tasks import TASKS
+from berth.tasks import TASKS, AnyTask
 from berth.text.tensorizer import Tensorizer
 
 logger = logging.getLogger(__name__)
@@ -20,8 +23,12 @@ logger = logging.getLogger(__name__)
 class TextReference:
     """From raw text to a model's inputs, by transformers' own pairing and truncation."""
 
-    def __init__(self, saved: SavedTokenizer, manifest: Manifest, *, lowercase: bool) -> None:
-        self.saved, self._manifest, self._lowercase = saved, manifest, lowercase
+    def __init__(self, info: ModelInfo, manifest: Manifest) -> None:
+        self.saved, self._manifest, self._lowercase = (
+            info.tokenizer,
+            manifest,
+            info.config.lowercase,
+        )
 
     def short_inputs(self) -> Iterator[Texts]:
         # Lowercasing the text beforehand would change a typed special token too.
@@ -55,7 +62,16 @@ class TextReference:
         return (texts for texts in inputs if takes_pairs or texts[1] is None)
 
 
-def check_tokenizer(tensorizer: Tensorizer, reference: TextReference) -> Check:
+def add_tokenizer(folder: Path, manifest: Manifest, info: ModelInfo) -> AnyTask:
+    """Write it, and note its check in `manifest`. Returns the task as a server would make it."""
+    tokenizer = info.tokenizer.for_task(manifest.task, lowercase=info.config.lowercase)
+    (folder / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
+    tensorizer = load_tensorizer(folder, manifest)
+    manifest.checks.append(_check(tensorizer, TextReference(info, manifest)))
+    return info.config.task(manifest, tensorizer)
+
+
+def _check(tensorizer: Tensorizer, reference: TextReference) -> Check:
     inputs = list(chain(reference.short_inputs(), reference.long_inputs()))
     for text, pair in inputs:
         try:

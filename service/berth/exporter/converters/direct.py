@@ -1,36 +1,56 @@
-"""Berth's own graph, written straight from a checkpoint's weights."""
+"""Berth's own graph, written from the `Encoder` that a family reads out of a checkpoint."""
 
-from berth.exporter.converters.base import Description, Original
+from pathlib import Path
+
+from berth.exporter.converters.base import ModelInfo, Original
 from berth.exporter.onnx.builder import Graph
-from berth.exporter.onnx.heads import build_graph
-from berth.exporter.options import ExportOptions
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.exporter.onnx.operations import write_encoder
 from berth.exporter.sources.checkpoint import Checkpoint
-from berth.exporter.sources.extras import torch_is_installed
-from berth.exporter.task_config import decide_purpose, output_width
+from berth.exporter.task_config import TaskOptions, read_task_config
+from berth.extras import is_installed
+from berth.model.cost import attention_length, longest_within
+from berth.model.quantize import Quantization
+from berth.repository.description import write_description
 from berth.repository.manifest import Limits, Manifest
+
+# Multiply-adds in the longest row that export runs: a few seconds on one core.
+_CHECK_WORK = 2 * 10**11
 
 
 class Direct:
-    def __init__(self, checkpoint: Checkpoint, options: ExportOptions) -> None:
+    def __init__(self, checkpoint: Checkpoint, options: TaskOptions, layout: str) -> None:
         self._checkpoint = checkpoint
-        purpose = decide_purpose(checkpoint, options)
-        self.description = Description(
-            architecture=checkpoint.config.model_type,
-            purpose=purpose,
-            layout="padded" if options.target == "tensorrt" else "unpadded",
-            limits=Limits(max_length=purpose.max_length),
-            tokenizer=checkpoint.tokenizer,
-            takes_segments=checkpoint.takes_segments(purpose.task),
-            width=output_width(checkpoint, purpose.task),
+        config = read_task_config(checkpoint, options)
+        self._encoder = checkpoint.encoder(config.task.head)
+        self.info = ModelInfo(
+            checkpoint.config.model_type,
+            config,
+            Limits(max_length=config.max_length),
+            checkpoint.tokenizer,
+            checkpoint.takes_segments(config.task.name),
+            layout,
             must_ignore_padding=True,
+            attention_length=attention_length(self._encoder),
+            longest_checked=longest_within(self._encoder, _CHECK_WORK),
         )
 
-    def build(self, manifest: Manifest, g: Graph) -> Graph:
-        return build_graph(self._checkpoint, manifest, g)
+    def write(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        quantization: Quantization | None = None,
+        *,
+        calibrating: bool = False,
+    ) -> None:
+        encoder, g = quantization.encoder(self._encoder) if quantization else self._encoder, Graph()
+        write_encoder(Matmuls(g, calibrating=calibrating), encoder, manifest)
+        g.save(folder)
+        write_description(folder, encoder, g.offset_of)
 
     def original(self) -> Original | None:
-        if not torch_is_installed():
+        if not is_installed("torch"):
             return None
         from berth.exporter.checks.reference import TransformersModel
 
-        return TransformersModel(self._checkpoint, self.description.purpose.task)
+        return TransformersModel(self._checkpoint, self.info.config.task.name)

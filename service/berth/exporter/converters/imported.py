@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
-from berth.exporter.converters.base import LONGEST_BY_DEFAULT, Description
+from berth.exporter.converters.base import LONGEST_BY_DEFAULT, ModelInfo
 from berth.exporter.converters.onnx_import.adapters import Wiring, adapt, before_sigmoid
 from berth.exporter.converters.onnx_import.inputs import recognise_inputs
 from berth.exporter.converters.onnx_import.outputs import recognise_output
@@ -18,20 +18,21 @@ from berth.exporter.converters.onnx_import.reading import (
     table_widths,
 )
 from berth.exporter.converters.onnx_import.trial import Trial
-from berth.exporter.onnx.builder import Graph
-from berth.exporter.options import SHORTEST_LIMIT, ExportOptions
+from berth.exporter.options import SHORTEST_LIMIT
 from berth.exporter.sources.cross_encoder import CrossEncoder, read_cross_encoder
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
 from berth.exporter.sources.tokenizer.given import open_tokenizer
 from berth.exporter.task_config import (
     MULTI_LABEL,
-    SCORING_TASKS,
-    Purpose,
+    TaskConfig,
+    TaskOptions,
     check_max_length,
     name_outputs,
 )
+from berth.model.quantize import Quantization
 from berth.repository.manifest import Limits, Manifest
+from berth.tasks import TASKS, heads
 
 logger = logging.getLogger(__name__)
 
@@ -50,16 +51,27 @@ class _Config(BaseModel):
 
 
 class Imported:
-    def __init__(self, path: Path, tokenizer: Path, options: ExportOptions) -> None:
-        self._path, self._options, task = path, options, str(options.task)
+    def __init__(
+        self,
+        path: Path,
+        tokenizer: Path,
+        casing: str | None,
+        options: TaskOptions,
+        roles: list[str] | None,
+        outputs: list[str] | None,
+    ) -> None:
+        """`roles` and `outputs` are the user's, for the graph's own tensors."""
+        self._path, self._options, task = path, options, TASKS[str(options.task)]
         self._config = config = read_json(_Config, path.with_name("config.json"), absent="{}")
-        self._text = text = open_tokenizer(tokenizer, options.casing)
+        self._text = text = open_tokenizer(tokenizer, casing)
         model = load_graph(path)
         check_full_precision(model)
-        inputs = recognise_inputs(model.graph, options.inputs)
-        if (takes_masks := "mask_positions" in inputs) and task != "fill_mask":
-            raise BerthError(f"the graph takes mask positions, so it is for fill_mask, not {task}.")
-        if task == "fill_mask":
+        inputs = recognise_inputs(model.graph, roles)
+        if (takes_masks := "mask_positions" in inputs) and task.head is not heads.MASK:
+            raise BerthError(
+                f"the graph takes mask positions, so it is for fill_mask, not {task.name}."
+            )
+        if task.head is heads.MASK:
             text.special_tokens.require_mask()
 
         trial = Trial(path, inputs, int(text.special_tokens.pad_id == 0), options.max_length)
@@ -72,15 +84,15 @@ class Imported:
             trial.results,
             trial.size,
             task,
-            options.outputs,
+            outputs,
             takes_masks=takes_masks,
             vocabulary=text.size,
         )
         self._wiring, width, modules = Wiring(inputs, output), output.width, None
         folder, cross = tokenizer if tokenizer.is_dir() else tokenizer.parent, CrossEncoder()
-        if task in SCORING_TASKS:
+        if task.head is heads.SEQUENCE:
             cross = read_cross_encoder(folder, config.model_dump())
-        if task == "embedding":
+        if task.head is heads.POOLING:
             modules = self._sentence_modules(folder, trial)
             if output.per == "sequence":
                 logger.info("Pooling by %s", ", ".join(modules.modes))
@@ -89,13 +101,13 @@ class Imported:
         limits = self._limits(trial, (modules or cross).max_length)
         sigmoid = any(before_sigmoid(v) for v in model.graph.outputs if v.name in output.names)
         named = config.id2label if len(config.id2label or ()) == width else None
-        vouched = named or options.labels or options.outputs or output.names == ("logits",)
-        if task.endswith("classification") and width in table_widths(model.graph) and not vouched:
+        vouched = named or options.labels or outputs or output.names == ("logits",)
+        if task.has_labels and width in table_widths(model.graph) and not vouched:
             raise BerthError(
                 f"{output.names[0]} is as wide as the embeddings, so it looks like an encoder's "
-                f"state and not a trained {task} head. If it is one, name it with --outputs."
+                f"state and not a trained {task.name} head. If it is one, name it with --outputs."
             )
-        if sigmoid and task == "regression":
+        if sigmoid and task.has_one_output:
             logger.warning("The graph ends in a sigmoid. Rerank would apply another to its score.")
         labels, multi_label = name_outputs(
             task,
@@ -103,20 +115,27 @@ class Imported:
             named or {index: f"LABEL_{index}" for index in range(width)},
             multi_label=sigmoid or cross.sigmoid or config.problem_type == MULTI_LABEL,
         )
-        self.description = Description(
-            architecture=config.model_type,
-            purpose=Purpose(task, labels, multi_label, limits.max_length, modules, cross),
-            layout="padded",
-            limits=limits,
-            tokenizer=text,
+        self.info = ModelInfo(
+            config.model_type,
+            TaskConfig(task, labels, multi_label, limits.max_length, width, modules, cross),
+            limits,
+            text,
             takes_segments="token_type_ids" in inputs,
-            width=width,
             # If it hides no padding, what was taken for the attention mask is something else.
             must_ignore_padding=any(tensor.presumed for tensor in inputs.values()),
         )
 
-    def build(self, manifest: Manifest, g: Graph) -> Graph:
-        return adapt(load_graph(self._path), self._wiring, manifest, g)
+    def write(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        quantization: Quantization | None = None,
+        *,
+        calibrating: bool = False,
+    ) -> None:
+        adapt(load_graph(self._path), self._wiring, manifest, quantization, calibrating).save(
+            folder
+        )
 
     def original(self) -> None:
         return None

@@ -14,16 +14,16 @@ import torch
 
 from berth.errors import BerthError, first_line
 from berth.exporter.checks.reference import TransformersModel
-from berth.exporter.converters.base import LONGEST_BY_DEFAULT, Description, Original
+from berth.exporter.converters.base import LONGEST_BY_DEFAULT, ModelInfo, Original
 from berth.exporter.converters.onnx_import.adapters import Wiring, adapt
 from berth.exporter.converters.onnx_import.inputs import Input
-from berth.exporter.converters.onnx_import.outputs import Output, Per
+from berth.exporter.converters.onnx_import.outputs import Output
 from berth.exporter.converters.onnx_import.reading import load_graph
-from berth.exporter.onnx.builder import Graph
-from berth.exporter.options import ExportOptions
 from berth.exporter.sources.checkpoint import Checkpoint
-from berth.exporter.task_config import decide_purpose, output_width
+from berth.exporter.task_config import TaskOptions, read_task_config
+from berth.model.quantize import Quantization
 from berth.repository.manifest import Limits, Manifest
+from berth.tasks.heads import Per
 
 logger = logging.getLogger(__name__)
 
@@ -31,45 +31,43 @@ logger = logging.getLogger(__name__)
 _OPSET = 18
 # No axis of size 1, and no two alike: tracing would take either for a rule.
 _TRACED_SHAPE = (3, 7)
-_OUTPUTS: dict[str, tuple[tuple[str, ...], Per]] = {
-    "classification": (("logits",), "batch"),
-    "regression": (("logits",), "batch"),
-    "question_answering": (("start_logits", "end_logits"), "sequence"),
-    "fill_mask": (("logits",), "sequence"),
-    "token_classification": (("logits",), "sequence"),
-    "embedding": (("last_hidden_state",), "sequence"),
-}
 
 
 class Traced:
-    def __init__(self, checkpoint: Checkpoint, options: ExportOptions, scratch: Path) -> None:
-        purpose = decide_purpose(checkpoint, options, LONGEST_BY_DEFAULT)
+    def __init__(self, checkpoint: Checkpoint, options: TaskOptions, scratch: Path) -> None:
+        config = read_task_config(checkpoint, options, LONGEST_BY_DEFAULT)
         self._checkpoint, self._file = checkpoint, scratch / "traced.onnx"
-        self._original = TransformersModel(checkpoint, purpose.task)
-        self.description = Description(
-            architecture=checkpoint.config.model_type,
-            purpose=purpose,
-            layout="padded",
-            limits=Limits(max_length=purpose.max_length),
-            tokenizer=checkpoint.tokenizer,
-            takes_segments=checkpoint.takes_segments(purpose.task),
-            width=output_width(checkpoint, purpose.task),
+        self._original = TransformersModel(checkpoint, config.task.name)
+        self.info = ModelInfo(
+            checkpoint.config.model_type,
+            config,
+            Limits(max_length=config.max_length),
+            checkpoint.tokenizer,
+            checkpoint.takes_segments(config.task.name),
         )
 
-    def build(self, manifest: Manifest, g: Graph) -> Graph:
+    def write(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        quantization: Quantization | None = None,
+        *,
+        calibrating: bool = False,
+    ) -> None:
+        config, head = self.info.config, self.info.config.task.head
         inputs = [spec.name for spec in manifest.inputs if spec.name != "mask_positions"]
-        outputs, per = _OUTPUTS[manifest.task]
         if not self._file.exists():
-            logger.info("Tracing with torch, since %s", self._checkpoint.needs_torch)
-            self._trace(inputs, outputs)
-        pooling = self._checkpoint.sentence_modules if manifest.task == "embedding" else None
-        width = self._checkpoint.config.hidden_size if pooling else self.description.width
+            logger.info("Tracing with torch, since %s", self._checkpoint.why_traced)
+            self._trace(inputs, head.torch_outputs)
+        pooling = config.sentence_modules
+        per: Per = "batch" if head.per == "batch" and not pooling else "sequence"
+        width = self._checkpoint.config.hidden_size if pooling else config.width
         wiring = Wiring(
             {name: Input(name, ir.DataType.INT64, (None, None)) for name in inputs},
-            Output(outputs, per, width),
+            Output(head.torch_outputs, per, width),
             pooling,
         )
-        return adapt(load_graph(self._file), wiring, manifest, g)
+        adapt(load_graph(self._file), wiring, manifest, quantization, calibrating).save(folder)
 
     def original(self) -> Original:
         return self._original
@@ -96,7 +94,7 @@ class Traced:
                 )
         except Exception as error:
             raise BerthError(
-                f"torch cannot export this {self.description.architecture} model: "
+                f"torch cannot export this {self.info.architecture} model: "
                 f"{first_line(error.__cause__ or error)}\n"
                 "If another tool can write it as ONNX, export that file."
             ) from error

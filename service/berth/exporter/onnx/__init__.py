@@ -1,1 +1,1 @@
-"""Writes an encoder's ONNX graph straight from its weights."""
+"""The first runtime: it writes the operations as ONNX nodes."""

@@ -1,57 +1,142 @@
-"""Multi-head self-attention over packed tokens, up to but not including its output layer."""
+"""Multi-head self-attention over packed tokens, up to but not including its output layer.
 
-import math
-from dataclasses import replace
+Inside, queries, keys and values are padded: `[batch, heads, sequence, head_size]`.
+"""
 
-from berth.exporter.onnx.builder import Affine, Graph, Value
-from berth.exporter.onnx.packing import Packing
+from functools import cache
 
+from berth.exporter.onnx.builder import Value
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.exporter.onnx.packing import Packing, hide_unless
+from berth.exporter.onnx.positions import Positions
+from berth.model.spec import Attention, Disentangled, DistanceBias, Position, Rotary
 
-def attend(
-    g: Graph, packing: Packing, x: Value, query: Affine, key: Affine, value: Affine
-) -> Value:
-    """Every token attends to its own row: `[tokens, hidden]` in and out."""
-    op = g.op
-    q, k, v = (
-        packing.split_heads(g.linear(x, layer)) for layer in (_scaled(query, packing), key, value)
-    )
-    scores = op.MatMul(q, _transposed(g, k))
-    attention = op.Softmax(op.Add(scores, packing.attention_bias), axis=-1)
-    return packing.merge_heads(op.MatMul(attention, v))
+# A block of queries has at most this many scores: 16 MB.
+_BLOCK_SCORES = 4 * 1024 * 1024
+_LOCAL_BLOCK_QUERIES = 128
 
 
-def attend_from(
-    g: Graph, packing: Packing, readers: Value, x: Value, query: Affine, key: Affine, value: Affine
-) -> Value:
-    """Only `readers`, `[batch * picks, hidden]`, attend; the result has their shape.
+class SelfAttention:
+    def __init__(self, matmuls: Matmuls, packing: Packing, *, in_blocks: bool) -> None:
+        self._g, self._linear, self._packing = matmuls.g, matmuls.linear, packing
+        self._in_blocks = in_blocks
+        self._positions = Positions(self._g)
+        self._bias = cache(self._make_bias)  # Layers that are alike share theirs.
 
-    With so few queries, no token's key or value need be computed: q(Kx + b) is (qK)x plus a
-    constant that softmax ignores, and the weighted sum of Vx + b is V(weighted sum of x) + b.
-    """
-    op, heads, size = g.op, packing.heads, packing.head_size
-    hidden = heads * size
-    keys = g.weight(f"{key.name}.by_head", key.weight.reshape(heads, size, hidden))
-    values = g.weight(f"{value.name}.by_head", value.weight.reshape(heads, size, hidden).mT)
-    rows = op.Unsqueeze(packing.spread(x), [1])  # [batch, 1, sequence, hidden]
-    by_reader = op.Concat(op.Shape(rows, end=1), g.integers([-1, heads, hidden]), axis=0)
+    def of_all(self, x: Value, attention: Attention) -> Value:
+        """`[tokens, hidden]` in and out."""
+        packing, places = self._packing, self._packing.places
+        q = self._turned(packing.split_heads(self._linear(x, attention.query)), places, attention)
+        k, v = self._keys_and_values(x, attention)
+        if self._in_blocks:
+            return packing.merge_heads(self._mix_in_blocks(q, k, v, attention))
+        return packing.merge_heads(self._mix(q, k, v, attention, places))
 
-    def each_head(slices: Value, width: int, weights: Value) -> Value:
-        return op.MatMul(op.Reshape(slices, [-1, heads, 1, width]), weights)
+    def of_few(self, x: Value, attention: Attention, places: Value) -> Value:
+        """Only the tokens at `places`, `[batch, picks]`, are queries: `[batch * picks, hidden]`."""
+        g, op, heads, size = self._g, self._g.op, attention.heads, attention.head_size
+        q = self._linear(self._packing.pick(x, places), attention.query)
+        if attention.can_fold:
+            return self._folded(q, x, attention)
+        q = op.Reshape(q, op.Concat(op.Shape(places), g.integers([heads, size]), axis=0))
+        q = self._turned(op.Transpose(q, perm=[0, 2, 1, 3]), places, attention)
+        mixed = self._mix(q, *self._keys_and_values(x, attention), attention, places)
+        return op.Reshape(op.Transpose(mixed, perm=[0, 2, 1, 3]), [-1, heads * size])
 
-    # A kernel's order of summing depends on its operands' shapes, and int8 would turn that last
-    # bit into a whole step. So each reader is multiplied alone, and the rows stand on the left.
-    qk = op.Reshape(each_head(g.linear(readers, _scaled(query, packing)), size, keys), by_reader)
-    scores = _transposed(g, op.MatMul(rows, _transposed(g, qk)))  # [batch, picks, heads, sequence]
-    attention = op.Softmax(op.Add(scores, packing.attention_bias), axis=-1)
-    mixed = op.Reshape(each_head(op.MatMul(attention, rows), hidden, values), [-1, hidden])
-    return op.Add(mixed, g.weight(f"{value.name}.bias", value.bias))
+    def _keys_and_values(self, x: Value, attention: Attention) -> tuple[Value, Value]:
+        packing = self._packing
+        k, v = (packing.split_heads(self._linear(x, a)) for a in (attention.key, attention.value))
+        return self._turned(k, packing.places, attention), v
 
+    def _turned(self, x: Value, places: Value, attention: Attention) -> Value:
+        rotary = attention.position
+        return self._positions.rotate(x, places, rotary) if isinstance(rotary, Rotary) else x
 
-def _scaled(query: Affine, packing: Packing) -> Affine:
-    """Scaling the query's weights now saves scaling the scores on every run."""
-    scale = 1 / math.sqrt(packing.head_size)
-    return replace(query, weight=query.weight * scale, bias=query.bias * scale)
+    def _mix(self, q: Value, k: Value, v: Value, attention: Attention, places: Value) -> Value:
+        """Over all of a row's keys, with a bias that is worked out once for all layers."""
+        keys = self._packing.places, self._packing.attention_bias
+        return self._weighted(q, k, v, attention, places, *keys)
 
+    def _mix_in_blocks(self, q: Value, k: Value, v: Value, attention: Attention) -> Value:
+        g, packing, window = self._g, self._packing, attention.window
 
-def _transposed(g: Graph, x: Value) -> Value:
-    return g.op.Transpose(x, perm=[0, 1, 3, 2])
+        def block(indices: Value) -> Value:
+            op, keys = g.op, [k, v, packing.places, packing.attention_bias]
+            if window is not None:  # A local layer reads only the keys near its block.
+                start = op.Max(
+                    op.Sub(op.Slice(indices, [0], [1]), g.integers(window)), g.integers(0)
+                )
+                stop = op.Add(op.Gather(indices, [-1]), g.integers(window + 1))
+                keys = [
+                    op.Slice(x, start, stop, [a]) for x, a in zip(keys, (2, 2, 1, 3), strict=True)
+                ]
+            queries, places = op.Gather(q, indices, axis=2), op.Unsqueeze(indices, [0])
+            return self._weighted(queries, keys[0], keys[1], attention, places, *keys[2:])
+
+        most = g.integers(_LOCAL_BLOCK_QUERIES)
+        if window is None:
+            scores_of_a_query = g.op.Mul(
+                g.op.Size(packing.attention_bias), g.integers(attention.heads)
+            )
+            most = g.op.Max(g.op.Div(g.integers(_BLOCK_SCORES), scores_of_a_query), g.integers(1))
+        stacked = g.in_blocks(packing.length, most, block)
+        joined = g.op.Reshape(
+            g.op.Transpose(stacked, perm=[1, 2, 0, 3, 4]), [0, 0, -1, attention.head_size]
+        )
+        return g.op.Slice(joined, [0], g.op.Unsqueeze(packing.length, [0]), [2])
+
+    def _weighted(
+        self, q: Value, k: Value, v: Value, attention: Attention, places: Value, *keys: Value
+    ) -> Value:
+        """`keys` are their places, and the bias that hides their padding."""
+        op, position = self._g.op, attention.position
+        k = op.Transpose(k, perm=[0, 1, 3, 2])
+        scores = op.MatMul(q, k)
+        if isinstance(position, Disentangled):
+            scores = self._positions.add_disentangled(scores, q, k, position, places, keys[0])
+        by_distance = position if isinstance(position, DistanceBias) else None
+        bias = self._bias(by_distance, attention.window, places, *keys)
+        return op.MatMul(op.Softmax(op.Add(scores, bias), axis=-1), v)
+
+    def _make_bias(
+        self, position: Position | None, window: int | None, places: Value, keys: Value, bias: Value
+    ) -> Value:
+        g, op = self._g, self._g.op
+        if isinstance(position, DistanceBias):
+            bias = op.Add(bias, self._positions.bias(position, places, keys))
+        if window is not None:
+            distances = op.Abs(self._positions.distances(places, keys))
+            bias = hide_unless(g, op.LessOrEqual(distances, g.integers(window)), bias)
+        return bias
+
+    def _folded(self, q: Value, x: Value, attention: Attention) -> Value:
+        """With so few queries, no token's key or value need be computed.
+
+        q(Kx + b) is (qK)x plus a constant that softmax ignores, and the weighted sum of Vx + b is
+        V(weighted sum of x) + b.
+        """
+        g, op, heads, size = self._g, self._g.op, attention.heads, attention.head_size
+        hidden, value = attention.key.weight.shape[1], attention.value
+        keys, values = (
+            g.weight(f"{layer.name}.by_head", layer.weight.reshape(heads, size, hidden))
+            for layer in (attention.key, value)
+        )
+        rows = op.Unsqueeze(self._packing.spread(x), [1])  # [batch, 1, sequence, hidden]
+        by_query = op.Concat(op.Shape(rows, end=1), g.integers([-1, heads, hidden]), axis=0)
+
+        def each_head(slices: Value, width: int, weights: Value) -> Value:
+            return op.MatMul(op.Reshape(slices, [-1, heads, 1, width]), weights)
+
+        def transposed(x: Value) -> Value:
+            return op.Transpose(x, perm=[0, 1, 3, 2])
+
+        # A kernel's order of summing depends on its operands' shapes, and int8 would turn that last
+        # bit into a whole step. So each query is multiplied alone, and the rows stand on the left.
+        qk = op.Reshape(each_head(q, size, keys), by_query)
+        scores = transposed(op.MatMul(rows, transposed(qk)))  # [batch, picks, heads, sequence]
+        weights = op.Softmax(op.Add(scores, self._packing.attention_bias), axis=-1)
+        mixed = each_head(op.MatMul(weights, rows), hidden, op.Transpose(values, perm=[0, 2, 1]))
+        mixed = op.Reshape(mixed, [-1, heads * size])
+        if value.bias is None:
+            return mixed
+        return op.Add(mixed, g.weight(f"{value.name}.bias", value.bias))

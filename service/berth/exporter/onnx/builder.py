@@ -1,19 +1,17 @@
 """A graph under construction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from onnxscript import GraphBuilder
 
 from berth import __version__
-from berth.backends.base import Floats
+from berth.model.spec import Array
 from berth.repository.layout import GRAPH_FILE, WEIGHTS_FILE
 from berth.repository.manifest import TensorSpec
 
@@ -27,41 +25,19 @@ Value = ir.Value
 _DATA_TYPES = {"int64": ir.DataType.INT64, "float32": ir.DataType.FLOAT}
 
 
-class Role(Enum):
-    """What a linear layer is for, by which a precision chooses how to treat it."""
-
-    ATTENTION = auto()
-    EXPAND = auto()
-    CONTRACT = auto()
-    DECODER = auto()
-    OTHER = auto()
-
-
-@dataclass(frozen=True)
-class Affine:
-    """The weight and bias of a linear layer (`[out, in]`, as torch keeps it) or a LayerNorm."""
-
-    name: str
-    weight: Floats
-    bias: Floats
-    role: Role = Role.OTHER
-    input_floor: float | None = None
-    """A value that the layer's input never falls below, where one is known."""
-
-
 class _Operators(Protocol):
     def __getattr__(self, op_type: str) -> Callable[..., Value]: ...
 
 
 class Graph:
-    """`op.Add(x, y)` appends a node. Python numbers and lists become constants.
-
-    This graph is in fp32. Other precisions override `linear` and `lookup`.
-    """
+    """`op.Add(x, y)` appends a node. Python numbers and lists become constants."""
 
     def __init__(self) -> None:
         self._continue(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth"))
         self._ir_version = _IR_VERSION
+        # Each array is kept, so that its address stays its own.
+        self._stored: dict[tuple[int, int], tuple[str, Array]] = {}
+        self._offsets: dict[str, int] = {}
 
     def adopt(self, model: ir.Model) -> None:
         """Start from another graph's nodes and weights, in its opset, with no inputs or outputs."""
@@ -83,9 +59,11 @@ class Graph:
         value.dtype, value.shape = _DATA_TYPES[spec.dtype], ir.Shape(spec.shape)
         self._builder.add_output(value, spec.name)
 
-    def weight(self, name: str, array: NDArray[Any]) -> Value:
+    def weight(self, name: str, array: Array) -> Value:
         """A name that is used again gives the same tensor, which is how weights are tied."""
         name = f"{name} {array.dtype}"
+        if array.flags.c_contiguous:
+            self._stored[_memory(array)] = name, array
         if name in self._graph.initializers:
             return self._graph.initializers[name]
         return self._builder.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
@@ -100,18 +78,41 @@ class Graph:
             return operator(x, axes=[axis], **attributes)
         return operator(x, self.integers([axis]), **attributes)
 
-    def linear(self, x: Value, layer: Affine) -> Value:
-        """`x` is `[rows, in]`."""
-        weight = self.weight(f"{layer.name}.weight", layer.weight)
-        return self.op.Gemm(x, weight, self.weight(f"{layer.name}.bias", layer.bias), transB=1)
+    def size(self, x: Value, axis: int) -> Value:
+        return self.op.Gather(self.op.Shape(x), self.integers(axis))
 
-    def lookup(self, name: str, table: Floats, ids: Value) -> Value:
-        return self.op.Gather(self.weight(f"{name}.weight", table), ids)
+    def axis_range(self, x: Value, axis: int) -> Value:
+        """0, 1, 2... for each index along an axis of `x`."""
+        return self.op.Range(self.integers(0), self.size(x, axis), self.integers(1))
+
+    def in_blocks(self, count: Value, most: Value, block: Callable[[Value], Value]) -> Value:
+        """Stack what `block` makes of each run of at most `most` of the indices below `count`.
+
+        All runs are of one size, so the last may end in repeats of the last index.
+        """
+        op, one = self.op, self.integers(1)
+        last = op.Sub(count, one)
+        blocks = op.Add(op.Div(last, most), one)
+        size = op.Add(op.Div(last, blocks), one)
+        first_indices = op.Range(self.integers(0), size, one)
+
+        name = f"loop_{self._graph.num_nodes()}"
+        turn = ir.val(f"{name}_turn", ir.DataType.INT64, [])
+        going = ir.val(f"{name}_going", ir.DataType.BOOL, [])
+        body = ir.Graph([turn, going], [], nodes=[], opset_imports={"": OPSET}, name=name)
+        inner = GraphBuilder(body, parent=self._builder)
+        inner.push_module(name)
+        self.op = inner.op
+        result = block(self.op.Min(self.op.Add(first_indices, self.op.Mul(turn, size)), last))
+        result.dtype = ir.DataType.FLOAT
+        body.outputs.extend([self.op.Identity(going), result])
+        self.op = op
+        return op.Loop(blocks, self.weight("true", np.array(True)), body=body)
 
     def save(self, folder: Path) -> None:
-        """Weights go in a file of their own, aligned so that runtimes can map it."""
+        """Weights go in a file of their own, each large one on a page boundary."""
         # Runtimes infer inner shapes themselves; the builder's names for unknown axes mislead them.
-        for node in self._graph:
+        for node in self._graph.all_nodes():
             for value in node.outputs:
                 if not value.is_graph_output():
                     value.shape = None
@@ -129,3 +130,15 @@ class Graph:
             align_threshold=_PAGE_BYTES,
             convert_attributes=True,
         )
+        saved = onnx.load(folder / GRAPH_FILE, load_external_data=False).graph.initializer
+        external = filter(uses_external_data, saved)
+        self._offsets = {tensor.name: ExternalDataInfo(tensor).offset or 0 for tensor in external}
+
+    def offset_of(self, array: Array) -> int | None:
+        """Where `save` put the array's bytes in the file of weights, if it did."""
+        name, _ = self._stored.get(_memory(array), ("", None))
+        return self._offsets.get(name)
+
+
+def _memory(array: Array) -> tuple[int, int]:
+    return array.ctypes.data, array.nbytes

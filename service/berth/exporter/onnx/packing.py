@@ -5,10 +5,13 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from berth.exporter.onnx.blocks import axis_range
 from berth.exporter.onnx.builder import Graph, Value
 
-_HIDDEN = np.finfo(np.float32).min
+_HIDDEN = np.array(np.finfo(np.float32).min)
+
+
+def hide_unless(g: Graph, condition: Value, bias: Value) -> Value:
+    return g.op.Where(condition, bias, g.weight("score hidden", _HIDDEN))
 
 
 class Packing:
@@ -18,10 +21,16 @@ class Packing:
         self._g, self._mask = g, attention_mask
         self.heads, self.head_size = heads, head_size
         self._is_real = g.op.Cast(attention_mask, to=ir.DataType.BOOL)
+        self.length = g.size(attention_mask, 1)
+        self.places = g.op.Unsqueeze(g.axis_range(attention_mask, 1), [0])
+        """`[1, sequence]`: 0, 1, 2..."""
+        shown = g.weight("score shown", np.array(0, np.float32))
+        self.attention_bias = g.op.Unsqueeze(hide_unless(g, self._is_real, shown), [1, 2])
+        """`[batch, 1, 1, sequence]`: added to attention scores, it hides the padding."""
 
     def gather(self, x: Value) -> Value:
         """`[batch, sequence]` to `[tokens]`."""
-        return self._g.op.Gather(self._g.op.Reshape(x, [-1]), self._places)
+        return self._g.op.Gather(self._g.op.Reshape(x, [-1]), self._real_places)
 
     def spread(self, x: Value) -> Value:
         """`[tokens, width]` to `[batch, sequence, width]`. What lands on padding means nothing."""
@@ -32,7 +41,8 @@ class Packing:
         op = self._g.op
         return op.Gather(x, op.Reshape(op.GatherElements(self._tokens, positions, axis=1), [-1]))
 
-    def first_positions(self) -> Value:
+    @cached_property
+    def first_places(self) -> Value:
         """`[batch, 1]` zeros."""
         op = self._g.op
         return op.Mul(op.Slice(self._mask, [0], [1], [1]), self._g.integers(0))
@@ -49,19 +59,18 @@ class Packing:
         return op.Reshape(slices, [-1, self.heads * self.head_size])
 
     @cached_property
-    def attention_bias(self) -> Value:
-        """`[batch, 1, 1, sequence]`: added to attention scores, it hides the padding."""
-        g = self._g
-        shown = g.weight("score shown", np.array(0, np.float32))
-        hidden = g.weight("score hidden", np.array(_HIDDEN))
-        return g.op.Unsqueeze(g.op.Where(self._is_real, shown, hidden), [1, 2])
+    def flat_places(self) -> Value:
+        """`[batch, sequence]`: each place's index in the flattened batch."""
+        g, op = self._g, self._g.op
+        row_starts = op.Mul(g.axis_range(self._mask, 0), self.length)
+        return op.Add(op.Unsqueeze(row_starts, [1]), self.places)
 
     @cached_property
     def _flat_mask(self) -> Value:
         return self._g.op.Reshape(self._g.op.Cast(self._is_real, to=ir.DataType.INT64), [-1])
 
     @cached_property
-    def _places(self) -> Value:
+    def _real_places(self) -> Value:
         """`[tokens]`: where each real token lies in the flattened batch."""
         return self._g.op.Reshape(self._g.op.NonZero(self._flat_mask), [-1])
 
@@ -84,9 +93,9 @@ class Packing:
     def _token_slices(self) -> Value:
         """`[tokens, heads]`: where each real token's slices lie among the padded heads'."""
         g, op = self._g, self._g.op
-        length = op.Shape(self._mask, start=1)
-        row_starts = op.Mul(axis_range(g, self._mask, 0), op.Mul(length, g.integers(self.heads)))
-        starts = op.Add(op.Unsqueeze(row_starts, [1]), axis_range(g, self._mask, 1))
+        length = self.length
+        row_starts = op.Mul(g.axis_range(self._mask, 0), op.Mul(length, g.integers(self.heads)))
+        starts = op.Add(op.Unsqueeze(row_starts, [1]), self.places)
         return op.Add(op.Unsqueeze(self.gather(starts), [1]), op.Mul(self._head_range, length))
 
     @cached_property
@@ -116,9 +125,7 @@ class NoPacking(Packing):
 
     @cached_property
     def _tokens(self) -> Value:
-        g, op = self._g, self._g.op
-        row_starts = op.Mul(axis_range(g, self._mask, 0), op.Shape(self._mask, start=1))
-        return op.Add(op.Unsqueeze(row_starts, [1]), axis_range(g, self._mask, 1))
+        return self.flat_places
 
 
 LAYOUTS = {"unpadded": Packing, "padded": NoPacking}

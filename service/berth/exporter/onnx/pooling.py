@@ -3,30 +3,21 @@
 import numpy as np
 import onnx_ir as ir
 
-from berth.exporter.onnx.blocks import ACTIVATIONS
 from berth.exporter.onnx.builder import Graph, Value
-from berth.exporter.sources.sentence_modules import Dense, Mode, SentenceModules
+from berth.model.spec import Pool, Pooling
 
 
-def pool(g: Graph, states: Value, attention_mask: Value, modules: SentenceModules) -> Value:
+def pool(g: Graph, states: Value, attention_mask: Value, step: Pool) -> Value:
     """`states` is `[batch, sequence, hidden]`, with anything finite on the padding."""
     real = g.along("Unsqueeze", g.op.Cast(attention_mask, to=ir.DataType.FLOAT), 2)
-    vectors = [_pool_by(g, states, real, mode) for mode in modules.modes]
-    return after_pooling(g, g.op.Concat(*vectors, axis=1), modules)
+    return g.op.Concat(*(_pool_by(g, states, real, mode) for mode in step.modes), axis=1)
 
 
-def after_pooling(g: Graph, x: Value, modules: SentenceModules) -> Value:
-    op = g.op
-    for step in modules.steps:
-        if isinstance(step, Dense):
-            x = g.linear(x, step.layer)
-            x = ACTIVATIONS[step.activation](g, x) if step.activation else x
-        else:
-            x = op.Div(x, op.Max(g.along("ReduceL2", x, 1), 1e-12))
-    return x
+def normalize(g: Graph, x: Value) -> Value:
+    return g.op.Div(x, g.op.Max(g.along("ReduceL2", x, 1), 1e-12))
 
 
-def _pool_by(g: Graph, states: Value, real: Value, mode: Mode) -> Value:
+def _pool_by(g: Graph, states: Value, real: Value, mode: Pooling) -> Value:
     op = g.op
 
     def total(x: Value) -> Value:

@@ -9,29 +9,27 @@ from typing import Any
 import transformers
 
 from berth.errors import BerthError
-from berth.exporter.families import FAMILIES, Family
-from berth.exporter.onnx.blocks import ACTIVATIONS
-from berth.exporter.sources.extras import require_torch
 from berth.exporter.sources.layout import CONFIG, read_config
 from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
 from berth.exporter.sources.tokenizer.given import open_tokenizer
 from berth.exporter.sources.tokenizer.reading import read_tokenizer
 from berth.exporter.sources.tokenizer.releases import gives_segments
 from berth.exporter.sources.tokenizer.saved import SavedTokenizer
-from berth.exporter.sources.weights import Weights
-from berth.tasks import TASKS
+from berth.exporter.sources.weights import MissingWeightError, Weights
+from berth.extras import require_torch
+from berth.model.families import FAMILIES
+from berth.model.families.base import Family
+from berth.model.spec import Encoder, Head
+from berth.tasks import TASKS, heads
 
 logger = logging.getLogger(__name__)
 
-# Config values that change what an encoder computes, with the one value that the graph implements.
-_PLAIN_ENCODER = {
-    "is_decoder": False,
-    "is_causal": False,
-    "add_cross_attention": False,
-}
 _USUAL_POSITIONS = 512
 # An embedding table is often rounded up to a multiple of this.
 _MOST_SPARE_TOKENS = 128
+# Saved by older releases of transformers, which now makes them anew.
+_BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
+_TASK_HEADS = ("classifier", "pre_classifier", "pooler", "qa_outputs")
 
 
 @dataclass(frozen=True)
@@ -40,12 +38,9 @@ class Checkpoint:
     config: Any
     weights: Weights
     tokenizer: SavedTokenizer
-    needs_torch: str | None
-    """Why Berth's own builder cannot write the graph, if it cannot."""
-
-    @property
-    def family(self) -> Family:
-        return FAMILIES[self.config.model_type]
+    family: Family | None
+    """None if the model has to be traced."""
+    why_traced: str | None
 
     @cached_property
     def sentence_modules(self) -> SentenceModules:
@@ -53,8 +48,8 @@ class Checkpoint:
 
     @cached_property
     def max_length(self) -> int:
-        if self.config.model_type in FAMILIES:
-            unused = self.config.pad_token_id + 1 if self.family.positions_follow_padding else 0
+        if self.family:
+            unused = 0 if self.family.pad_id is None else self.family.pad_id + 1
         else:
             from berth.exporter.sources.torch_models import unused_positions
 
@@ -71,6 +66,28 @@ class Checkpoint:
             return False
         return gives_segments(self.tokenizer, self.config, pairs=len(TASKS[task].fields) > 1)
 
+    def has(self, kind: heads.HeadKind) -> bool:
+        try:
+            self._head(kind)
+        except MissingWeightError:
+            return False
+        return True
+
+    def encoder(self, kind: heads.HeadKind) -> Encoder:
+        """Refuses a checkpoint that has weights which the encoder would leave out."""
+        assert self.family
+        encoder = self.family.encoder(self._head(kind))
+        # An embedding reads the encoder, whatever was trained on top.
+        unread = _TASK_HEADS if kind is heads.POOLING else ()
+        self.weights.refuse_unread([*_BUFFERS, *self.family.idle_weights, *unread])
+        return encoder
+
+    def _head(self, kind: heads.HeadKind) -> Head:
+        if kind is heads.POOLING:
+            return self.sentence_modules.head
+        head: Head = getattr(self.family, f"{kind.name}_head")()
+        return head
+
 
 def open_checkpoint(
     folder: Path, tokenizer: Path | None = None, casing: str | None = None
@@ -78,12 +95,15 @@ def open_checkpoint(
     """`tokenizer` stands in for the folder's own."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     config = _read_config(folder)
-    if needs_torch := _beyond_the_builder(config):
-        require_torch(needs_torch)
-    family = FAMILIES.get(config.model_type)
-    weights = Weights(folder, family.prefix if family else "")
-    if family:
-        weights.check_not_nested("embeddings.word_embeddings.weight")
+    kind = FAMILIES.get(config.model_type)
+    why_traced = (
+        kind.why_unsupported(config) if kind else f"the architecture is {config.model_type}"
+    )
+    if why_traced:
+        require_torch(why_traced)
+    weights = Weights(folder, kind.prefix if kind else "")
+    if kind:
+        weights.check_not_nested(f"{kind.words_name}.weight")
     saved = (
         open_tokenizer(tokenizer, casing, config) if tokenizer else read_tokenizer(folder, config)
     )
@@ -97,7 +117,8 @@ def open_checkpoint(
             "The tokenizer has %d tokens, and the model embeds %d. Is it the model's own?",
             *(saved.size, config.vocab_size),
         )
-    return Checkpoint(folder, config, weights, saved, needs_torch)
+    family = kind(config, weights) if kind and not why_traced else None
+    return Checkpoint(folder, config, weights, saved, family, why_traced)
 
 
 def _read_config(folder: Path) -> Any:
@@ -116,21 +137,4 @@ def _read_config(folder: Path) -> Any:
         isinstance(getattr(config, key, None), int) for key in ("vocab_size", "hidden_size")
     ):
         raise BerthError(f"a {model_type} model is not a text encoder.")
-    positions = values.get("position_embedding_type")
-    if model_type in FAMILIES and positions not in (None, "absolute"):
-        raise BerthError(
-            f"config.json sets position_embedding_type to {positions!r}, which transformers now "
-            "ignores. Write the model as ONNX with transformers 4, and export that file."
-        )
     return config
-
-
-def _beyond_the_builder(config: Any) -> str | None:
-    if (family := FAMILIES.get(config.model_type)) is None:
-        return f"the architecture is {config.model_type}"
-    for key, plain in _PLAIN_ENCODER.items():
-        if (value := getattr(config, key, None)) not in (None, plain):
-            return f"config.json sets {key} to {value!r}"
-    if (activation := getattr(config, family.config_activation)) not in ACTIVATIONS:
-        return f"the model's activation is {activation!r}"
-    return None

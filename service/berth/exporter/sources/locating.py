@@ -4,13 +4,13 @@ import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx2
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub import errors as hub_errors
 
 from berth.errors import BerthError, first_line
-from berth.exporter.options import ExportOptions
 from berth.exporter.sources import layout
 from berth.exporter.sources.sentence_config import has_pooling, is_cross_encoder
 from berth.repository.manifest import Source, sha256
@@ -47,17 +47,22 @@ def pinned_commit(source: str) -> str | None:
     return revision if _COMMIT.fullmatch(revision) and not Path(source).is_dir() else None
 
 
-def locate_model(options: ExportOptions) -> tuple[Path, Path | None, Source]:
-    """The folder or graph, any tokenizer from elsewhere, and what identifies the two together."""
-    if options.is_onnx_file:
-        return _locate_onnx(options.source, options.tokenizer)
-    if not options.tokenizer:
-        folder, source = locate(options.source)
-        return folder, None, source
-    tokenizer, files, beside = _locate_tokenizer(options.tokenizer)
-    folder, source = locate(options.source, own_tokenizer=False)
-    revision = _digest([source.revision, *map(sha256, files), beside])
-    return folder, tokenizer, Source(id=source.id, revision=revision)
+class Located(NamedTuple):
+    path: Path
+    """A checkpoint's folder, or an ONNX file."""
+    tokenizer: Path | None
+    """Unless it is the checkpoint's own."""
+    source: Source
+
+
+def locate_checkpoint(source: str, tokenizer: str | None) -> Located:
+    if not tokenizer:
+        folder, found = locate(source)
+        return Located(folder, None, found)
+    text, files, beside = _locate_tokenizer(tokenizer)
+    folder, found = locate(source, own_tokenizer=False)
+    revision = _digest([found.revision, *map(sha256, files), beside])
+    return Located(folder, text, Source(id=found.id, revision=revision))
 
 
 def locate(
@@ -91,7 +96,7 @@ def _find(source: str, wanted: str) -> tuple[Path, str | None]:
     return _download(hub_id, revision or None, _TEXT_FILES + _MODULE_FILES + _SIGNS), hub_id
 
 
-def _locate_onnx(source: str, tokenizer: str | None) -> tuple[Path, Path, Source]:
+def locate_onnx(source: str, tokenizer: str | None) -> Located:
     from berth.exporter.converters.onnx_import.files import (
         weight_files,  # Only this source needs onnx so early.
     )
@@ -102,7 +107,7 @@ def _locate_onnx(source: str, tokenizer: str | None) -> tuple[Path, Path, Source
     graph_files = [path, *weight_files(path), *path.parent.glob("config.json")]
     text, files, beside = _locate_tokenizer(tokenizer or str(path.parent))
     revision = _digest([*map(sha256, graph_files + files), beside])
-    return path, text, Source(id=source, revision=revision)
+    return Located(path, text, Source(id=source, revision=revision))
 
 
 def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
-from berth.exporter.onnx.builder import Affine
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     Exact,
@@ -18,12 +17,11 @@ from berth.exporter.sources.sentence_config import (
     model_config,
 )
 from berth.exporter.sources.weights import Weights
+from berth.model.spec import Activation, Head, Linear, Normalize, Pool, Pooling
 from berth.repository.manifest import Vectors
 
-Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
-
 # In the order in which their vectors are joined.
-_OLD_MODE_KEYS: dict[str, Mode] = {
+_OLD_MODE_KEYS: dict[str, Pooling] = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
     "pooling_mode_mean_tokens": "mean",
@@ -31,7 +29,7 @@ _OLD_MODE_KEYS: dict[str, Mode] = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Activation | None] = {
     "torch.nn.modules.linear.Identity": None,
     "torch.nn.modules.activation.Tanh": "tanh",
     "torch.nn.modules.activation.ReLU": "relu",
@@ -40,29 +38,24 @@ _ACTIVATIONS = {
 
 
 @dataclass(frozen=True)
-class Dense:
-    layer: Affine
-    activation: str | None
-
-
-@dataclass(frozen=True)
-class Normalize:
-    pass
-
-
-@dataclass(frozen=True)
 class SentenceModules:
     """The defaults are what sentence-transformers does with a plain checkpoint."""
 
-    modes: list[Mode] = field(default_factory=lambda: ["mean"])
-    steps: list[Dense | Normalize] = field(default_factory=list)
+    modes: list[Pooling] = field(default_factory=lambda: ["mean"])
+    steps: list[Linear | Normalize] = field(default_factory=list)
     max_length: int | None = None
     lowercase: bool = False
     vectors: Vectors = field(default_factory=Vectors)
 
     def width(self, hidden: int) -> int:
-        layers = [step.layer for step in self.steps if isinstance(step, Dense)]
-        return len(layers[-1].bias) if layers else hidden * len(self.modes)
+        layers = [step for step in self.steps if isinstance(step, Linear)]
+        return len(layers[-1].weight) if layers else hidden * len(self.modes)
+
+    @property
+    def head(self) -> Head:
+        if self.modes == ["cls"]:
+            return Head(tuple(self.steps), "first")
+        return Head((Pool(tuple(self.modes)), *self.steps))
 
 
 class _StepConfig(Exact):
@@ -81,7 +74,7 @@ class _DenseConfig(_StepConfig):
 class _PoolingConfig(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    pooling_mode: Mode | list[Mode] | None = None
+    pooling_mode: Pooling | list[Pooling] | None = None
     include_prompt: Literal[True] = True
 
 
@@ -93,7 +86,7 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     if len(listed) == 1:
         raise BerthError("modules.json lists no Pooling, so the model gives no vector for a text.")
     modes = _modes(folder / listed[1].path)
-    steps: list[Dense | Normalize] = []
+    steps: list[Linear | Normalize] = []
     for module in listed[2:] if hidden else ():
         if hidden and module.kind == "Dense":
             steps.append(_dense(folder / module.path, SentenceModules(modes, steps).width(hidden)))
@@ -112,7 +105,7 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
 
 
-def _modes(folder: Path) -> list[Mode]:
+def _modes(folder: Path) -> list[Pooling]:
     config = read_json(_PoolingConfig, folder / "config.json")
     if isinstance(config.pooling_mode, str):
         return [config.pooling_mode]
@@ -121,11 +114,11 @@ def _modes(folder: Path) -> list[Mode]:
     return config.pooling_mode or chosen or ["mean"]
 
 
-def _dense(folder: Path, width: int) -> Dense:
+def _dense(folder: Path, width: int) -> Linear:
     config = read_json(_DenseConfig, folder / "config.json")
     if config.activation_function not in _ACTIVATIONS:
         raise BerthError(f"{folder.name} uses {config.activation_function}, which Berth lacks.")
     weights = Weights(folder, "linear")
     weight = weights.read("weight", config.out_features, width)
-    bias = weights.read("bias", config.out_features) if config.bias else weight[:, 0] * 0
-    return Dense(Affine(folder.name, weight, bias), _ACTIVATIONS[config.activation_function])
+    bias = weights.read("bias", config.out_features) if config.bias else None
+    return Linear(folder.name, weight, bias, _ACTIVATIONS[config.activation_function])

@@ -11,20 +11,13 @@ import transformers
 from berth.errors import BerthError, first_line
 from berth.exporter.sources.weights import (
     WRAPPERS,
+    MissingWeightError,
     ignored_weights,
     missing_head,
-    missing_weight,
     wrong_shape,
 )
+from berth.tasks import TASKS, heads
 
-_MODEL_CLASSES: dict[str, Any] = {
-    "classification": transformers.AutoModelForSequenceClassification,
-    "regression": transformers.AutoModelForSequenceClassification,
-    "question_answering": transformers.AutoModelForQuestionAnswering,
-    "fill_mask": transformers.AutoModelForMaskedLM,
-    "token_classification": transformers.AutoModelForTokenClassification,
-    "embedding": transformers.AutoModel,
-}
 # A config may name an attention kernel to fetch from the hub.
 _SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
 _BUFFERS = ("position_ids", "token_type_ids")
@@ -40,13 +33,14 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
     model, report = _load(folder, config, task)
     if strict:
         _check_encoder(model, report)
-        if report["missing_keys"] and task != "embedding":  # An embedding reads no pooler.
+        has_head = TASKS[task].head is not heads.POOLING  # An embedding reads only the encoder.
+        if report["missing_keys"] and has_head:
             raise missing_head(model.config, task)
         for name, stored, wanted in sorted(report["mismatched_keys"]):
             raise wrong_shape(name, stored, wanted)
-        # Such as a CRF's, on top of the task's head. An embedding reads only the encoder.
+        # Such as a CRF's, on top of the task's head.
         extra = [n for n in _unexpected(report) if not _PRETRAINING_HEADS.search(n)]
-        if extra and task != "embedding":
+        if extra and has_head:
             raise ignored_weights(extra)
     return model
 
@@ -61,7 +55,7 @@ def load_for_training(folder: Path, config: Any, task: str) -> tuple[Any, bool]:
 def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        model, report = _MODEL_CLASSES[task].from_pretrained(
+        model, report = getattr(transformers, TASKS[task].head.auto_class).from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -84,7 +78,7 @@ def unused_positions(config: Any) -> int:
     """As in RoBERTa, positions may count from the pad id plus one."""
     try:
         with torch.device("meta"):
-            model = _MODEL_CLASSES["embedding"].from_config(config, **_SAFE)
+            model = transformers.AutoModel.from_config(config, **_SAFE)  # type: ignore[no-untyped-call]
     except Exception as error:
         raise BerthError(
             f"transformers cannot load this {config.model_type} checkpoint: {first_line(error)}"
@@ -102,7 +96,7 @@ def _check_encoder(model: Any, report: _Report) -> None:
 
     for name in sorted(report["missing_keys"]):
         if in_encoder(name):
-            raise missing_weight(name)
+            raise MissingWeightError(name)
     for name, stored, wanted in sorted(report["mismatched_keys"]):
         if in_encoder(name):
             raise wrong_shape(name, stored, wanted)

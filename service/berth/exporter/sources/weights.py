@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 
 from berth.backends.base import Floats
 from berth.errors import BerthError, first_line
-from berth.exporter.sources.extras import require_torch
 from berth.exporter.sources.layout import PICKLE, SAFETENSORS
+from berth.extras import require_torch
 
 WRAPPERS = r"^module\.(?:_orig_mod\.)?|_orig_mod\."
 """What DataParallel and torch.compile add to the names of weights."""
@@ -67,7 +67,7 @@ class Weights:
 
     def read(self, name: str, *shape: int) -> Floats:
         if name not in self:
-            raise missing_weight(name)
+            raise MissingWeightError(name)
         tensor = self._stored[name]
         if tuple(tensor.shape) != shape:
             raise wrong_shape(name, tensor.shape, shape)
@@ -84,8 +84,9 @@ class Weights:
             raise ignored_weights(unread)
 
 
-def missing_weight(name: str) -> BerthError:
-    return BerthError(f"the checkpoint has no weight {name}, which its config calls for.")
+class MissingWeightError(BerthError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the checkpoint has no weight {name}, which its config calls for.")
 
 
 def missing_head(config: Any, task: str) -> BerthError:

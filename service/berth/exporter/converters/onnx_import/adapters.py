@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from berth.exporter.converters.onnx_import.inputs import Input
-from berth.exporter.converters.onnx_import.matmuls import rewrite_products
+from berth.exporter.converters.onnx_import.matmuls import rewrite_matmuls
 from berth.exporter.converters.onnx_import.outputs import Output
 from berth.exporter.converters.onnx_import.reading import (
     SAME_VALUES,
@@ -16,10 +16,12 @@ from berth.exporter.converters.onnx_import.reading import (
     stored,
     stored_matrix,
 )
-from berth.exporter.onnx.blocks import axis_range
 from berth.exporter.onnx.builder import Graph, Value
-from berth.exporter.onnx.pooling import pool
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.exporter.onnx.pooling import normalize, pool
 from berth.exporter.sources.sentence_modules import SentenceModules
+from berth.model.quantize import Quantization
+from berth.model.spec import Linear, Pool
 from berth.repository.manifest import Manifest
 
 _FLOAT = ir.DataType.FLOAT
@@ -33,11 +35,18 @@ class Wiring:
     """For an embedding, where the graph gives a vector for each token."""
 
 
-def adapt(model: ir.Model, wiring: Wiring, manifest: Manifest, g: Graph) -> Graph:
-    """Fill the empty graph `g`, whose class decides the precision. This uses up `model`."""
+def adapt(
+    model: ir.Model,
+    wiring: Wiring,
+    manifest: Manifest,
+    quantization: Quantization | None,
+    calibrating: bool,
+) -> Graph:
+    """This uses up `model`."""
     own_inputs = {value.name: value for value in model.graph.inputs}
     own_outputs = {value.name: value for value in model.graph.outputs}
     own_nodes = list(model.graph)
+    g = Graph()
     g.adopt(model)
 
     standard = {spec.name: g.input(spec) for spec in manifest.inputs}
@@ -45,12 +54,12 @@ def adapt(model: ir.Model, wiring: Wiring, manifest: Manifest, g: Graph) -> Grap
         fed = _feed(g, role, standard, wiring, manifest.special_tokens.pad_id)
         own_inputs[tensor.name].replace_all_uses_with(fed)
     parts = [own_outputs[name] for name in wiring.output.names]
-    if manifest.task == "classification":
+    if manifest.labels and wiring.output.per == "batch":
         parts = [before_sigmoid(part) or part for part in parts]
     g.output(manifest.outputs[0], _result(g, parts, standard, wiring))
 
-    if type(g) is not Graph:  # In fp32, runtimes fuse the exporter's own patterns best.
-        rewrite_products(g, own_nodes, manifest)
+    if quantization or calibrating:  # In fp32, runtimes fuse the exporter's own patterns best.
+        rewrite_matmuls(Matmuls(g, calibrating=calibrating), own_nodes, manifest, quantization)
     ir.passes.Sequential(
         common.TopologicalSortPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()
     )(model)
@@ -101,11 +110,15 @@ def _result(g: Graph, parts: list[Value], standard: Mapping[str, Value], wiring:
         x = _at(g, parts[0], ids, positions)
     if output.probabilities:
         x = op.Log(op.Max(x, g.weight("least probability", np.array(np.finfo(np.float32).tiny))))
-    return pool(g, x, standard["attention_mask"], wiring.pooling) if wiring.pooling else x
+    if wiring.pooling:
+        x = pool(g, x, standard["attention_mask"], Pool(tuple(wiring.pooling.modes)))
+        for step in wiring.pooling.steps:
+            x = Matmuls(g).linear(x, step) if isinstance(step, Linear) else normalize(g, x)
+    return x
 
 
 def _decoder(logits: Value | None) -> ir.Node | None:
-    """The last product with a weight, if no more than a bias follows it."""
+    """The last matmul with a weight, if no more than a bias follows it."""
     if node := made_by(logits, "Identity"):
         return _decoder(node.inputs[0])
     if node := made_by(logits, "Add"):
@@ -120,5 +133,5 @@ def _at(g: Graph, x: Value | None, ids: Value, positions: Value) -> Value:
     op = g.op
     width = op.Gather(op.Shape(x), g.integers([-1]))
     tokens = op.Reshape(x, op.Concat(g.integers([-1]), width, axis=0))
-    starts = op.Mul(axis_range(g, ids, 0), op.Gather(op.Shape(ids), g.integers(1)))
+    starts = op.Mul(g.axis_range(ids, 0), g.size(ids, 1))
     return op.Gather(tokens, op.Add(positions, g.along("Unsqueeze", starts, 1)))

@@ -1,39 +1,51 @@
-"""Hands a graph's weights to a `Graph`, so that they get the precisions that Berth's own do."""
+"""Writes a graph's matmuls and tables anew, so that they get the precisions of Berth's own."""
 
 from collections.abc import Iterable
 
-import numpy as np
 import onnx_ir as ir
 
 from berth.backends.base import Floats
 from berth.errors import BerthError
 from berth.exporter.converters.onnx_import.reading import stored, stored_matrix
-from berth.exporter.onnx.builder import Affine, Graph, Role, Value
+from berth.exporter.onnx.builder import Value
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.model.quantize import Quantization
+from berth.model.spec import Linear, Role, Table
 from berth.repository.manifest import Manifest
+from berth.tasks import TASKS, heads
 
 
-def rewrite_products(g: Graph, nodes: Iterable[ir.Node], manifest: Manifest) -> None:
+def rewrite_matmuls(
+    matmuls: Matmuls,
+    nodes: Iterable[ir.Node],
+    manifest: Manifest,
+    quantization: Quantization | None,
+) -> None:
     """The nodes that are replaced stay behind, unused."""
     rewritten = 0
     for node in nodes:
-        if node.domain == "" and node.op_type == "Gather":
-            _rewrite_lookup(g, node)
+        if node.domain == "" and node.op_type == "Gather" and quantization:
+            _rewrite_lookup(matmuls, node, quantization)
         elif node.domain == "" and node.op_type in ("MatMul", "Gemm"):
-            rewritten += _rewrite_product(g, node, manifest)
+            rewritten += _rewrite_matmul(matmuls, node, manifest, quantization)
     if not rewritten:
         raise BerthError(
-            "the graph has no plain products with weights, so Berth cannot reduce its precision "
+            "the graph has no plain matmuls with weights, so Berth cannot reduce its precision "
             "in a way that keeps an answer independent of its batch. Export it in fp32."
         )
 
 
-def _rewrite_lookup(g: Graph, node: ir.Node) -> None:
+def _rewrite_lookup(matmuls: Matmuls, node: ir.Node, quantization: Quantization) -> None:
     table, ids = stored_matrix(node.inputs[0]), node.inputs[1]
     if table and ids and node.attributes.get_int("axis", 0) == 0:
-        node.outputs[0].replace_all_uses_with(g.lookup(*table, ids))
+        node.outputs[0].replace_all_uses_with(
+            matmuls.lookup(quantization.table(Table(*table)), ids)
+        )
 
 
-def _rewrite_product(g: Graph, node: ir.Node, manifest: Manifest) -> bool:
+def _rewrite_matmul(
+    matmuls: Matmuls, node: ir.Node, manifest: Manifest, quantization: Quantization | None
+) -> bool:
     x, matrix, attributes = node.inputs[0], stored_matrix(node.inputs[1]), node.attributes
     scaled = attributes.get_float("alpha", 1.0) != 1 or attributes.get_float("beta", 1.0) != 1
     turned = attributes.get_int("transA")
@@ -47,24 +59,25 @@ def _rewrite_product(g: Graph, node: ir.Node, manifest: Manifest) -> bool:
     if role is Role.OTHER or (term and (bias is None or bias.size != len(weight))):
         return False
     if term and bias is not None:
-        layer = Affine(f"{name}+{term.name}", weight, bias.numpy(), role)
+        layer = Linear(f"{name}+{term.name}", weight, bias.numpy(), role=role)
     else:
-        layer = Affine(name, weight, np.zeros(len(weight), np.float32), role)
+        layer = Linear(name, weight, role=role)
+    layer = quantization.linear(layer) if quantization else layer
 
-    op = g.op
+    g, op = matmuls.g, matmuls.g.op
     rows = op.Reshape(x, g.integers([-1, weight.shape[1]]))
     rows.dtype = ir.DataType.FLOAT
     leading = op.Slice(op.Shape(x), g.integers([0]), g.integers([-1]))
     shape = op.Concat(leading, g.integers([len(weight)]), axis=0)
-    result.replace_all_uses_with(op.Reshape(g.linear(rows, layer), shape))
+    result.replace_all_uses_with(op.Reshape(matmuls.linear(rows, layer), shape))
     return True
 
 
-def _sum_with_bias(product: ir.Node, outputs: int) -> tuple[Value, Value | None]:
+def _sum_with_bias(matmul: ir.Node, outputs: int) -> tuple[Value, Value | None]:
     """The value that a linear layer ends in, and what was added to reach it."""
-    result = product.outputs[0]
-    if len(product.inputs) == 3:
-        return result, product.inputs[2]
+    result = matmul.outputs[0]
+    if len(matmul.inputs) == 3:
+        return result, matmul.inputs[2]
     if len(users := result.consumers()) == 1 and users[0].op_type == "Add":
         for term in users[0].inputs:
             if (bias := stored(term, 1)) is not None and bias.size == outputs:
@@ -75,8 +88,8 @@ def _sum_with_bias(product: ir.Node, outputs: int) -> tuple[Value, Value | None]
 def _role(weight: Floats, manifest: Manifest) -> Role:
     """Names say nothing here, but shapes nearly tell."""
     outputs, inputs = weight.shape
-    if manifest.task != "embedding" and outputs == manifest.outputs[0].shape[-1]:
-        return Role.DECODER if manifest.task == "fill_mask" else Role.OTHER
+    if not manifest.vectors and outputs == manifest.outputs[0].shape[-1]:
+        return Role.DECODER if TASKS[manifest.task].head is heads.MASK else Role.OTHER
     if outputs == inputs:
         return Role.ATTENTION
-    return Role.EXPAND if outputs > inputs else Role.CONTRACT
+    return Role.FFN_UP if outputs > inputs else Role.FFN_DOWN

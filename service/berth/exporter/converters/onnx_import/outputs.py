@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from berth.backends.base import Floats
 from berth.errors import BerthError
-
-Per = Literal["batch", "sequence", "masks"]
+from berth.tasks import AnyTask, heads
+from berth.tasks.heads import Per
 
 # What an encoder gives before any head, the better embedding first.
 _STATES = ("sentence_embedding", "last_hidden_state", "token_embeddings", "sequence_output")
@@ -40,7 +39,7 @@ class Output:
 def recognise_output(
     results: Mapping[str, Floats],
     size: Size,
-    task: str,
+    task: type[AnyTask],
     given: list[str] | None,
     *,
     takes_masks: bool,
@@ -51,32 +50,30 @@ def recognise_output(
     if given and (unknown := [name for name in given if name not in results]):
         raise BerthError(f"--outputs: there is no {unknown[0]}. {seen}")
     names = given or _without_states(results, task)
-    kinds: dict[str, list[Per]] = {
-        "question_answering": ["sequence"],
-        "token_classification": ["sequence"],
-        "fill_mask": ["masks" if takes_masks else "sequence"],
-        "embedding": ["sequence", "batch"],
+    kinds: dict[heads.HeadKind, list[Per]] = {
+        heads.MASK: ["masks" if takes_masks else "sequence"],
+        heads.POOLING: ["sequence", "batch"],
     }
     found = [
         Output((name,), per, width)
         for name in names
-        for per in kinds.get(task, ["batch"])
+        for per in kinds.get(task.head, [task.head.per])
         if (width := width_of(results[name], size, per))
     ]
-    if task == "question_answering":
+    if task.head is heads.ANSWER:
         found = _with_halves_joined(found, in_order=bool(given))
-    elif task == "fill_mask":
+    elif task.head is heads.MASK:
         found = [output for output in found if output.width >= vocabulary]
     if not found or (given and [len(output.names) for output in found] != [len(given)]):
-        wide = f" over the tokenizer's {vocabulary} tokens" if task == "fill_mask" else ""
-        raise BerthError(f"no output is that of a trained {task} head{wide}. {seen}")
+        wide = f" over the tokenizer's {vocabulary} tokens" if task.head is heads.MASK else ""
+        raise BerthError(f"no output is that of a trained {task.name} head{wide}. {seen}")
     named = [output for name in ("logits", *_STATES) for output in found if name in output.names]
     if any(output.per == "batch" for output in found):  # Pooling must not pass over a graph's own.
         named = [output for output in named if output.per == "batch"]
     if len(found) > 1 and not named:
-        raise BerthError(f"several outputs could be for {task}. {seen} Choose with --outputs.")
+        raise BerthError(f"several outputs could be for {task.name}. {seen} Choose with --outputs.")
     output = (named or found)[0]
-    softened = task not in ("regression", "embedding") and _sum_to_one(results, output, size, task)
+    softened = task.head is not heads.POOLING and _sum_to_one(results, output, size, task)
     return replace(output, probabilities=softened)
 
 
@@ -90,9 +87,9 @@ def width_of(array: Floats, size: Size, per: Per) -> int:
     return array.shape[-1] if array.shape[:-1] in (leading, (np.prod(leading),)) else 0
 
 
-def _without_states(results: Mapping[str, Floats], task: str) -> list[str]:
+def _without_states(results: Mapping[str, Floats], task: type[AnyTask]) -> list[str]:
     """An encoder with no head must not pass for a classifier with a class for each channel."""
-    if task == "embedding":
+    if task.head is heads.POOLING:
         return [name for name in results if name not in ("logits", *_POOLED)]
     shapes = {name: np.shape(array) for name, array in results.items()}
     widths = [{shape[-1:] for shape in shapes.values() if len(shape) == rank} for rank in (2, 3)]
@@ -114,8 +111,10 @@ def _with_halves_joined(found: list[Output], *, in_order: bool) -> list[Output]:
     return [*whole, Output(tuple(halves), "sequence", 2)]
 
 
-def _sum_to_one(results: Mapping[str, Floats], output: Output, size: Size, task: str) -> bool:
+def _sum_to_one(
+    results: Mapping[str, Floats], output: Output, size: Size, task: type[AnyTask]
+) -> bool:
     shape = (*size.leading_axes(output.per), -1)
     values = np.concatenate([results[name].reshape(shape) for name in output.names], axis=-1)
-    totals = values.sum(axis=1 if task == "question_answering" else -1, dtype=np.float64)
+    totals = values.sum(axis=1 if task.head is heads.ANSWER else -1, dtype=np.float64)
     return output.width > 1 and bool((values >= 0).all() and np.allclose(totals, 1, atol=1e-4))

@@ -12,6 +12,7 @@ from berth.errors import BerthError
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.layout import TOKENIZER_SETTINGS
 from berth.repository.manifest import SpecialTokens, Tokenizing
+from berth.tasks import TASKS, heads
 from berth.text.tokenizer import parse_tokenizer
 
 SEGMENTS = "token_type_ids"
@@ -58,7 +59,7 @@ class SavedTokenizer:
 
     def for_task(self, task: str, *, lowercase: bool = False) -> Tokenizer:
         serialized = self.reference.backend_tokenizer.to_str()
-        if task == "fill_mask" and self.reference.split_special_tokens:
+        if TASKS[task].head is heads.MASK and self.reference.split_special_tokens:
             content = json.loads(serialized)
             for token in content["added_tokens"]:  # A typed mask must stay one token.
                 token["special"] &= token["id"] != self.special_tokens.mask_id

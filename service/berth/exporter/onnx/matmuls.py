@@ -1,0 +1,83 @@
+"""Linear layers and embedding tables as nodes, in the precision of their weights."""
+
+import numpy as np
+import onnx_ir as ir
+
+from berth.exporter.onnx.activations import ACTIVATIONS
+from berth.exporter.onnx.builder import Graph, Value
+from berth.model.quantize import SMALLEST_RANGE
+from berth.model.spec import Int8, Linear, Table
+from berth.repository.manifest import TensorSpec
+
+_FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+
+_SYMMETRIC_ZERO = 128
+# An activation's output is hardly ever negative, so its zero lies low, for finer steps.
+_ONE_SIDED_ZERO = 32
+
+
+class Matmuls:
+    def __init__(self, g: Graph, *, calibrating: bool = False) -> None:
+        """If `calibrating`, each layer's input gives an output: its `[low, high, mean]`."""
+        self.g, self.calibrating = g, calibrating
+        self._watched: set[str] = set()
+        # Layers that read the same input convert it once.
+        self._halved: dict[Value, Value] = {}
+        self._quantized: dict[Value, tuple[Value, Value, Value]] = {}
+
+    def lookup(self, table: Table, ids: Value) -> Value:
+        rows = self.g.op.Gather(self.g.weight(f"{table.name}.weight", table.weight), ids)
+        return rows if table.weight.dtype == np.float32 else self.g.op.Cast(rows, to=_FLOAT)
+
+    def linear(self, x: Value, layer: Linear) -> Value:
+        """`x` is `[rows, in]`."""
+        g, op = self.g, self.g.op
+        if self.calibrating:
+            self._watch(x, layer)
+        bias = [] if layer.bias is None else [g.weight(f"{layer.name}.bias", layer.bias)]
+        if layer.weight.dtype == np.float32:
+            y = op.Gemm(x, g.weight(f"{layer.name}.weight", layer.weight), *bias, transB=1)
+        else:
+            y = self._in_int8(x, layer, layer.int8) if layer.int8 else self._in_half(x, layer)
+            y = op.Add(y, *bias) if bias else y
+        return ACTIVATIONS[layer.activation](g, y) if layer.activation else y
+
+    def _in_half(self, x: Value, layer: Linear) -> Value:
+        op, weight = self.g.op, self.g.weight(f"{layer.name}.weight", layer.weight)
+        if x not in self._halved:
+            self._halved[x] = op.Cast(x, to=_HALF)
+        return op.Cast(op.Gemm(self._halved[x], weight, transB=1), to=_FLOAT)
+
+    def _in_int8(self, x: Value, layer: Linear, int8: Int8) -> Value:
+        g, op = self.g, self.g.op
+        if x not in self._quantized:
+            self._quantized[x] = self._quantize(x, layer, int8)
+        steps, token_scales, zero = self._quantized[x]
+        y = op.MatMulInteger(steps, g.weight(f"{layer.name}.weight.T", layer.weight.T), zero)
+        y = op.Mul(op.Cast(y, to=_FLOAT), g.weight(f"{layer.name}.scales", int8.scales))
+        # Two Muls: ONNX Runtime fuses one Mul by both scales into an op that misplaces the bias.
+        return op.Mul(y, token_scales)
+
+    def _quantize(self, x: Value, layer: Linear, int8: Int8) -> tuple[Value, Value, Value]:
+        """With a scale for each token, so that none depends on its batch neighbours."""
+        g, op, floor = self.g, self.g.op, layer.input_floor
+        if int8.centre is not None:
+            x = op.Sub(x, g.weight(f"{layer.name}.centre", int8.centre))
+        if int8.damping is not None:
+            x = op.Mul(x, g.weight(f"{layer.name}.damping", int8.damping))
+        zero = _SYMMETRIC_ZERO if floor is None else _ONE_SIDED_ZERO
+        least_scale = max(SMALLEST_RANGE, -(floor or 0) / zero)
+        peaks = g.along("ReduceMax", op.Abs(x) if floor is None else x, 1)
+        scales = op.Max(op.Mul(peaks, 1 / (255 - zero)), least_scale)
+        zero_point = g.weight(f"zero point {zero}", np.array(zero, np.uint8))
+        # QuantizeLinear could divide by itself, but OpenVINO gets scales that vary per run wrong.
+        return op.QuantizeLinear(op.Div(x, scales), 1.0, zero_point), scales, zero_point
+
+    def _watch(self, x: Value, layer: Linear) -> None:
+        # Layers that share a weight share its smoothing, which the first one's input decides.
+        if layer.name not in self._watched:
+            self._watched.add(layer.name)
+            g, shape = self.g, [3, layer.weight.shape[1]]
+            parts = (g.along(f"Reduce{what}", x, 0) for what in ("Min", "Max", "Mean"))
+            spec = TensorSpec(name=layer.name, dtype="float32", shape=shape)
+            g.output(spec, g.op.Concat(*parts, axis=0))

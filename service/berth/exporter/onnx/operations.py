@@ -1,0 +1,117 @@
+"""An encoder's operations as nodes, and the graph that holds them."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+import onnx_ir as ir
+
+from berth.exporter.onnx import pooling
+from berth.exporter.onnx.attention import SelfAttention
+from berth.exporter.onnx.builder import Value
+from berth.exporter.onnx.matmuls import Matmuls
+from berth.exporter.onnx.packing import LAYOUTS, Packing
+from berth.model.forward import forward
+from berth.model.spec import Attention, Embeddings, Encoder, Linear, Norm, Pool
+from berth.repository.manifest import Manifest
+
+# Rows up to this length need no loops: with 16 heads, all of one's scores take 67 MB.
+_LONGEST_WITHOUT_BLOCKS = 1024
+_BLOCK_TOKENS = 1024
+
+
+def write_encoder(matmuls: Matmuls, encoder: Encoder, manifest: Manifest) -> None:
+    """Fill the empty graph of `matmuls`."""
+    g, attention = matmuls.g, encoder.layers[0].attention
+    inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
+    packing = LAYOUTS[manifest.layout](
+        g, inputs["attention_mask"], attention.heads, attention.head_size
+    )
+    # TensorRT, which takes the padded graph, has a fused attention of its own.
+    in_blocks = (
+        manifest.layout == "unpadded" and manifest.limits.max_length > _LONGEST_WITHOUT_BLOCKS
+    )
+    x = forward(NodeWriter(matmuls, inputs, packing, in_blocks=in_blocks), encoder)
+    [output] = manifest.outputs
+    if "sequence" in output.shape:
+        x = packing.spread(x)
+    elif "masks" in output.shape:
+        width = g.integers([int(output.shape[-1])])
+        x = g.op.Reshape(x, g.op.Concat(g.op.Shape(inputs["mask_positions"]), width, axis=0))
+    g.output(output, x)
+
+
+class NodeWriter:
+    def __init__(
+        self, matmuls: Matmuls, inputs: Mapping[str, Value], packing: Packing, *, in_blocks: bool
+    ) -> None:
+        """`in_blocks` keeps the memory of a long row in proportion to its length."""
+        self._g, self._matmuls, self._inputs, self._packing = matmuls.g, matmuls, inputs, packing
+        self._attention = SelfAttention(matmuls, packing, in_blocks=in_blocks)
+        # Calibration cannot see into a loop.
+        self._in_blocks = in_blocks and not matmuls.calibrating
+
+    def embed(self, embeddings: Embeddings) -> Value:
+        g, gather, lookup = self._g, self._packing.gather, self._matmuls.lookup
+        ids, segments = self._inputs["input_ids"], self._inputs.get("token_type_ids")
+        terms = [lookup(embeddings.words, gather(ids))]
+        if embeddings.segments:  # With no ids given, one row of segment 0 broadcasts.
+            terms.append(
+                lookup(embeddings.segments, gather(segments) if segments else g.integers([0]))
+            )
+        if embeddings.positions:
+            terms.append(lookup(embeddings.positions, gather(self._positions(embeddings.pad_id))))
+        return reduce(g.op.Add, terms)
+
+    def linear(
+        self, x: Value, layer: Linear, *, gate: Value | None = None, residual: Value | None = None
+    ) -> Value:
+        y = self._matmuls.linear(x, layer)
+        y = self._g.op.Mul(y, gate) if gate else y
+        return self._g.op.Add(y, residual) if residual else y
+
+    def norm(self, x: Value, norm: Norm) -> Value:
+        parts = {"weight": norm.weight, "bias": norm.bias}
+        stored = (self._g.weight(f"{norm.name}.{n}", a) for n, a in parts.items() if a is not None)
+        return self._g.op.LayerNormalization(x, *stored, axis=-1, epsilon=norm.epsilon)
+
+    def attend(self, x: Value, attention: Attention, picks: str | None = None) -> Value:
+        if picks:
+            return self._attention.of_few(x, attention, self._places(picks))
+        return self._attention.of_all(x, attention)
+
+    def pick(self, x: Value, picks: str) -> Value:
+        return self._packing.pick(x, self._places(picks))
+
+    def pool(self, x: Value, pool: Pool) -> Value:
+        return pooling.pool(self._g, self._packing.spread(x), self._inputs["attention_mask"], pool)
+
+    def normalize(self, x: Value) -> Value:
+        return pooling.normalize(self._g, x)
+
+    def neighbours(self, x: Value, size: int) -> Value:
+        g, op, packing, side = self._g, self._g.op, self._packing, size // 2
+        real = op.Unsqueeze(op.Cast(self._inputs["attention_mask"], to=ir.DataType.FLOAT), [2])
+        rows = op.Pad(op.Mul(packing.spread(x), real), [0, side, 0, 0, side, 0])
+        around = op.Add(op.Transpose(packing.places), g.integers(list(range(size))))
+        windows = op.Flatten(op.Gather(rows, around, axis=1), axis=2)
+        return op.Gather(windows, packing.gather(packing.flat_places), axis=0)
+
+    def per_token(self, x: Value, block: Callable[[Value], Value]) -> Value:
+        if not self._in_blocks:
+            return block(x)
+        g, count = self._g, self._g.size(x, 0)
+        stacked = g.in_blocks(
+            count, g.integers(_BLOCK_TOKENS), lambda at: block(g.op.Gather(x, at))
+        )
+        return g.op.Slice(g.op.Flatten(stacked, axis=2), [0], g.op.Unsqueeze(count, [0]))
+
+    def _places(self, picks: str) -> Value:
+        """`[batch, picks]`"""
+        return self._packing.first_places if picks == "first" else self._inputs["mask_positions"]
+
+    def _positions(self, pad_id: int | None) -> Value:
+        g, op, ids = self._g, self._g.op, self._inputs["input_ids"]
+        if pad_id is None:
+            return op.Expand(self._packing.places, op.Shape(ids))
+        counted = op.Cast(op.Not(op.Equal(ids, g.integers(pad_id))), to=ir.DataType.INT64)
+        return op.Add(op.Mul(op.CumSum(counted, g.integers(1)), counted), g.integers(pad_id))

@@ -1,0 +1,74 @@
+"""The ways in which attention knows position. Places are `[batch or 1, count]`."""
+
+from functools import cache
+
+import numpy as np
+import onnx_ir as ir
+
+from berth.exporter.onnx.builder import Graph, Value
+from berth.model.spec import Array, Disentangled, DistanceBias, Rotary
+
+
+class Positions:
+    """What depends only on the places is worked out once, for all layers."""
+
+    def __init__(self, g: Graph) -> None:
+        self._g = g
+        self._names: dict[int, str] = {}
+        self._indices: dict[tuple[int, Value, Value], tuple[Value, Value, Value]] = {}
+        self._angles = cache(self._make_angles)
+
+    def distances(self, queries: Value, keys: Value) -> Value:
+        """`[batch or 1, 1, queries, keys]`"""
+        op = self._g.op
+        return op.Sub(op.Unsqueeze(queries, [1, 3]), op.Unsqueeze(keys, [1, 2]))
+
+    def rotate(self, x: Value, places: Value, rotary: Rotary) -> Value:
+        op, (cos, sin) = self._g.op, self._angles(places, rotary)
+        half = [len(rotary.frequencies)]
+        swapped = op.Concat(
+            op.Slice(x, half, [2 * half[0]], [3]), op.Slice(x, [0], half, [3]), axis=3
+        )
+        return op.Add(op.Mul(x, cos), op.Mul(swapped, sin))
+
+    def bias(self, position: DistanceBias, queries: Value, keys: Value) -> Value:
+        op = self._g.op
+        by_head = op.Squeeze(self._by_distance(position.bias, queries, keys), [2])
+        return op.Transpose(by_head, perm=[1, 0, 2, 3])
+
+    def add_disentangled(
+        self, scores: Value, q: Value, k: Value, position: Disentangled, queries: Value, keys: Value
+    ) -> Value:
+        """`k` is transposed. A short row meets few buckets, and only those are multiplied."""
+        op = self._g.op
+        if (key := (id(position.buckets), queries, keys)) not in self._indices:
+            buckets = self._by_distance(position.buckets, queries, keys)
+            least, most = (op.Reshape(f(buckets), [1]) for f in (op.ReduceMin, op.ReduceMax))
+            indices = op.Expand(op.Sub(buckets, least), op.Shape(scores))
+            start, last = (op.Cast(x, to=ir.DataType.INT64) for x in (least, most))
+            self._indices[key] = indices, start, op.Add(last, self._g.integers(1))
+        indices, start, stop = self._indices[key]
+        if position.keys is not None:
+            table = op.Slice(self._stored(position.keys), start, stop, [1])
+            by_bucket = op.MatMul(q, op.Transpose(table, perm=[0, 2, 1]))
+            scores = op.Add(scores, op.GatherElements(by_bucket, indices, axis=3))
+        if position.queries is not None:
+            by_bucket = op.MatMul(op.Slice(self._stored(position.queries), start, stop, [1]), k)
+            scores = op.Add(scores, op.GatherElements(by_bucket, indices, axis=2))
+        return scores
+
+    def _make_angles(self, places: Value, rotary: Rotary) -> tuple[Value, Value]:
+        op = self._g.op
+        at = op.Unsqueeze(op.Cast(places, to=ir.DataType.FLOAT), [1, 3])
+        angles = op.Mul(at, self._stored(rotary.frequencies))
+        cos, sin = op.Cos(angles), op.Sin(angles)
+        return op.Concat(cos, cos, axis=3), op.Concat(op.Neg(sin), sin, axis=3)
+
+    def _by_distance(self, table: Array, queries: Value, keys: Value) -> Value:
+        g, middle = self._g, np.shape(table)[-1] // 2
+        indices = g.op.Add(self.distances(queries, keys), g.integers(middle))
+        return g.op.Gather(self._stored(table), indices, axis=table.ndim - 1)
+
+    def _stored(self, array: Array) -> Value:
+        name = self._names.setdefault(id(array), f"position {len(self._names)}")
+        return self._g.weight(name, array)

@@ -1,0 +1,1 @@
+"""An encoder as data, and its forward pass. Only numpy is needed here."""

@@ -1,0 +1,239 @@
+"""What a family says of itself, and the parts that families have in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from berth.errors import BerthError
+from berth.model.spec import (
+    Activation,
+    Attention,
+    Embeddings,
+    Encoder,
+    FeedForward,
+    Floats,
+    Head,
+    Layer,
+    Linear,
+    Norm,
+    Position,
+    Role,
+    Rotary,
+    Table,
+)
+
+# By their names in transformers.
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_accurate": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "tanh": "tanh",
+}
+# The least value of each activation that has one near zero.
+_FLOORS = {"gelu": -0.171, "gelu_tanh": -0.171, "relu": 0.0, "silu": -0.279}
+_NOT_AN_ENCODER = ("is_decoder", "is_causal", "add_cross_attention")
+
+
+class Weights(Protocol):
+    """By their names without the family's `prefix`, in fp32."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, *shape: int) -> Floats: ...
+
+
+class Family(ABC):
+    """Reads one architecture. Each `*_head` is that of transformers' class for the task."""
+
+    prefix: ClassVar[str]
+    """What a model with a head puts before the names of its encoder's weights."""
+    words_name: ClassVar = "embeddings.word_embeddings"
+    decoder_name: ClassVar[str]
+    idle_weights: ClassVar[tuple[str, ...]] = ()
+    """Modules that a checkpoint may hold and a task not read, such as pretraining's heads."""
+    lookalike_heads: ClassVar[tuple[str, ...]] = ("sequence", "token")
+    """Heads whose weights have the same names, so that only the saved class tells them apart."""
+    activation_keys: ClassVar[tuple[str, ...]] = ("hidden_act",)
+    """Of the config. The first is the feed-forward's."""
+    has_segments: ClassVar = True
+
+    def __init__(self, config: Any, weights: Weights) -> None:
+        """`config` is transformers' own, with its defaults filled in."""
+        self.config, self.weights = config, weights
+        self.hidden: int = config.hidden_size
+
+    @classmethod
+    def why_unsupported(cls, config: Any) -> str | None:
+        """What in the config this class cannot describe. Such a model is traced."""
+        for key in _NOT_AN_ENCODER:
+            if value := getattr(config, key, None):
+                return f"config.json sets {key} to {value!r}"
+        for key in cls.activation_keys:
+            if (activation := getattr(config, key, "gelu")) not in ACTIVATIONS:
+                return f"the model's activation is {activation!r}"
+        return None
+
+    def encoder(self, head: Head) -> Encoder:
+        layers = tuple(map(self.layer, range(self.config.num_hidden_layers)))
+        return Encoder(self.embeddings(), layers, self.final_norm(), head)
+
+    @abstractmethod
+    def embeddings(self) -> Embeddings: ...
+
+    @abstractmethod
+    def layer(self, index: int) -> Layer: ...
+
+    def final_norm(self) -> Norm | None:
+        return None
+
+    @abstractmethod
+    def sequence_head(self) -> Head: ...
+
+    def token_head(self) -> Head:
+        return Head((self.linear("classifier", self.config.num_labels),))
+
+    def answer_head(self) -> Head:
+        return Head((self.linear("qa_outputs", 2),))
+
+    @abstractmethod
+    def mask_head(self) -> Head: ...
+
+    @property
+    def pad_id(self) -> int | None:
+        """As in `Embeddings`."""
+        return None
+
+    @property
+    def embedding_size(self) -> int:
+        return self.hidden
+
+    @property
+    def epsilon(self) -> float:
+        return float(self.config.layer_norm_eps)
+
+    @property
+    def activation(self) -> Activation:
+        return ACTIVATIONS[getattr(self.config, self.activation_keys[0])]
+
+    @cached_property
+    def words(self) -> Table:
+        """Of two tied weights, a checkpoint may have kept either."""
+        own, decoder = (
+            f"{name}.weight" in self.weights for name in (self.words_name, self.decoder_name)
+        )
+        tied = decoder and not own and self.config.tie_word_embeddings
+        table = self.table(self.decoder_name if tied else self.words_name, self.config.vocab_size)
+        return replace(table, name=self.words_name)
+
+    def table(self, name: str, rows: int) -> Table:
+        return Table(name, self.weights.read(f"{name}.weight", rows, self.embedding_size))
+
+    def linear(
+        self,
+        name: str,
+        outputs: int | None = None,
+        inputs: int | None = None,
+        *,
+        activation: Activation | None = None,
+        bias: bool = True,
+    ) -> Linear:
+        """The sizes default to the hidden size."""
+        outputs, read = outputs or self.hidden, self.weights.read
+        weight = read(f"{name}.weight", outputs, inputs or self.hidden)
+        return Linear(name, weight, read(f"{name}.bias", outputs) if bias else None, activation)
+
+    def norm(self, name: str, size: int | None = None, *, bias: bool = True) -> Norm:
+        size, read = size or self.hidden, self.weights.read
+        shift = read(f"{name}.bias", size) if bias else None
+        return Norm(name, read(f"{name}.weight", size), shift, self.epsilon)
+
+    def classifier(self, dense: str, activation: Activation, output: str) -> Head:
+        """A dense layer on the first token, and then the logits."""
+        pooler = self.linear(dense, activation=activation)
+        return Head((pooler, self.linear(output, self.config.num_labels)), "first")
+
+    def language_model(self, dense: str, activation: Activation, norm: str, bias: str) -> Head:
+        """`bias` is where the decoder's is kept, if it has none of its own."""
+        size = self.embedding_size
+        steps = self.linear(dense, size, activation=activation), self.norm(norm, size)
+        return Head((*steps, self.decoder(bias)), "masks")
+
+    def decoder(self, shared_bias: str | None) -> Linear:
+        """One that is tied to the word embeddings takes their name, and is stored once."""
+        name, words = self.decoder_name, self.words.weight
+        tied = self.config.tie_word_embeddings and f"{name}.weight" not in self.weights
+        weight = words if tied else self.weights.read(f"{name}.weight", *words.shape)
+        bias_name = f"{name}.bias" if f"{name}.bias" in self.weights else shared_bias
+        bias = self.weights.read(bias_name, len(words)) if bias_name else None
+        if tied or np.array_equal(weight, words):
+            name, weight = self.words_name, words
+        return Linear(name, weight, bias, role=Role.DECODER)
+
+    def attention(
+        self,
+        query: Linear,
+        key: Linear,
+        value: Linear,
+        output: Linear,
+        position: Position | None = None,
+        *,
+        window: int | None = None,
+        terms: int = 1,
+    ) -> Attention:
+        """`terms` is how many products add up to a score."""
+        width, heads = len(query.weight), self.config.num_attention_heads
+        if width % heads:
+            raise BerthError(f"a hidden size of {width} cannot be split into {heads} heads.")
+        scale = np.float32((terms * width // heads) ** -0.5)
+        bias = None if query.bias is None else query.bias * scale
+        query, key, value, output = (
+            replace(layer, role=Role.ATTENTION)
+            for layer in (
+                replace(query, weight=query.weight * scale, bias=bias),
+                key,
+                value,
+                output,
+            )
+        )
+        return Attention(query, key, value, output, heads, position, window)
+
+    def feed_forward(self, up: Linear, down: Linear, gate: Linear | None = None) -> FeedForward:
+        up, down = replace(up, role=Role.FFN_UP), replace(down, role=Role.FFN_DOWN)
+        if gate:  # A gated output has no floor.
+            return FeedForward(up, down, replace(gate, role=up.role, activation=self.activation))
+        floor = _FLOORS.get(self.activation)
+        return FeedForward(
+            replace(up, activation=self.activation), replace(down, input_floor=floor)
+        )
+
+
+def split(layer: Linear, *names: str) -> list[Linear]:
+    """A fused layer's equal parts."""
+    weights = np.split(layer.weight, len(names))
+    biases = [None] * len(names) if layer.bias is None else np.split(layer.bias, len(names))
+    return [
+        Linear(f"{layer.name}.{name}", weight, bias)
+        for name, weight, bias in zip(names, weights, biases, strict=True)
+    ]
+
+
+def rotary(theta: float, head_size: int) -> Rotary:
+    """The powers are rounded to fp32 as torch's are, since far positions magnify the last bit."""
+    exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
+    return Rotary(np.reciprocal((float(theta) ** exponents.astype(np.float64)).astype(np.float32)))
+
+
+def why_not_plain_rotary(parameters: dict[str, Any]) -> str | None:
+    # Dynamic scaling starts only past max_position_embeddings, which is the longest row.
+    if (kind := parameters["rope_type"]) in ("default", "dynamic"):
+        return None
+    return f"config.json sets rope_type to {kind!r}"

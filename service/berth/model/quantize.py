@@ -1,0 +1,93 @@
+"""Reduced precision. Norms, attention, residual sums and the small heads stay in fp32."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from berth.model.spec import Encoder, Floats, Int8, Linear, Role, Table
+
+# Without VNNI, x86 adds two products in 16 bits and saturates: 2 * 255 * 64 just fits.
+_WEIGHT_STEPS = 64
+SMALLEST_RANGE = 1e-6
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What each channel of a layer's input held during calibration."""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+
+    @classmethod
+    def merged(cls, runs: Sequence[Floats]) -> Self:
+        """Each run gives its `[low, high, mean]`."""
+        low, high, mean = np.array(runs).swapaxes(0, 1)
+        return cls(low.min(axis=0), high.max(axis=0), mean.mean(axis=0))
+
+
+@dataclass(frozen=True)
+class Quantization:
+    precision: Literal["fp16", "int8"]
+    roles: Collection[Role]
+    seen: Mapping[str, Channels] | None = None
+    """By layer. With it, int8's inputs are smoothed."""
+
+    def encoder(self, encoder: Encoder) -> Encoder:
+        last = encoder.layers[-1].attention
+        # Folded into a few queries, these cost next to nothing.
+        kept = (last.key, last.value) if encoder.head.picks and last.can_fold else ()
+
+        def reduced(part: Any) -> Any:
+            if isinstance(part, Linear):
+                return part if part in kept else self.linear(part)
+            if isinstance(part, Table):
+                return self.table(part)
+            if isinstance(part, tuple):
+                return tuple(map(reduced, part))
+            if not is_dataclass(part) or isinstance(part, type):
+                return part
+            parts = {field.name: reduced(getattr(part, field.name)) for field in fields(part)}
+            # What layers share, such as their positions, stays one object.
+            is_same = all(parts[name] is getattr(part, name) for name in parts)
+            return part if is_same else replace(part, **parts)
+
+        result: Encoder = reduced(encoder)
+        return result
+
+    def table(self, table: Table) -> Table:
+        return replace(table, weight=table.weight.astype(np.float16))
+
+    def linear(self, layer: Linear) -> Linear:
+        if layer.role not in self.roles:
+            return layer
+        if self.precision == "fp16":
+            return replace(layer, weight=layer.weight.astype(np.float16))
+        return _rounded(layer) if self.seen is None else _smoothed(layer, self.seen[layer.name])
+
+
+def _rounded(layer: Linear) -> Linear:
+    scales = np.maximum(np.abs(layer.weight).max(axis=1), SMALLEST_RANGE) / _WEIGHT_STEPS
+    # In the order `[in, out]`, which is the one that integer matmuls read.
+    integers = np.rint(layer.weight / scales[:, None]).astype(np.int8, order="F")
+    return replace(layer, weight=integers, int8=Int8(scales))
+
+
+def _smoothed(layer: Linear, seen: Channels) -> Linear:
+    """Evens out the input's channels, so that a few outliers do not take all the steps."""
+    # Centring a one-sided input would lose the floor that makes its steps finer.
+    is_centred = layer.input_floor is None
+    centre = seen.mean if is_centred else np.zeros_like(seen.mean)
+    peaks = np.maximum(seen.high - centre, centre - seen.low)
+    typical = max(float(np.median(peaks)), SMALLEST_RANGE)
+    # Half of a channel's excess, in logarithms, moves from the input to the weights.
+    damping = np.sqrt(typical / np.maximum(peaks, typical))
+    rounded = _rounded(replace(layer, weight=layer.weight / damping))
+    assert rounded.int8
+    scales = rounded.int8.scales
+    # With this bias, the rounded weights are exact for the mean input.
+    exact = layer.weight @ seen.mean + (0 if layer.bias is None else layer.bias)
+    bias = exact - rounded.weight @ ((seen.mean - centre) * damping) * scales
+    return replace(rounded, bias=bias, int8=Int8(scales, centre if is_centred else None, damping))

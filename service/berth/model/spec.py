@@ -1,0 +1,186 @@
+"""An encoder as data. Versions store it, so a field is only ever added, and with a default."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Array = NDArray[Any]
+
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+
+class Role(StrEnum):
+    """What a linear layer is for, by which a precision chooses how to treat it."""
+
+    ATTENTION = auto()
+    FFN_UP = auto()
+    FFN_DOWN = auto()
+    DECODER = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Int8:
+    """The input becomes `(x - centre) * damping`, and is then quantized with a scale per token."""
+
+    scales: Floats
+    """Of the weights, one for each output."""
+    centre: Floats | None = None
+    damping: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`activation(x @ weight.T + bias)`. The weight's type is the precision of the matmul."""
+
+    name: str
+    weight: Array
+    bias: Floats | None = None
+    activation: Activation | None = None
+    role: Role = Role.OTHER
+    input_floor: float | None = None
+    """A value that the input never falls below, where one is known."""
+    int8: Int8 | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    name: str
+    weight: Floats
+    bias: Floats | None
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Pool:
+    """From each row's tokens to one vector. Several modes are joined."""
+
+    modes: tuple[Pooling, ...]
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """To length 1."""
+
+
+Step = Linear | Norm | Pool | Normalize
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """The sum of the tables' rows, and then `steps`."""
+
+    words: Table
+    segments: Table | None
+    positions: Table | None
+    steps: tuple[Step, ...]
+    pad_id: int | None = None
+    """If given, positions count from it plus one and skip pad tokens, as in RoBERTa."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rotary:
+    """Channels `c` and `c + head_size / 2` turn by the position times `frequencies[c]`."""
+
+    frequencies: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceBias:
+    """`[heads, distances]`, added to the scores.
+
+    A distance is the query's position less the key's, and 0 lies in the middle of its axis.
+    """
+
+    bias: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Disentangled:
+    """DeBERTa's: a score gains `q @ keys[bucket] + queries[bucket] @ k`."""
+
+    buckets: NDArray[np.int32]
+    """For each distance, laid out as in `DistanceBias`."""
+    keys: Floats | None
+    """`[heads, buckets, head_size]`"""
+    queries: Floats | None
+
+
+Position = Rotary | DistanceBias | Disentangled
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    query: Linear
+    """Already scaled, so that the scores need not be."""
+    key: Linear
+    value: Linear
+    output: Linear
+    heads: int
+    position: Position | None = None
+    window: int | None = None
+    """The farthest that a key may be from its query."""
+
+    @property
+    def head_size(self) -> int:
+        return len(self.query.weight) // self.heads
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether a few queries can attend without any token's key or value being computed."""
+        return self.position is None and self.window is None
+
+
+@dataclass(frozen=True, eq=False)
+class FeedForward:
+    """`down(up(x))`, or `down(gate(x) * up(x))`."""
+
+    up: Linear
+    down: Linear
+    gate: Linear | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """A linear layer over `size` neighbouring tokens of a layer's input, added to its output."""
+
+    taps: Linear
+    size: int
+    norm: Norm
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    attention: Attention
+    attention_norm: Norm | None
+    feed_forward: FeedForward
+    feed_forward_norm: Norm
+    pre_norm: bool = False
+    """Whether a block's norm is of its input, and not of its sum with the residual."""
+    convolution: Convolution | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    steps: tuple[Step, ...]
+    picks: Literal["first", "masks"] | None = None
+    """The only tokens that it reads, and so the only ones that the last layer computes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    embeddings: Embeddings
+    layers: tuple[Layer, ...]
+    final_norm: Norm | None
+    head: Head

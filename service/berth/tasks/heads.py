@@ -1,0 +1,37 @@
+"""The kinds of head that transformers puts on an encoder. A task names the one that it reads."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Per = Literal["batch", "sequence", "masks"]
+
+
+@dataclass(frozen=True)
+class HeadKind:
+    name: str
+    """A family reads it with its method `NAME_head`."""
+    per: Per
+    """Whether the output has a vector for each row, token or mask."""
+    auto_class: str
+    saved_as: tuple[str, ...] = ()
+    """How the names of the classes that have it end."""
+    torch_outputs: tuple[str, ...] = ("logits",)
+    output: str = "logits"
+
+
+SEQUENCE = HeadKind(
+    "sequence", "batch", "AutoModelForSequenceClassification", ("ForSequenceClassification",)
+)
+TOKEN = HeadKind(
+    "token", "sequence", "AutoModelForTokenClassification", ("ForTokenClassification",)
+)
+ANSWER = HeadKind(
+    "answer",
+    "sequence",
+    "AutoModelForQuestionAnswering",
+    ("ForQuestionAnswering",),
+    ("start_logits", "end_logits"),
+)
+MASK = HeadKind("mask", "masks", "AutoModelForMaskedLM", ("ForMaskedLM", "ForPreTraining"))
+POOLING = HeadKind("pooling", "batch", "AutoModel", (), ("last_hidden_state",), "embedding")
+"""It comes from sentence-transformers' files, and not from a family."""
