@@ -10,7 +10,7 @@ import trustme
 from pytest import approx
 from tritonclient.grpc import InferenceServerClient
 
-from berth.engine.engine import holds
+from berth.engine.engine import passes
 from berth.errors import BackendAwayError, NotReadyError
 from berth.repository.layout import Reference
 from load_tests.processes import free_port
@@ -104,7 +104,7 @@ def test_a_version_that_triton_lacks_is_never_used(triton, repo, tiny_repo):
         assert engine.catalog.find("score").version == 1
         backend.kill()
         backend.start()
-        wait_until(lambda: holds(engine.check_ready))
+        wait_until(lambda: passes(engine.check_ready))
         assert predictor(engine, "score")("a")[0]["score"] != approx(4.7)
     with gateway(repo, backend.url) as restarted:
         assert predictor(restarted, "score")("a")[0]["score"] == approx(4.7)
@@ -122,7 +122,7 @@ def test_tritons_model_is_compared_with_the_manifest(
     config.write_text(config.read_text().replace(theirs, "score"))
     with gateway(repo, triton(other.parent).start().url) as engine:
         assert cause in engine.catalog.failures[Reference("score", 1)]
-        assert not holds(engine.check_ready)
+        assert not passes(engine.check_ready)
 
 
 def test_a_triton_that_restarts_on_other_weights_gets_no_requests(
@@ -132,7 +132,7 @@ def test_a_triton_that_restarts_on_other_weights_gets_no_requests(
     backend = triton(theirs).start()
     with gateway(repo, backend.url) as engine:
         backend.kill()
-        wait_until(lambda: not holds(engine.check_ready))
+        wait_until(lambda: not passes(engine.check_ready))
         shutil.copytree(tiny_repo / "stars/1", theirs / "score/1", dirs_exist_ok=True)
         backend.start()
 
@@ -142,9 +142,9 @@ def test_a_triton_that_restarts_on_other_weights_gets_no_requests(
             return "gets no requests for score@1: its outputs here differ" in caplog.text
 
         wait_until(refused_and_logged)
-        assert not holds(engine.check_ready)
+        assert not passes(engine.check_ready)
         shutil.copytree(tiny_repo / "stars/1", repo / "score/1", dirs_exist_ok=True)
-        wait_until(lambda: holds(engine.check_ready))
+        wait_until(lambda: passes(engine.check_ready))
         assert predictor(engine, "score")("a")[0]["score"] == approx(4.7)
 
 
@@ -160,9 +160,9 @@ def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny
         assert predictor(engine, "score")("a") == old
         with InferenceServerClient(backend.url) as client:
             client.load_model("score")
-        wait_until(lambda: "Replaced score@1" in caplog.text and holds(engine.check_ready))
+        wait_until(lambda: "Replaced score@1" in caplog.text and passes(engine.check_ready))
         assert predictor(engine, "score")("a")[0]["score"] == approx(4.7)
-        wait_until(lambda: not holds(stale.check_ready))
+        wait_until(lambda: not passes(stale.check_ready))
 
 
 def test_a_batch_size_that_an_operator_lowered_is_honoured(triton, repo):

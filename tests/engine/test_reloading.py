@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 from pytest import approx
 
-from berth.engine.engine import holds
+from berth.engine.engine import passes
 from berth.repository import publishing
 from berth.repository.layout import Reference, Repository
 from tests.support.faults import Tap
@@ -85,7 +85,7 @@ def test_models_come_and_go(publish, repo):
 
 def test_a_pinned_version_is_held_and_a_wanted_one_awaited(publish, repo):
     with open_engine(repo, "model@1", "other", poll_interval=0.02) as engine:
-        assert not holds(engine.check_ready)
+        assert not passes(engine.check_ready)
         publish("stars")
         remove(repo, "model@1")
         publish("topics", name="other")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from berth.errors import InvalidRequestError, LimitExceededError
-from berth.tasks.base import Allowance, RequestLimits
+from berth.tasks.base import RequestBudget, RequestLimits
 from berth.tasks.entities import Entities, EntitiesRequest
 from berth.tasks.entity_groups import group_words, tag_words
 from berth.tasks.tags import read_tags
@@ -103,7 +103,9 @@ def test_tagging_schemes(tags, groups):
 
 def tagging(task, text, tags, **options):
     """The entities when the token at each place has the given tag, and all others tag 0."""
-    encoded = task.encode(text, EntitiesRequest(inputs=text, **options), Allowance(RequestLimits()))
+    encoded = task.encode(
+        text, EntitiesRequest(inputs=text, **options), RequestBudget(RequestLimits())
+    )
     [row] = encoded.rows
     chosen = np.zeros(len(row), int)
     for place, tag in tags.items():
@@ -160,7 +162,9 @@ def test_an_unknown_label_to_ignore_is_named(engine):
 def test_o_may_be_ignored_on_a_model_that_has_none(engine):
     model = engine.catalog.find("entities")
     task = Entities(model.manifest.model_copy(update={"labels": ["NOUN"]}), model.tensorizer)
-    task.check_options(EntitiesRequest(inputs="a", ignore_labels=["O"]), Allowance(RequestLimits()))
+    task.check_options(
+        EntitiesRequest(inputs="a", ignore_labels=["O"]), RequestBudget(RequestLimits())
+    )
     assert tagging(task, "key", {}) == [("NOUN", "key")]
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from berth.errors import InvalidRequestError
-from berth.tasks.base import Allowance, RequestLimits
+from berth.tasks.base import RequestBudget, RequestLimits
 from berth.tasks.question_answering import AnswerRequest
 from berth.text.spans import whole_words
 from tests.support.oracle import Oracle
@@ -21,7 +21,7 @@ KINDS = ["answers", "answers-bpe", "answers-unigram"]
 def encode(engine, question, context, name="answers", **options):
     request = AnswerRequest(inputs={"question": question, "context": context}, **options)
     task = engine.catalog.find(name).task
-    return task.encode(request.inputs[0], request, Allowance(RequestLimits()))
+    return task.encode(request.inputs[0], request, RequestBudget(RequestLimits()))
 
 
 def pointing_at(row, character, logit, first_token_logit=0.0):

@@ -52,10 +52,10 @@ class Catalog:
     def find_for(self, task: type[AnyTask], wanted: str | None) -> Model:
         if wanted is not None:
             model = self.find(wanted)
-            if misfit := task.misfit(model.manifest):
-                raise WrongTaskError(f"model: {model.name} {misfit} Use /v1/{model.task.route}.")
+            if reason := task.why_unsupported(model.manifest):
+                raise WrongTaskError(f"model: {model.name} {reason} Use /v1/{model.task.route}.")
             return model
-        if fitting := [model for model in self.models if not task.misfit(model.manifest)]:
+        if fitting := [model for model in self.models if not task.why_unsupported(model.manifest)]:
             return _only(fitting, "this request fits")
         self.check_ready()
         known = ", ".join(f"{model.name} ({model.manifest.task})" for model in self.models)

@@ -29,7 +29,7 @@ from berth.errors import (
 )
 from berth.repository.layout import Reference, Repository
 from berth.tasks import AnyTask
-from berth.tasks.base import Allowance, Encoded, Request
+from berth.tasks.base import Encoded, Request, RequestBudget
 
 # Below this, handing a request to a thread costs more than tokenizing it.
 _INLINE_CHARACTERS = 1500
@@ -55,14 +55,14 @@ class _Work:
     model: Model
     task: AnyTask
     request: Request
-    allowance: Allowance
+    budget: RequestBudget
     seconds: float
 
     def encode(self) -> list[Encoded[Any]]:
         inputs = []
         for index, item in enumerate(self.request.inputs):
             try:
-                inputs.append(self.task.encode(item, self.request, self.allowance))
+                inputs.append(self.task.encode(item, self.request, self.budget))
             except InvalidRequestError as error:
                 raise type(error)(f"inputs[{index}]: {error}") from None
         return inputs
@@ -127,23 +127,23 @@ class Engine:
     ) -> Reply[Any]:
         """Answer a request given as plain data. Cancelling drops its rows from the queue."""
         trace = trace or Trace()
-        allowance = Allowance(self.settings.limits)
-        request = _validate(task, payload, allowance)
+        budget = RequestBudget(self.settings.limits)
+        request = _validate(task, payload, budget)
         model = self.catalog.find_for(task, request.model)
         trace.model = model.name
-        doing = model.doing(task)
-        doing.check_options(request, allowance)
+        bound = model.bind(task)
+        bound.check_options(request, budget)
         model.check_available()
         limit = self.settings.request_timeout
         seconds = min(limit, timeout or limit)
         try:
             async with asyncio.timeout(seconds):
-                results = await self._run(_Work(model, doing, request, allowance, seconds), trace)
+                results = await self._run(_Work(model, bound, request, budget, seconds), trace)
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
-        self.metrics.observe_results(model.name, doing, results)
-        usage = Usage(tokens=allowance.tokens)
+        self.metrics.observe_results(model.name, bound, results)
+        usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 
     async def _run(self, work: _Work, trace: Trace) -> list[Any]:
@@ -173,7 +173,7 @@ class Engine:
         return work.encode()
 
 
-def holds(check: Callable[[], None]) -> bool:
+def passes(check: Callable[[], None]) -> bool:
     """For transports that report health as a flag."""
     try:
         check()
@@ -182,11 +182,11 @@ def holds(check: Callable[[], None]) -> bool:
     return True
 
 
-def _validate(task: type[AnyTask], payload: object, allowance: Allowance) -> Request:
+def _validate(task: type[AnyTask], payload: object, budget: RequestBudget) -> Request:
     if not isinstance(payload, dict):
         raise InvalidRequestError('the request must be an object, such as {"inputs": ...}')
     if isinstance(inputs := payload.get("inputs"), list):
-        allowance.check("inputs", len(inputs), "max_inputs")
+        budget.check("inputs", len(inputs), "max_inputs")
     try:
         return task.request_type.model_validate(payload)
     except ValidationError as error:

@@ -38,7 +38,7 @@ class Model:
         self.tensorizer = tensorizer
         self.backend = backend
         self._tasks: dict[type[AnyTask], AnyTask] = {}
-        self.task = self.doing(TASKS[manifest.task])
+        self.task = self.bind(TASKS[manifest.task])
         limits = manifest.limits
         self.batch_limits = BatchLimits(
             max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
@@ -51,7 +51,7 @@ class Model:
         """To run a token, on one core."""
         self.decode_seconds_per_token = 0.0
 
-    def doing(self, task: type[AnyTask]) -> AnyTask:
+    def bind(self, task: type[AnyTask]) -> AnyTask:
         if task not in self._tasks:
             self._tasks[task] = task(self.manifest, self.tensorizer)
         return self._tasks[task]

@@ -9,7 +9,7 @@ from berth.errors import BerthError, InvalidRequestError, WrongTaskError, descri
 from berth.library.runner import NO_LIMITS, Options, item_of
 from berth.repository.manifest import Manifest
 from berth.tasks import ROUTED, TASKS, AnyTask, task_for
-from berth.tasks.base import Allowance, Request
+from berth.tasks.base import Request, RequestBudget
 from berth.tasks.fill_mask import UNIVERSAL_MASK
 
 # A word may be one token after a space and not without one, or the other way round.
@@ -37,8 +37,8 @@ def checked_task(name: str, folder: Path, manifest: Manifest, options: Options) 
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
     task = task_for(manifest.task, options)
-    if misfit := task.misfit(manifest):
-        raise WrongTaskError(f"{name} {misfit}")
+    if reason := task.why_unsupported(manifest):
+        raise WrongTaskError(f"{name} {reason}")
     if foreign := sorted(options.keys() - task.request_type.model_fields.keys()):
         raise InvalidRequestError(f"{foreign[0]} does not apply to {task.name}.")
     if options:
@@ -50,10 +50,10 @@ def _try(task: AnyTask, options: Options) -> None:
     """Some options, such as `targets`, are judged only as an input is encoded."""
     faults = []
     for text in _TRIAL_TEXTS:
-        request, allowance = _request(type(task), options, text), Allowance(NO_LIMITS)
-        task.check_options(request, allowance)
+        request, budget = _request(type(task), options, text), RequestBudget(NO_LIMITS)
+        task.check_options(request, budget)
         try:
-            task.encode(request.inputs[0], request, allowance)
+            task.encode(request.inputs[0], request, budget)
         except InvalidRequestError as error:
             faults.append(error)
     if len(faults) == len(_TRIAL_TEXTS) and str(faults[0]).startswith(tuple(options)):

@@ -70,9 +70,9 @@ class Runner:
     def task(self, options: Options) -> AnyTask:
         manifest = self.model.manifest
         task = task_for(manifest.task, options)
-        if misfit := task.misfit(manifest):
-            raise WrongTaskError(f"{self.model.name} {misfit}")
-        return self.model.doing(task)
+        if reason := task.why_unsupported(manifest):
+            raise WrongTaskError(f"{self.model.name} {reason}")
+        return self.model.bind(task)
 
     def run(
         self,

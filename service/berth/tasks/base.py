@@ -79,7 +79,7 @@ class RequestLimits:
             )
 
 
-class Allowance:
+class RequestBudget:
     """Holds one request to the limits while it is encoded, so that refusing it is cheap."""
 
     def __init__(self, limits: RequestLimits) -> None:
@@ -161,12 +161,12 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         self.tensorizer = tensorizer
 
     @classmethod
-    def misfit(cls, manifest: Manifest) -> str | None:
+    def why_unsupported(cls, manifest: Manifest) -> str | None:
         """Why a model cannot serve this task, as a sentence that follows its name."""
         needed = cls.runs_on or cls.name
         return None if manifest.task == needed else f"is a {manifest.task} model, not {needed}."
 
-    def check_options(self, request: RequestT, allowance: Allowance) -> None:
+    def check_options(self, request: RequestT, budget: RequestBudget) -> None:
         """Refuse options that this model or this server cannot honour."""
 
     def characters(self, item: ItemT, request: RequestT) -> int:
@@ -175,7 +175,7 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
     @abstractmethod
-    def encode(self, item: ItemT, request: RequestT, allowance: Allowance) -> Encoded[ResultT]: ...
+    def encode(self, item: ItemT, request: RequestT, budget: RequestBudget) -> Encoded[ResultT]: ...
 
     def flatten(self, result: Any) -> dict[str, Any]:
         return {name: result[name] for name in self.columns}
@@ -194,7 +194,7 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         """How far two models give the same answers, from 0 to 1. Not for a `runs_on` task."""
         raise NotImplementedError
 
-    def doubt_about(self, results: Sequence[ResultT]) -> str | None:
+    def sample_warning(self, results: Sequence[ResultT]) -> str | None:
         """What a model does on a sample that would make agreeing with it too easy."""
         return None
 

@@ -10,11 +10,11 @@ from typing_extensions import TypedDict
 from berth.errors import InvalidRequestError
 from berth.tasks import heads
 from berth.tasks.base import (
-    Allowance,
     Confidence,
     Count,
     Encoded,
     Logits,
+    RequestBudget,
     Task,
     Truncated,
     fields_of,
@@ -70,16 +70,16 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     agreement_on = "labels"
     min_agreement = 0.98
 
-    def check_options(self, request: ClassifyRequest, allowance: Allowance) -> None:
+    def check_options(self, request: ClassifyRequest, budget: RequestBudget) -> None:
         if request.threshold is not None and not self.manifest.multi_label:
             raise InvalidRequestError(
                 "threshold: only for multi-label models, and this model picks one label"
             )
 
     def encode(
-        self, item: TextPair, request: ClassifyRequest, allowance: Allowance
+        self, item: TextPair, request: ClassifyRequest, budget: RequestBudget
     ) -> Encoded[Classified]:
-        rows = encode_rows(self.tensorizer, item, request, allowance)
+        rows = encode_rows(self.tensorizer, item, request, budget)
         activation, threshold = self.activation(request), request.threshold
         if self.manifest.multi_label and threshold is None:
             threshold = DEFAULT_THRESHOLD
@@ -109,7 +109,7 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
 
         return share_equal(map(decision, expected), map(decision, actual))
 
-    def doubt_about(self, results: Sequence[Classified]) -> str | None:
+    def sample_warning(self, results: Sequence[Classified]) -> str | None:
         all_as_first = self.agreement(results, [results[0]] * len(results)) == 1
         return "gives every row the same label" if all_as_first else None
 

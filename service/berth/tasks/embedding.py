@@ -11,11 +11,11 @@ from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import heads
 from berth.tasks.base import (
-    Allowance,
     Count,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     Task,
     Text,
     Texts,
@@ -69,7 +69,7 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
         super().__init__(manifest, tensorizer)
         self._vectors = manifest.vectors or Vectors()
 
-    def check_options(self, request: EmbedRequest, allowance: Allowance) -> None:
+    def check_options(self, request: EmbedRequest, budget: RequestBudget) -> None:
         prompts, size = self._vectors.prompts, int(self.manifest.outputs[0].shape[1])
         if request.prompt_name is not None and request.prompt is not None:
             raise InvalidRequestError("prompt: give it or prompt_name, not both")
@@ -86,7 +86,7 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
     def characters(self, item: str, request: EmbedRequest) -> int:
         return super().characters(item, request) + len(self._prompt(request))
 
-    def encode(self, item: str, request: EmbedRequest, allowance: Allowance) -> Encoded[Embedded]:
+    def encode(self, item: str, request: EmbedRequest, budget: RequestBudget) -> Encoded[Embedded]:
         row = self.tensorizer.numberize(self._prompt(request) + item)
         if request.overflow == "error":
             refuse_if_cut(row, self.tensorizer, "Shorten it, or allow truncation.")
@@ -98,7 +98,7 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
             vector = unit(vector) if rescale else vector
             return Embedded(embedding=vector.tolist(), truncated=row.truncated)
 
-        return Encoded(allowance.take([row]), decode)
+        return Encoded(budget.take([row]), decode)
 
     def agreement(self, expected: Sequence[Embedded], actual: Sequence[Embedded]) -> float:
         """How often both say the same of which of two texts is nearer to a third."""

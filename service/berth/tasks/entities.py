@@ -13,11 +13,11 @@ from berth.repository.manifest import Manifest
 from berth.tasks import heads
 from berth.tasks.base import (
     WHOLE,
-    Allowance,
     Confidence,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     Task,
     Text,
     Texts,
@@ -86,8 +86,8 @@ class Entities(Task[str, EntitiesRequest, Found]):
         self._tags = [tags[name] for name in manifest.labels]
         self._kinds = [tag.kind for tag in self._tags]
 
-    def check_options(self, request: EntitiesRequest, allowance: Allowance) -> None:
-        allowance.check("ignore_labels", len(request.ignore_labels), "max_labels")
+    def check_options(self, request: EntitiesRequest, budget: RequestBudget) -> None:
+        budget.check("ignore_labels", len(request.ignore_labels), "max_labels")
         # O is the default here and in clients, so it passes on a model that has none.
         known = {OUTSIDE, *self._kinds, *self.manifest.labels}
         for label in request.ignore_labels:
@@ -97,16 +97,16 @@ class Entities(Task[str, EntitiesRequest, Found]):
                     f"Labels: {clip(', '.join(dict.fromkeys(self._kinds)), 500)}."
                 )
 
-    def encode(self, item: str, request: EntitiesRequest, allowance: Allowance) -> Encoded[Found]:
-        tokens, size = allowance.read(self.tensorizer, item), self.tensorizer.room(1)
+    def encode(self, item: str, request: EntitiesRequest, budget: RequestBudget) -> Encoded[Found]:
+        tokens, size = budget.read(self.tensorizer, item), self.tensorizer.room(1)
         spans = list(windows.sliding(len(tokens), size, min(request.stride, size // 2)))
-        rows = allowance.take(self.tensorizer.join(tokens[span]) for span in spans)
+        rows = budget.take(self.tensorizer.join(tokens[span]) for span in spans)
 
         def decode(outputs: Sequence[Logits]) -> Found:
             if not len(tokens):
                 return Found(entities=[], truncated=False)
             probabilities = _stitch(rows, spans, outputs)
-            entities = self._entities(item, tokens, probabilities, request, allowance)
+            entities = self._entities(item, tokens, probabilities, request, budget)
             return Found(entities=list(entities), truncated=False)
 
         return Encoded(rows, decode)
@@ -126,7 +126,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
         )
         return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
 
-    def doubt_about(self, results: Sequence[Found]) -> str | None:
+    def sample_warning(self, results: Sequence[Found]) -> str | None:
         return None if any(result["entities"] for result in results) else "finds no entity"
 
     def _entities(
@@ -135,7 +135,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
         tokens: Tokens,
         probabilities: Logits,
         request: EntitiesRequest,
-        allowance: Allowance,
+        budget: RequestBudget,
     ) -> Iterator[Entity]:
         aggregation, labels = request.aggregation, self.manifest.labels
         starts_word = self._word_starts(text, tokens, aggregation)
@@ -147,7 +147,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
         wanted = np.array(kept)[runs.tags]
         # The offsets of a word's last token miss any accent that the normalizer stripped.
         settle = whole_words if aggregation == "words" else without_spaces
-        allowance.promise_candidates(int(wanted.sum()))
+        budget.promise_candidates(int(wanted.sum()))
         lasts = np.append(runs.firsts[1:], len(tokens)) - 1
         for index in np.flatnonzero(wanted):
             first, last = tokens.offsets[runs.firsts[index]], tokens.offsets[lasts[index]]

@@ -14,12 +14,12 @@ from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
 from berth.tasks import heads
 from berth.tasks.base import (
-    Allowance,
     Confidence,
     Count,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     Task,
     Texts,
     Truncated,
@@ -99,17 +99,17 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         # A model may have more outputs than its tokenizer has tokens.
         self._vocabulary_size: int = self._tokenizer.get_vocab_size()
 
-    def check_options(self, request: FillMaskRequest, allowance: Allowance) -> None:
-        allowance.check("top_k", request.top_k, "max_top_k")
-        allowance.check("targets", len(request.targets or ()), "max_top_k")
+    def check_options(self, request: FillMaskRequest, budget: RequestBudget) -> None:
+        budget.check("top_k", request.top_k, "max_top_k")
+        budget.check("targets", len(request.targets or ()), "max_top_k")
 
-    def encode(self, item: str, request: FillMaskRequest, allowance: Allowance) -> Encoded[Filled]:
-        allowance.check("masks", self._any_mask.subn("", item)[1], "max_masks")
+    def encode(self, item: str, request: FillMaskRequest, budget: RequestBudget) -> Encoded[Filled]:
+        budget.check("masks", self._any_mask.subn("", item)[1], "max_masks")
         spans = [match.span() for match in self._any_mask.finditer(item)]
         if not spans:
             raise InvalidRequestError(f"the text has no mask. Write {UNIVERSAL_MASK} in it.")
-        allowance.promise_candidates(len(spans) * request.top_k)
-        rows, truncated = self._rows(item, allowance)
+        budget.promise_candidates(len(spans) * request.top_k)
+        rows, truncated = self._rows(item, budget)
         after_space = [item[start - 1 : start].isspace() for start, _ in spans]
         targets = {spaced: self._target_ids(request, spaced) for spaced in set(after_space)}
 
@@ -148,9 +148,9 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
 
         return share_equal(top_tokens(expected), top_tokens(actual))
 
-    def _rows(self, text: str, allowance: Allowance) -> tuple[list[Row], bool]:
+    def _rows(self, text: str, budget: RequestBudget) -> tuple[list[Row], bool]:
         text = text.replace(UNIVERSAL_MASK, self._mask_token)
-        tokens = allowance.read(self.tensorizer, text)
+        tokens = budget.read(self.tensorizer, text)
         places = self._mask_places(text, tokens)
         rows, read = [], np.zeros(len(tokens), bool)
         for span, own in windows.around(places, len(tokens), self.tensorizer.room(1)):
@@ -160,7 +160,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             ].tolist()
             rows.append(row)
             read[span] = True
-        return allowance.take(rows), not read.all()
+        return budget.take(rows), not read.all()
 
     def _mask_places(self, text: str, tokens: Tokens) -> list[int]:
         """The token for each written mask. A normaliser may turn other text into masks as well."""

@@ -15,12 +15,12 @@ from berth.tasks.answer_spans import SpanRanking
 from berth.tasks.base import (
     NOT_EMPTY,
     WHOLE,
-    Allowance,
     Confidence,
     Count,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     RequestLimits,
     Strict,
     Task,
@@ -101,22 +101,22 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
     agreement_on = "spans"
     min_agreement = 0.95
 
-    def check_options(self, request: AnswerRequest, allowance: Allowance) -> None:
-        allowance.check("top_k", request.top_k, "max_top_k")
+    def check_options(self, request: AnswerRequest, budget: RequestBudget) -> None:
+        budget.check("top_k", request.top_k, "max_top_k")
         if (request.max_length or 0) > self.tensorizer.max_length:
             raise InvalidRequestError(
                 f"max_length: over the model's limit of {self.tensorizer.max_length} tokens"
             )
 
     def encode(
-        self, item: Question, request: AnswerRequest, allowance: Allowance
+        self, item: Question, request: AnswerRequest, budget: RequestBudget
     ) -> Encoded[Answered]:
         for field in ("question", "context"):
             if getattr(item, field).isspace():
                 raise InvalidRequestError(f"the {field} is empty")
         tensorizer = self.tensorizer
         room = tensorizer.room(2, request.max_length or min(DEFAULT_WINDOW, tensorizer.max_length))
-        context = allowance.read(tensorizer, item.context)
+        context = budget.read(tensorizer, item.context)
         whole_question = tensorizer.tokenize(item.question, room)
         # A long question gives way to a long context, but keeps half of the window.
         question = whole_question[: max(room // 2, room - len(context))]
@@ -124,11 +124,11 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         truncated = len(question) < len(whole_question)
         size = max(1, room - len(question))
         spans = list(windows.sliding(len(context), size, min(request.stride, size // 2)))
-        rows = allowance.take(tensorizer.join(question, context[span]) for span in spans)
+        rows = budget.take(tensorizer.join(question, context[span]) for span in spans)
 
         def decode(outputs: Sequence[Logits]) -> Answered:
             ranking = SpanRanking(rows, spans, outputs)
-            answers = _best_answers(ranking, item.context, context, request, allowance.limits)
+            answers = _best_answers(ranking, item.context, context, request, budget.limits)
             result = Answered(answers=answers, truncated=truncated)
             if request.allow_no_answer:
                 result["no_answer_confidence"] = ranking.no_answer_confidence

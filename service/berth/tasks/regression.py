@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
 from berth.tasks import heads
-from berth.tasks.base import Allowance, Encoded, Logits, Task, Truncated, fields_of
+from berth.tasks.base import Encoded, Logits, RequestBudget, Task, Truncated, fields_of
 from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
 
 
@@ -42,9 +42,9 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
     min_agreement = 0.98
 
     def encode(
-        self, item: TextPair, request: RegressRequest, allowance: Allowance
+        self, item: TextPair, request: RegressRequest, budget: RequestBudget
     ) -> Encoded[Scored]:
-        rows = encode_rows(self.tensorizer, item, request, allowance)
+        rows = encode_rows(self.tensorizer, item, request, budget)
 
         def decode(outputs: Sequence[Logits]) -> Scored:
             score = average_by_length(np.array(outputs), rows).item()

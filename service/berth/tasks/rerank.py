@@ -7,11 +7,11 @@ from typing import ClassVar
 from pydantic import Field
 
 from berth.tasks.base import (
-    Allowance,
     Count,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     Task,
     Texts,
     sigmoid,
@@ -44,7 +44,7 @@ class Rerank(Task[str, RerankRequest, Scored]):
     def characters(self, item: str, request: RerankRequest) -> int:
         return super().characters(item, request) + len(request.query)
 
-    def encode(self, item: str, request: RerankRequest, allowance: Allowance) -> Encoded[Scored]:
+    def encode(self, item: str, request: RerankRequest, budget: RequestBudget) -> Encoded[Scored]:
         tensorizer = self.tensorizer
         if not request.query_tokens:
             request.query_tokens.append(tensorizer.tokenize_side(tensorizer.prompt + request.query))
@@ -56,4 +56,4 @@ class Rerank(Task[str, RerankRequest, Scored]):
         def decode(outputs: Sequence[Logits]) -> Scored:
             return Scored(score=sigmoid(outputs[0]).item(), truncated=truncated)
 
-        return Encoded(allowance.take([row]), decode)
+        return Encoded(budget.take([row]), decode)

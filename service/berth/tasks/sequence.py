@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from berth.errors import LimitExceededError
-from berth.tasks.base import NOT_EMPTY, Allowance, Logits, Request, Strict, Text, one_or_many
+from berth.tasks.base import NOT_EMPTY, Logits, Request, RequestBudget, Strict, Text, one_or_many
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer, share_room
 from berth.text.tokenizer import Tokens
@@ -42,14 +42,14 @@ class SequenceRequest(Request):
 
 
 def encode_rows(
-    tensorizer: Tensorizer, item: TextPair, request: SequenceRequest, allowance: Allowance
+    tensorizer: Tensorizer, item: TextPair, request: SequenceRequest, budget: RequestBudget
 ) -> list[Row]:
     if request.overflow == "window":
-        return allowance.take(_windows(tensorizer, item, allowance))
+        return budget.take(_windows(tensorizer, item, budget))
     row = tensorizer.numberize(item.text, item.text_pair)
     if request.overflow == "error":
         refuse_if_cut(row, tensorizer, 'Set overflow to "truncate" or "window".')
-    return allowance.take([row])
+    return budget.take([row])
 
 
 def refuse_if_cut(row: Row, tensorizer: Tensorizer, mend: str) -> None:
@@ -68,10 +68,10 @@ def average_by_length(values: Logits, rows: list[Row]) -> Logits:
     return merged
 
 
-def _windows(tensorizer: Tensorizer, item: TextPair, allowance: Allowance) -> Iterator[Row]:
+def _windows(tensorizer: Tensorizer, item: TextPair, budget: RequestBudget) -> Iterator[Row]:
     """Every window of the text, beside every window of its pair."""
     whole = [tensorizer.prompt + item.text, item.text_pair]
-    texts = [allowance.read(tensorizer, text) for text in whole if text is not None]
+    texts = [budget.read(tensorizer, text) for text in whole if text is not None]
     room = tensorizer.room(len(texts))
     sizes = share_room(len(texts[0]), len(texts[1]), room) if len(texts) == 2 else (room,)
     prompts = (int(np.count_nonzero(texts[0].offsets[:, 1] <= len(tensorizer.prompt))), 0)

@@ -11,10 +11,10 @@ from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
 from berth.tasks.base import (
     NOT_EMPTY,
-    Allowance,
     Encoded,
     Logits,
     Request,
+    RequestBudget,
     Task,
     Texts,
     softmax,
@@ -72,9 +72,9 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
     columns: ClassVar = {"label": str, "confidence": float}
 
     @classmethod
-    def misfit(cls, manifest: Manifest) -> str | None:
-        if misfit := super().misfit(manifest):
-            return misfit
+    def why_unsupported(cls, manifest: Manifest) -> str | None:
+        if reason := super().why_unsupported(manifest):
+            return reason
         if _entailment(manifest.labels) is None:
             return (
                 f"is not an NLI model: none of its labels ({clip(', '.join(manifest.labels))}) "
@@ -82,8 +82,8 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
             )
         return None
 
-    def check_options(self, request: ZeroShotRequest, allowance: Allowance) -> None:
-        allowance.check("labels", len(request.labels), "max_labels")
+    def check_options(self, request: ZeroShotRequest, budget: RequestBudget) -> None:
+        budget.check("labels", len(request.labels), "max_labels")
 
     def characters(self, item: str, request: ZeroShotRequest) -> int:
         return super().characters(item, request) * len(request.labels) + sum(
@@ -91,14 +91,14 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         )
 
     def encode(
-        self, item: str, request: ZeroShotRequest, allowance: Allowance
+        self, item: str, request: ZeroShotRequest, budget: RequestBudget
     ) -> Encoded[Classified]:
-        allowance.promise_candidates(len(request.labels))
+        budget.promise_candidates(len(request.labels))
         tensorizer, room = self.tensorizer, self.tensorizer.room(2)
         hypotheses = self._hypotheses(request)
         text = tensorizer.tokenize_to_cut(tensorizer.prompt + item, room)
         # As in transformers, only the text is cut.
-        rows = allowance.take(
+        rows = budget.take(
             tensorizer.join(tensorizer.cut(text, room - len(h)), h) for h in hypotheses
         )
         truncated = len(text) + max(map(len, hypotheses)) > room

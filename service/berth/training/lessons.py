@@ -13,7 +13,7 @@ from berth.evaluation.answers import Answer
 from berth.evaluation.cells import shown
 from berth.evaluation.examples import Example
 from berth.tasks import AnyTask
-from berth.tasks.base import Allowance, Encoded, Logits, RequestLimits
+from berth.tasks.base import Encoded, Logits, RequestBudget, RequestLimits
 from berth.text.tensorizer import Row
 
 _ANY_LENGTH = RequestLimits(max_request_tokens=2**31)
@@ -55,7 +55,7 @@ class Teacher(ABC):
             if field in ("question", "context") and not text:
                 raise BerthError(f"the {field} is empty")
         request = self.task.request_type(inputs=[example.texts], **self.options)
-        return self.task.encode(request.inputs[0], request, Allowance(_ANY_LENGTH))
+        return self.task.encode(request.inputs[0], request, RequestBudget(_ANY_LENGTH))
 
 
 class WholeTexts(Teacher):

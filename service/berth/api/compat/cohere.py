@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import Call
 from berth.errors import InvalidRequestError, clip
-from berth.tasks.base import Allowance, Count, Encoded, Logits, Text
+from berth.tasks.base import Count, Encoded, Logits, RequestBudget, Text
 from berth.tasks.regression import Scored
 from berth.tasks.rerank import Rerank, RerankRequest
 
@@ -41,8 +41,8 @@ class _Fields(BaseModel):
 class _RawRerank(Rerank):
     """Scores are the model's logits."""
 
-    def encode(self, item: str, request: RerankRequest, allowance: Allowance) -> Encoded[Scored]:
-        encoded = super().encode(item, request, allowance)
+    def encode(self, item: str, request: RerankRequest, budget: RequestBudget) -> Encoded[Scored]:
+        encoded = super().encode(item, request, budget)
 
         def decode(outputs: Sequence[Logits]) -> Scored:
             return Scored(score=outputs[0].item(), truncated=encoded.decode(outputs)["truncated"])

@@ -13,7 +13,7 @@ from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_calls import Calls
 from berth.api.oip.grpc_service import INFERENCE, InferenceService
 from berth.api.settings import GatewaySettings
-from berth.engine.engine import Engine, holds
+from berth.engine.engine import Engine, passes
 from berth.errors import BerthError
 
 _WATCH_SECONDS = 0.25
@@ -99,5 +99,5 @@ class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
     def _status(self, service: str) -> Any:
         if service not in self._checks:
             return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
-        serving = holds(self._checks[service]) and not self.stopping
+        serving = passes(self._checks[service]) and not self.stopping
         return health_pb2.HealthCheckResponse(status="SERVING" if serving else "NOT_SERVING")

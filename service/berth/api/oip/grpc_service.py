@@ -10,7 +10,7 @@ from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import infer
 from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
-from berth.engine.engine import holds
+from berth.engine.engine import passes
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError
 
@@ -34,10 +34,10 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
         self._gateway, self._engine = gateway, gateway.engine
 
     async def ServerLive(self, _request: Any, _: Call) -> Any:
-        return messages.ServerLiveResponse(live=holds(self._engine.check_alive))
+        return messages.ServerLiveResponse(live=passes(self._engine.check_alive))
 
     async def ServerReady(self, _request: Any, _: Call) -> Any:
-        return messages.ServerReadyResponse(ready=holds(self._engine.check_ready))
+        return messages.ServerReadyResponse(ready=passes(self._engine.check_ready))
 
     async def ServerMetadata(self, _request: Any, _: Call) -> Any:
         return messages.ServerMetadataResponse(**metadata.server_metadata())

@@ -13,7 +13,7 @@ from berth.api.oip.tensors import InputTensor, OutputTensor
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
 from berth.tasks import AnyTask, task_for
-from berth.tasks.base import Allowance
+from berth.tasks.base import RequestBudget
 
 # Clients add these by themselves. They are not the task's options.
 _PROTOCOL_PARAMETERS = {"binary_data_output", "content_type", "priority", "timeout"}
@@ -48,7 +48,7 @@ async def infer(
         if name not in datatypes:
             raise InvalidRequestError(f"no output {clip(name)!r}. Outputs: {', '.join(datatypes)}.")
 
-    items = _items(task, inputs, Allowance(engine.settings.limits))
+    items = _items(task, inputs, RequestBudget(engine.settings.limits))
     payload = options | {"model": wanted, "inputs": items}
     timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
     reply = await engine.predict(task, payload, trace, timeout=timeout)
@@ -62,7 +62,7 @@ async def infer(
 
 
 def _items(
-    task: type[AnyTask], inputs: Sequence[InputTensor], allowance: Allowance
+    task: type[AnyTask], inputs: Sequence[InputTensor], budget: RequestBudget
 ) -> list[object]:
     names = [tensor.name for tensor in inputs]
     required = {name for name, needed in task.fields.items() if needed}
@@ -74,7 +74,7 @@ def _items(
     counts = {tensor.count() for tensor in inputs}
     if len(counts) > 1:
         raise InvalidRequestError(f"{' and '.join(names)} must hold the same number of texts")
-    allowance.check("inputs", counts.pop(), "max_inputs")
+    budget.check("inputs", counts.pop(), "max_inputs")
     rows = zip(*(tensor.texts() for tensor in inputs), strict=True)
     if len(task.fields) == 1:
         return [text for (text,) in rows]

@@ -107,8 +107,8 @@ class Gate:
         )
 
     def _warn_about_sample(self, expected: list[Any]) -> None:
-        if doubt := self._exact.task.doubt_about(expected):
-            logger.warning("%s: fp32 %s, so this shows little.", self._name, doubt)
+        if warning := self._exact.task.sample_warning(expected):
+            logger.warning("%s: fp32 %s, so this shows little.", self._name, warning)
         if not self._sample.is_own:
             logger.warning(
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",

@@ -15,7 +15,7 @@ from berth.files.columns import Columns, text_layouts
 from berth.files.reading import DataFile, read_rows
 from berth.files.rows import Row, check_texts
 from berth.tasks import AnyTask
-from berth.tasks.base import Allowance, Encoded, RequestLimits
+from berth.tasks.base import Encoded, RequestBudget, RequestLimits
 
 _FEWEST_ROWS = 10
 _MOST_CALIBRATION_ROWS = 16
@@ -40,7 +40,7 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
             item = task.item_from(check_texts(row.values))
             request = task.request_type.model_validate({"inputs": item})
             [item] = request.inputs
-            inputs[item] = task.encode(item, request, Allowance(RequestLimits()))
+            inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))
         except ValidationError as error:
             fault = describe_invalid(error).removeprefix("inputs[0]").lstrip(".: ")
             raise BerthError(f"{path}, {row.place}: {fault}") from error
