@@ -17,7 +17,7 @@ from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
 from tests.conftest import TINY_MODELS
 
-VERSION_FILES = {"model.onnx", "model.onnx.data", "tokenizer.json", "manifest.json"}
+VERSION_FILES = {"encoder.json", "model.onnx", "model.onnx.data", "tokenizer.json", "manifest.json"}
 
 # Publishes argv[2] into argv[1], and dies without a chance to tidy up at step argv[3].
 PUBLISHER = """

@@ -10,6 +10,10 @@ from berth.backends.memory import release_free_memory
 from berth.backends.onnx_graph import OnnxGraph
 
 _FATAL_ONLY = 4  # Failures are raised; the runtime need not print them as well.
+_LONG_ROW = 1024
+# The runtime would keep a long row's memory for the next one, which may never come.
+_SHRINKING = ort.RunOptions()
+_SHRINKING.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
 
 class OnnxRuntime:
@@ -31,7 +35,12 @@ class OnnxRuntime:
 
     def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
         session = self._wide if wide else self._narrow
-        output: Floats = session.run(None, {**feeds, **self._tables})[0]
+        is_long = any(tensor.shape[-1] > _LONG_ROW for tensor in feeds.values())
+        output: Floats = session.run(
+            None, {**feeds, **self._tables}, _SHRINKING if is_long else None
+        )[0]
+        if is_long:
+            release_free_memory()
         return output
 
 

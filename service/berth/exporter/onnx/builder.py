@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+from onnx_ir.passes import common
 from onnxscript import GraphBuilder
 
 from berth import __version__
@@ -122,6 +123,9 @@ class Graph:
             producer_name="berth",
             producer_version=__version__,
         )
+        ir.passes.Sequential(
+            common.TopologicalSortPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()
+        )(model)
         ir.save(
             model,
             folder / GRAPH_FILE,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from berth.exporter.converters.onnx_import.inputs import Input
 from berth.exporter.converters.onnx_import.matmuls import rewrite_matmuls
@@ -60,9 +59,6 @@ def adapt(
 
     if quantization or calibrating:  # In fp32, runtimes fuse the exporter's own patterns best.
         rewrite_matmuls(Matmuls(g, calibrating=calibrating), own_nodes, manifest, quantization)
-    ir.passes.Sequential(
-        common.TopologicalSortPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()
-    )(model)
     return g
 
 
