@@ -14,7 +14,9 @@ from berth.exporter.converters.imported import Imported
 from berth.exporter.manifests import manifest_of
 from berth.exporter.onnx import tensorrt_plan
 from berth.exporter.options import ExportOptions
+from berth.exporter.sources.adapters import merge
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import Located
 from berth.exporter.task_config import TaskOptions
 from berth.repository.layout import Reference, Repository
@@ -61,7 +63,14 @@ def _choose_converter(
         return Imported(
             found.path, tokenizer, options.casing, asked, options.inputs, options.outputs
         )
-    checkpoint = open_checkpoint(found.path, found.tokenizer, options.casing)
+    folder = found.path
+    if found.base:
+        logger.info("Merging the adapter into %s", found.base)
+        (folder := scratch / "merged").mkdir()
+        merge(found.path, found.base, folder)
+        if not options.task:
+            check_says_its_task(folder)
+    checkpoint = open_checkpoint(folder, found.tokenizer, options.casing)
     if checkpoint.family:
         return Direct(checkpoint, asked, "padded" if padded else "unpadded")
     from berth.exporter.converters.traced import Traced

@@ -5,6 +5,7 @@ import time
 
 from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
+from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import locate_checkpoint, locate_onnx, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
@@ -25,6 +26,8 @@ def export(
     if skip_if_current and (current := _current(repository, options, found.source.revision)):
         return current
 
+    if not (options.task or found.base):
+        check_says_its_task(found.path)
     started = time.perf_counter()
     # Imported late: transformers takes seconds to load, and a skipped export has no use for it.
     from berth.exporter.build import build_and_publish

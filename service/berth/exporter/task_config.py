@@ -64,7 +64,7 @@ def read_task_config(
         _check_head(checkpoint, task)
     if task.head is heads.SEQUENCE:
         cross = read_cross_encoder(checkpoint.folder, config.to_dict())
-    each_alone = config.problem_type == MULTI_LABEL or cross.sigmoid
+    each_alone = config.problem_type == MULTI_LABEL or (cross.sigmoid and width > 1)
     labels, multi_label = name_outputs(task, options, config.id2label, multi_label=each_alone)
     if labels and not options.labels:
         _compare_label_tables(config)
@@ -97,22 +97,17 @@ def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
     config, saved_as = checkpoint.config, saved_class(checkpoint.config)
     fitting = [task for task in TASKS.values() if saved_as.endswith(task.head.saved_as)]
     if has_pooling(checkpoint.folder):
-        # Many such folders name a class whose head they do not have. Where a BERT's has both,
-        # released commands rely on the head.
-        if not (
-            fitting and isinstance(checkpoint.family, Bert) and checkpoint.has(fitting[0].head)
-        ):
+        # Many such folders name a class whose head they do not have.
+        has_head = bool(fitting) and checkpoint.has(fitting[0].head)
+        takes_head = has_head and isinstance(checkpoint.family, Bert)  # As released.
+        if has_head:
+            logger.warning(
+                "The folder holds a %s head, and sentence-transformers' pooling too. "
+                "Berth took the %s. --task chooses.",
+                *(fitting[0].name, "head" if takes_head else "pooling"),
+            )
+        if not takes_head:
             return next(task for task in TASKS.values() if task.head is heads.POOLING)
-        logger.warning(
-            "The folder holds a %s head, and sentence-transformers' pooling too. "
-            "Berth took the head. --task embedding takes the pooling.",
-            fitting[0].name,
-        )
-    if not fitting:
-        raise BerthError(
-            f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
-            f"give --task: {', '.join(TASKS)}."
-        )
     one_score = config.num_labels == 1 and config.problem_type != MULTI_LABEL
     is_score = one_score or config.problem_type == "regression"
     return next((task for task in fitting if task.has_one_output == is_score), fitting[0])

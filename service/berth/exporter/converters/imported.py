@@ -113,7 +113,9 @@ class Imported:
             task,
             options,
             named or {index: f"LABEL_{index}" for index in range(width)},
-            multi_label=sigmoid or cross.sigmoid or config.problem_type == MULTI_LABEL,
+            multi_label=sigmoid
+            or (cross.sigmoid and width > 1)
+            or config.problem_type == MULTI_LABEL,
         )
         self.info = ModelInfo(
             config.model_type,

@@ -15,7 +15,7 @@ from berth.exporter.sources.tokenizer.given import open_tokenizer
 from berth.exporter.sources.tokenizer.reading import read_tokenizer
 from berth.exporter.sources.tokenizer.releases import gives_segments
 from berth.exporter.sources.tokenizer.saved import SavedTokenizer
-from berth.exporter.sources.weights import MissingWeightError, Weights
+from berth.exporter.sources.weights import LOSSES, MissingWeightError, Weights
 from berth.extras import require_torch
 from berth.model.families import FAMILIES
 from berth.model.families.base import Family
@@ -67,6 +67,8 @@ class Checkpoint:
         return gives_segments(self.tokenizer, self.config, pairs=len(TASKS[task].fields) > 1)
 
     def has(self, kind: heads.HeadKind) -> bool:
+        if not self.family:
+            return any(f"{name}.weight" in self.weights for name in ("classifier", "qa_outputs"))
         try:
             self._head(kind)
         except MissingWeightError:
@@ -79,7 +81,7 @@ class Checkpoint:
         encoder = self.family.encoder(self._head(kind))
         # An embedding reads the encoder, whatever was trained on top.
         unread = _TASK_HEADS if kind is heads.POOLING else ()
-        self.weights.refuse_unread([*_BUFFERS, *self.family.idle_weights, *unread])
+        self.weights.refuse_unread([*_BUFFERS, *LOSSES, *self.family.idle_weights, *unread])
         return encoder
 
     def _head(self, kind: heads.HeadKind) -> Head:

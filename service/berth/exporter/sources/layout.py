@@ -1,6 +1,7 @@
 """What a checkpoint's folder holds. A wrong one is refused here, before anything slow is done."""
 
 import json
+import logging
 import re
 import shlex
 from contextlib import suppress
@@ -10,17 +11,37 @@ from typing import Any
 
 from berth.errors import BerthError, first_line
 from berth.exporter.sources.json_files import read_json
-from berth.exporter.sources.sentence_config import check_modules, listed_modules
+from berth.exporter.sources.sentence_config import check_modules, has_pooling, listed_modules
+from berth.model.families import without_own_code
+from berth.tasks import TASKS
+
+logger = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 TOKENIZER, TOKENIZER_SETTINGS, VOCABULARY = "tokenizer.json", "tokenizer_config.json", "vocab.txt"
 SAFETENSORS, PICKLE = "model.safetensors", "pytorch_model.bin"
 ADAPTER = "adapter_config.json"
 SETFIT = ("config_setfit.json", "model_head.pkl")
+TOKENIZER_FILES = [
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+]
+# sentence-transformers keeps each module in a numbered folder.
+MODULE_FILES = [
+    "modules.json",
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/config.json",
+    "[0-9]_*/model.safetensors",
+]
+MERGE = "Merge it with peft's merge_and_unload(), and save the result to a new folder."
 
 # Values of config.json that Berth cannot serve, with what to do about each.
 _REFUSED = {
-    "auto_map": "the checkpoint needs code of its own (auto_map), which Berth never runs.",
     # Its loaders fetch kernels from the hub.
     "quantization_config": (
         "config.json has a quantization_config. Export the unquantized checkpoint."
@@ -33,12 +54,13 @@ _REFUSED = {
 # A search for the right folder must end soon, wherever the user pointed.
 _MOST_PLACES_SEARCHED = 2000
 _MOST_SUGGESTED = 3
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def check_settings(folder: Path, *, as_base: bool = False) -> None:
     """All that a checkpoint's small files show. One that is a base for training loses its head."""
     if (folder / ADAPTER).exists():
-        raise _adapter(folder)
+        raise BerthError(f"{folder} holds an adapter, which cannot be a base. {MERGE}")
     if not as_base:
         if any((folder / name).exists() for name in SETFIT):
             raise BerthError(
@@ -47,7 +69,20 @@ def check_settings(folder: Path, *, as_base: bool = False) -> None:
                 f"{' and '.join(SETFIT)}."
             )
         check_modules(folder)
-    read_config(folder)
+    if "vocab_size" not in (values := read_config(folder)) and "image_size" in values:
+        raise BerthError(f"a {values['model_type']} model is not a text encoder.")
+    for path in folder.glob(f"*/{ADAPTER}"):
+        if not path.parent.name.startswith("checkpoint-"):
+            logger.warning("The adapter in %s is left out. To apply it, export that.", path.parent)
+
+
+def check_says_its_task(folder: Path) -> None:
+    saved_as = str((read_config(folder).get("architectures") or ["unnamed class"])[0])
+    if not (has_pooling(folder) or any(saved_as.endswith(t.head.saved_as) for t in TASKS.values())):
+        raise BerthError(
+            f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
+            f"give --task: {', '.join(TASKS)}."
+        )
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -69,20 +104,33 @@ def read_config(folder: Path) -> dict[str, Any]:
             f"config.json sets transformers_weights, and Berth reads only {SAFETENSORS}. "
             "Give that file this name, and remove the setting."
         )
-    return values
+    return without_own_code(values) if values.get("auto_map") else values
 
 
-def check_has_weights(folder: Path) -> None:
-    if any((folder / name).exists() for name in (*_with_index(SAFETENSORS), *_with_index(PICKLE))):
+def has_weights(folder: Path) -> bool:
+    return any(
+        (folder / name).exists() for name in (*_with_index(SAFETENSORS), *_with_index(PICKLE))
+    )
+
+
+def check_has_weights(folder: Path, hub_id: str | None = None) -> None:
+    if path := next(filter(Path.is_file, (folder / SAFETENSORS, folder / PICKLE)), None):
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise BerthError(f"{path} is only a Git LFS pointer. Run: git lfs pull")
+    if has_weights(folder):
         return
-    mend = "Give the folder that save_pretrained wrote."
-    if graph := min(chain(folder.glob("*.onnx"), folder.glob("onnx/*.onnx")), default=None):
-        mend = f"To export its ONNX file, give {shlex.quote(str(graph))} and --task."
+    fix = "Give the folder that save_pretrained wrote."
+    if hub_id:
+        fix = f"If it has an ONNX file, download that, and export it with --tokenizer {hub_id}."
+    elif graph := min(chain(folder.glob("*.onnx"), folder.glob("onnx/*.onnx")), default=None):
+        arguments = shlex.join([str(graph), "--tokenizer", str(folder)])
+        fix = f"To export its ONNX file, give {arguments} and --task."
     elif other := min(chain(folder.glob("*.h5"), folder.glob("*.msgpack")), default=None):
-        mend = f"Convert {other.name} to PyTorch's weights with transformers 4."
+        fix = f"Convert {other.name} to PyTorch's weights with transformers 4."
     elif other := min(folder.glob("*.safetensors"), default=None):
-        mend = f"If {other.name} is the whole model, name it {SAFETENSORS}."
-    raise BerthError(f"{folder} has no {SAFETENSORS} or {PICKLE}. {mend}")
+        fix = f"If {other.name} is the whole model, name it {SAFETENSORS}."
+    raise BerthError(f"{hub_id or folder} has no {SAFETENSORS} or {PICKLE}. {fix}")
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -92,25 +140,14 @@ def has_tokenizer(folder: Path) -> bool:
 def check_has_tokenizer(folder: Path) -> None:
     if not has_tokenizer(folder):
         found = _tokenizer_near(folder)
-        mend = shlex.quote(str(found)) if found else "a hub id, a folder or a vocab.txt"
-        raise BerthError(f"{folder} has no tokenizer. Give --tokenizer {mend}.")
+        fix = shlex.quote(str(found)) if found else "a hub id, a folder or a vocab.txt"
+        raise BerthError(
+            f"{folder} has no tokenizer. Save it there, or give berth export --tokenizer {fix}."
+        )
 
 
 def _with_index(name: str) -> tuple[str, str]:
     return name, f"{name}.index.json"
-
-
-def _adapter(folder: Path) -> BerthError:
-    kind = read_json(dict[str, Any], folder / ADAPTER).get("peft_type") or "an"
-    beside = (
-        f" To serve the weights beside it as they are, export a copy without {ADAPTER}."
-        if (folder / CONFIG).exists()
-        else ""
-    )
-    return BerthError(
-        f"this holds an adapter ({ADAPTER}: {kind}), which Berth cannot apply. Merge it with "
-        f"peft's merge_and_unload(), and save the result to a new folder.{beside}"
-    )
 
 
 def _no_config(folder: Path) -> str:

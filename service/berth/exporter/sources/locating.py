@@ -1,6 +1,7 @@
 """Finds a source: a local folder, a model on the Hugging Face Hub, or an ONNX file."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,29 +13,16 @@ from huggingface_hub import errors as hub_errors
 
 from berth.errors import BerthError, first_line
 from berth.exporter.sources import layout
+from berth.exporter.sources.adapters import WEIGHT_FILES, Adapter, read_adapter
 from berth.exporter.sources.sentence_config import has_pooling, is_cross_encoder
 from berth.repository.manifest import Source, sha256
 
+logger = logging.getLogger(__name__)
+
 # All that goes with a graph, which is everything but the encoder's weights. Never any code.
-_TEXT_FILES = [
-    "config.json",
-    "tokenizer*.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-    "*.model",
-]
-# sentence-transformers keeps each module in a numbered folder.
-_MODULE_FILES = [
-    "modules.json",
-    "sentence_*_config.json",
-    "config_sentence_transformers.json",
-    "[0-9]_*/config.json",
-    "[0-9]_*/model.safetensors",
-]
-# These are fetched only to find that a model is more than its checkpoint.
-_SIGNS = [layout.ADAPTER, *layout.SETFIT]
+_TEXT_FILES = [layout.CONFIG, *layout.TOKENIZER_FILES]
+# SetFit's are fetched only to find that a model is more than its checkpoint.
+_SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *layout.SETFIT]
 _SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
 _PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
 _OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*"]
@@ -53,34 +41,67 @@ class Located(NamedTuple):
     tokenizer: Path | None
     """Unless it is the checkpoint's own."""
     source: Source
+    base: Path | None = None
+    """The checkpoint that `path`'s adapter applies to."""
 
 
 def locate_checkpoint(source: str, tokenizer: str | None) -> Located:
     if not tokenizer:
-        folder, found = locate(source)
-        return Located(folder, None, found)
+        return _locate(source, own_tokenizer=True, as_base=False)
     text, files, beside = _locate_tokenizer(tokenizer)
-    folder, found = locate(source, own_tokenizer=False)
-    revision = _digest([found.revision, *map(sha256, files), beside])
-    return Located(folder, text, Source(id=found.id, revision=revision))
+    found = _locate(source, own_tokenizer=False, as_base=False)
+    revision = _digest([found.source.revision, *map(sha256, files), beside])
+    return found._replace(tokenizer=text, source=Source(id=found.source.id, revision=revision))
 
 
-def locate(
-    source: str, *, own_tokenizer: bool = True, as_base: bool = False
-) -> tuple[Path, Source]:
+def locate(source: str, *, as_base: bool = False) -> tuple[Path, Source]:
     """The folder that holds the checkpoint, downloaded if need be, and what identifies it."""
+    found = _locate(source, own_tokenizer=True, as_base=as_base)
+    return found.path, found.source
+
+
+def _locate(source: str, *, own_tokenizer: bool, as_base: bool) -> Located:
     folder, hub_id = _find(source, "folder")
+    if adapter := None if as_base else read_adapter(folder):
+        base, revision = _locate_base(folder, hub_id, adapter, own_tokenizer=own_tokenizer)
+        return Located(folder, None, Source(id=hub_id or source, revision=revision), base)
     layout.check_settings(folder, as_base=as_base)
     if own_tokenizer:
         layout.check_has_tokenizer(folder)
+    commit = _fetch_weights(folder, hub_id)
+    layout.check_has_weights(folder, hub_id)
+    revision = commit or _fingerprint(folder, weights=True)
+    return Located(folder, None, Source(id=hub_id or source, revision=revision))
+
+
+def _fetch_weights(folder: Path, hub_id: str | None) -> str | None:
+    """Returns the hub's commit."""
     if hub_id:
         _download(hub_id, folder.name, _SAFETENSORS)
         if pickles := _pickles(folder, weights=True):
             _download(hub_id, folder.name, pickles)
-    layout.check_has_weights(folder)
+    return hub_id and folder.name
+
+
+def _locate_base(
+    folder: Path, hub_id: str | None, adapter: Adapter, *, own_tokenizer: bool
+) -> tuple[Path, str]:
+    """The adapter's base, and the revision of the two together."""
     if hub_id:
-        return folder, Source(id=hub_id, revision=folder.name)
-    return folder, Source(id=source, revision=_fingerprint(folder, weights=True))
+        _download(hub_id, folder.name, list(WEIGHT_FILES))
+    own = _fetch_weights(folder, hub_id) or _fingerprint(folder, weights=True)
+    if layout.has_weights(folder):  # As in transformers.
+        logger.warning("The adapter goes onto the weights beside it, which must not hold it yet.")
+        return folder, own
+    if not (name := adapter.base_model_name_or_path):
+        raise BerthError(f"{layout.ADAPTER} has no base_model_name_or_path. Set it.")
+    try:
+        source = f"{name}@{adapter.revision}" if adapter.revision else name
+        needs_tokenizer = own_tokenizer and not layout.has_tokenizer(folder)
+        base = _locate(source, own_tokenizer=needs_tokenizer, as_base=True)
+    except BerthError as error:
+        raise BerthError(f"the adapter's base_model_name_or_path: {error}") from error
+    return base.path, _digest([own, base.source.revision])
 
 
 def _find(source: str, wanted: str) -> tuple[Path, str | None]:
@@ -93,7 +114,7 @@ def _find(source: str, wanted: str) -> tuple[Path, str | None]:
     if source.startswith((".", "/", "~")):
         raise BerthError(f"there is no {wanted} {source}.")
     hub_id, _, revision = source.partition("@")
-    return _download(hub_id, revision or None, _TEXT_FILES + _MODULE_FILES + _SIGNS), hub_id
+    return _download(hub_id, revision or None, _SMALL_FILES), hub_id
 
 
 def locate_onnx(source: str, tokenizer: str | None) -> Located:
@@ -139,9 +160,9 @@ def _pickles(folder: Path, weights: bool) -> list[str]:
 def _fingerprint(folder: Path, *, weights: bool) -> str:
     patterns = _TEXT_FILES + _pickles(folder, weights)
     if weights:
-        patterns += _SAFETENSORS
+        patterns += [*_SAFETENSORS, layout.ADAPTER, *WEIGHT_FILES]
     if has_pooling(folder) or is_cross_encoder(folder):  # Otherwise they are not read.
-        patterns += _MODULE_FILES
+        patterns += layout.MODULE_FILES
     paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     return _digest(
         f"{path.relative_to(folder).as_posix()} {sha256(path)}" for path in paths if path.is_file()

@@ -10,10 +10,12 @@ import transformers
 
 from berth.errors import BerthError, first_line
 from berth.exporter.sources.weights import (
+    LOSSES,
     WRAPPERS,
     MissingWeightError,
     ignored_weights,
     missing_head,
+    saved_class,
     wrong_shape,
 )
 from berth.tasks import TASKS, heads
@@ -38,9 +40,9 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
             raise missing_head(model.config, task)
         for name, stored, wanted in sorted(report["mismatched_keys"]):
             raise wrong_shape(name, stored, wanted)
-        # Such as a CRF's, on top of the task's head.
-        extra = [n for n in _unexpected(report) if not _PRETRAINING_HEADS.search(n)]
-        if extra and has_head:
+        # Such as a CRF's, or ColBERT's projection. An embedding may leave a named task's head.
+        extra = [name for name in _unexpected(report) if not _PRETRAINING_HEADS.search(name)]
+        if extra and (has_head or "For" not in saved_class(config)):
             raise ignored_weights(extra)
     return model
 
@@ -105,4 +107,7 @@ def _check_encoder(model: Any, report: _Report) -> None:
 
 
 def _unexpected(report: _Report) -> list[str]:
-    return sorted(name for name in report["unexpected_keys"] if not name.endswith(_BUFFERS))
+    names = report["unexpected_keys"]
+    return sorted(
+        name for name in names if not (name.endswith(_BUFFERS) or name.startswith(LOSSES))
+    )

@@ -14,11 +14,14 @@ from safetensors import SafetensorError, safe_open
 
 from berth.backends.base import Floats
 from berth.errors import BerthError, first_line
-from berth.exporter.sources.layout import PICKLE, SAFETENSORS
+from berth.exporter.sources.layout import MERGE, PICKLE, SAFETENSORS
 from berth.extras import require_torch
 
 WRAPPERS = r"^module\.(?:_orig_mod\.)?|_orig_mod\."
 """What DataParallel and torch.compile add to the names of weights."""
+
+LOSSES = ("loss_fct", "loss_fn", "criterion", "class_weights")
+"""Training scripts leave these among a model's weights."""
 
 _FLOAT_TYPES = {"F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16"}
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
@@ -34,18 +37,19 @@ class _Stored:
 class Weights:
     """Remembers what was read, so that a weight that the graph would ignore can be refused."""
 
-    def __init__(self, folder: Path, prefix: str) -> None:
-        """Names are given without `prefix`, which only some checkpoints put before the encoder."""
+    def __init__(
+        self, folder: Path, prefix: str = "", files: tuple[str, str] = (SAFETENSORS, PICKLE)
+    ) -> None:
+        """Names are given without the pattern `prefix`, which only some checkpoints have."""
         self._stored: dict[str, _Stored] = {}
         self._read: set[str] = set()
-        for stored_name, tensor in _open(folder).items():
-            if "lora_" in stored_name:
+        for stored_name, tensor in _open(folder, *files).items():
+            if "lora_" in stored_name and SAFETENSORS in files:
                 raise BerthError(
-                    f"the weights hold an unmerged LoRA adapter ({stored_name}). Merge it with "
-                    "peft's merge_and_unload(), and save the result."
+                    f"the weights hold an unmerged LoRA adapter ({stored_name}). {MERGE}"
                 )
             unwrapped = re.sub(WRAPPERS, "", stored_name)
-            stem, dot, ending = unwrapped.removeprefix(f"{prefix}.").rpartition(".")
+            stem, dot, ending = re.sub(rf"^({prefix})\.", "", unwrapped).rpartition(".")
             name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
             if name.endswith(("weight", "bias")) and tensor.dtype not in _FLOAT_TYPES:
                 raise BerthError(
@@ -73,6 +77,13 @@ class Weights:
             raise wrong_shape(name, tensor.shape, shape)
         self._read.add(name)
         return np.asarray(tensor.load(), np.float32)
+
+    def read_all(self) -> dict[str, Floats]:
+        return {
+            name: self.read(name, *tensor.shape)
+            for name, tensor in self._stored.items()
+            if tensor.dtype in _FLOAT_TYPES
+        }
 
     def refuse_unread(self, harmless: Iterable[str]) -> None:
         """`harmless` are the names of modules that take no part in this task's output."""
@@ -112,11 +123,11 @@ def saved_class(config: Any) -> str:
     return str((config.architectures or ["unnamed class"])[0])
 
 
-def _open(folder: Path) -> dict[str, _Stored]:
-    for file_name, read in ((SAFETENSORS, _read_safetensors), (PICKLE, _read_pickle)):
+def _open(folder: Path, safetensors: str, pickle: str) -> dict[str, _Stored]:
+    for file_name, read in ((safetensors, _read_safetensors), (pickle, _read_pickle)):
         if paths := _files(folder / file_name):
             return {name: tensor for path in paths for name, tensor in read(path).items()}
-    raise BerthError(f"{folder} has no {SAFETENSORS} or {PICKLE}.")
+    raise BerthError(f"{folder} has no {safetensors} or {pickle}.")
 
 
 def _files(whole: Path) -> list[Path]:

@@ -1,5 +1,8 @@
 """One file for each family: from a checkpoint's config and weights to an `Encoder`."""
 
+from typing import Any
+
+from berth.errors import BerthError
 from berth.model.families.base import Family
 from berth.model.families.bert import Bert, DistilBert, Electra, Ernie, Roberta
 from berth.model.families.deberta import DebertaV2
@@ -19,3 +22,11 @@ FAMILIES: dict[str, type[Family]] = {
     "xlm-roberta": Roberta,
 }
 """By the config's `model_type`."""
+
+
+def without_own_code(config: dict[str, Any]) -> dict[str, Any]:
+    """A config.json that has an `auto_map`, as the same network among transformers' own."""
+    for family in FAMILIES.values():
+        if standard := family.standard_config(config):
+            return standard
+    raise BerthError("the checkpoint needs code of its own (auto_map), which Berth never runs.")

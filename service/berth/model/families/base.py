@@ -55,7 +55,7 @@ class Family(ABC):
     """Reads one architecture. Each `*_head` is that of transformers' class for the task."""
 
     prefix: ClassVar[str]
-    """What a model with a head puts before the names of its encoder's weights."""
+    """A pattern: what a model with a head puts before the names of its encoder's weights."""
     words_name: ClassVar = "embeddings.word_embeddings"
     decoder_name: ClassVar[str]
     idle_weights: ClassVar[tuple[str, ...]] = ()
@@ -80,6 +80,11 @@ class Family(ABC):
         for key in cls.activation_keys:
             if (activation := getattr(config, key, "gelu")) not in ACTIVATIONS:
                 return f"the model's activation is {activation!r}"
+        return None
+
+    @classmethod
+    def standard_config(cls, config: dict[str, Any]) -> dict[str, Any] | None:
+        """config.json in transformers' keys, if its `auto_map` is known to be this network."""
         return None
 
     def encoder(self, head: Head) -> Encoder:

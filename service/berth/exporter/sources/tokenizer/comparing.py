@@ -1,10 +1,13 @@
 """Holds one reading of a tokenizer against another."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from berth.errors import clip
-from berth.exporter.sources.tokenizer.samples import short_texts
+import sentencepiece
+
+from berth.errors import BerthError, clip
+from berth.exporter.sources.tokenizer.samples import ORDINARY_TEXT, short_texts
 
 _FAILED = ["(an error)"]
 
@@ -35,3 +38,15 @@ def read_samples(tokenizer: Any, separator: str | None) -> list[Reading]:
 
 def first_difference(ours: list[Reading], theirs: list[Reading]) -> tuple[Reading, Reading] | None:
     return next(((a, b) for a, b in zip(ours, theirs, strict=True) if a.ids != b.ids), None)
+
+
+def check_against_sentencepiece(tokenizer: Any, path: Path) -> None:
+    """On plain text, which no class's own normalizing changes."""
+    plain, wide = ORDINARY_TEXT.lower(), "\uff4b\uff45\uff59"  # "key", in full-width letters.
+    original = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    for text in (plain, wide):
+        if tokenizer.tokenize(text) != original.encode(text, out_type=str):
+            raise BerthError(
+                f"transformers 5 reads {path.name} otherwise than SentencePiece does. Load the "
+                "tokenizer with transformers 4 and save it, which writes a tokenizer.json."
+            )

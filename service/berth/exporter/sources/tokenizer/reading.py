@@ -14,8 +14,17 @@ from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from berth.errors import BerthError, clip, first_line
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.layout import CONFIG, TOKENIZER, TOKENIZER_SETTINGS
-from berth.exporter.sources.tokenizer.comparing import first_difference, read_samples
-from berth.exporter.sources.tokenizer.releases import apply_overrides, saving_release
+from berth.exporter.sources.tokenizer.comparing import (
+    check_against_sentencepiece,
+    first_difference,
+    read_samples,
+)
+from berth.exporter.sources.tokenizer.releases import (
+    Release,
+    apply_overrides,
+    restore_class_defaults,
+    saving_release,
+)
 from berth.exporter.sources.tokenizer.saved import SavedTokenizer
 from berth.text.tokenizer import drop_training_settings
 
@@ -51,14 +60,16 @@ def read_tokenizer(
         raise BerthError("the tokenizer needs code of its own (auto_map), which Berth never runs.")
     if config is not None and kind is transformers.AutoTokenizer and not (folder / CONFIG).exists():
         given["config"] = config
-    read = _from_file if (folder / TOKENIZER).exists() else _from_vocabulary_files
-    return read(folder, config, kind, settings, given)
+    stated = vars(config) if config else read_json(_Settings, folder / CONFIG, absent="{}")
+    release = saving_release(stated.get("transformers_version"))
+    if (folder / TOKENIZER).exists():
+        return _from_file(folder, _declared_class(settings, stated), kind, settings, given, release)
+    return _from_vocabulary_files(folder, kind, settings, given, release)
 
 
 def _from_file(
-    folder: Path, config: Any, kind: Any, settings: _Settings, given: _Settings
+    folder: Path, declared: Any, kind: Any, settings: _Settings, given: _Settings, release: Release
 ) -> SavedTokenizer:
-    declared = _declared_class(settings, config)
     saved, rebuilt = _load(folder, _GENERIC), _rebuild(folder, kind, given)
     kind = declared or type(saved if rebuilt is None else rebuilt)
     _name_special_tokens(saved, rebuilt)
@@ -66,7 +77,7 @@ def _from_file(
 
     as_saved = read_samples(saved, saved.sep_token)
     if settings:
-        apply_overrides(saved.backend_tokenizer, kind, settings, saving_release(config))
+        apply_overrides(saved.backend_tokenizer, kind, settings, release)
     ours = read_samples(saved, saved.sep_token)
     if difference := first_difference(ours, as_saved):
         logger.warning(
@@ -86,7 +97,7 @@ def _from_file(
 
 
 def _from_vocabulary_files(
-    folder: Path, config: Any, kind: Any, settings: _Settings, given: _Settings
+    folder: Path, kind: Any, settings: _Settings, given: _Settings, release: Release
 ) -> SavedTokenizer:
     """With no tokenizer.json, it was one of transformers' Python tokenizers that saved these."""
     for key, plain in _PYTHON_ONLY.items():
@@ -95,7 +106,7 @@ def _from_vocabulary_files(
                 f"{TOKENIZER_SETTINGS} sets {key}, which only transformers' Python tokenizers "
                 "honour. If the model was trained with a fast tokenizer, remove it."
             )
-    if saving_release(config).major < 5 and any(folder.glob("*.model")):
+    if pieces := release < (5,) and min(folder.glob("*.model"), default=None):
         given["add_prefix_space"] = True  # SentencePiece added it, whatever the settings said.
     saved = _load(folder, kind, **given)
     _check_is_fast(type(saved))
@@ -105,11 +116,21 @@ def _from_vocabulary_files(
             f"{folder} has no tokenizer that a {type(saved).__name__} can read. "
             "Give --tokenizer a hub id, a folder or a vocab.txt."
         )
-    return SavedTokenizer.of(saved, type(saved).__name__, rebuilds_alike=True)
+    if pieces:
+        check_against_sentencepiece(saved, pieces)
+    rebuilt = read_samples(saved, saved.mask_token)
+    if release < (5,):
+        restore_class_defaults(saved, settings)
+    if difference := first_difference(read_samples(saved, saved.mask_token), rebuilt):
+        logger.warning(
+            "%s reads %r as %s. Berth reads it as %s, like transformers 4.",
+            *(_TODAY, difference[0].text, difference[1], difference[0]),
+        )
+    return SavedTokenizer.of(saved, type(saved).__name__, rebuilds_alike=difference is None)
 
 
-def _declared_class(settings: _Settings, config: Any) -> Any:
-    if not (name := settings.get("tokenizer_class") or getattr(config, "tokenizer_class", None)):
+def _declared_class(settings: _Settings, config: _Settings) -> Any:
+    if not (name := settings.get("tokenizer_class") or config.get("tokenizer_class")):
         return None
     kind: Any = tokenizer_class_from_name(str(name))
     if kind is None:

@@ -1,13 +1,12 @@
 """What transformers 4 did with a tokenizer's files, where transformers 5 does something else."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from packaging.version import InvalidVersion, Version
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from berth.errors import BerthError
 from berth.exporter.sources.layout import TOKENIZER_SETTINGS
 from berth.exporter.sources.tokenizer.saved import SEGMENTS, SavedTokenizer
 
@@ -22,16 +21,17 @@ _LOST_SEGMENTS = {
 }
 
 
-def saving_release(config: Any) -> Version:
-    """The transformers that saved the model. Early releases did not record themselves."""
-    try:
-        return Version(str(getattr(config, "transformers_version", None) or "4"))
-    except InvalidVersion as error:
-        raise BerthError("transformers_version in config.json is not a version.") from error
+Release = tuple[int, ...]
+
+
+def saving_release(stated: object) -> Release:
+    """From `transformers_version` in config.json. Early releases did not record themselves."""
+    match = re.match(r"(\d+)\.(\d+)", str(stated))
+    return tuple(map(int, match.groups())) if match else (4, 0)
 
 
 def apply_overrides(
-    tokenizer: Tokenizer, kind: Any, settings: Mapping[str, Any], release: Version
+    tokenizer: Tokenizer, kind: Any, settings: Mapping[str, Any], release: Release
 ) -> None:
     """Change a tokenizer.json as loading it did, by its class and its tokenizer_config.json."""
     normalizer = tokenizer.normalizer
@@ -41,13 +41,26 @@ def apply_overrides(
         normalizer.handle_chinese_chars = bool(settings.get("tokenize_chinese_chars", True))
 
     # From 4.48 until 5, every class applied add_prefix_space, and not only the byte-level ones.
-    applies = kind.model is models.BPE or (4, 48) <= release.release < (5,)
+    applies = kind.model is models.BPE or (4, 48) <= release < (5,)
     if applies and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
         prefix_space = bool(settings.get("add_prefix_space"))
         tokenizer.pre_tokenizer.add_prefix_space = prefix_space
         # Otherwise the first token's offset would be one character out.
         if isinstance(tokenizer.post_processor, processors.RobertaProcessing):
             tokenizer.post_processor.add_prefix_space = prefix_space
+
+
+def restore_class_defaults(saved: Any, settings: Mapping[str, Any]) -> None:
+    """What byte-level classes built from bare vocabulary files, and no longer do."""
+    tokenizer, mask = saved.backend_tokenizer, saved.mask_token
+    if not isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+        return
+    if mask and "added_tokens_decoder" not in settings:  # It takes the space before it.
+        tokenizer.add_special_tokens([AddedToken(mask, lstrip=True, normalized=False)])
+    if type(saved).__name__ == "DebertaTokenizer":
+        tokenizer.post_processor = processors.BertProcessing(
+            (saved.sep_token, saved.sep_token_id), (saved.cls_token, saved.cls_token_id)
+        )
 
 
 def gives_segments(saved: SavedTokenizer, config: Any, *, pairs: bool) -> bool:
@@ -60,7 +73,7 @@ def gives_segments(saved: SavedTokenizer, config: Any, *, pairs: bool) -> bool:
     )
     if is_stated or not (is_lost and saved.marks_segments(pairs=pairs)):
         return False
-    if (release := saving_release(config)).major < 5:
+    if saving_release(config.transformers_version) < (5,):
         logger.warning(
             "transformers 5 gives this model no segment ids. "
             "Berth gives them, as did the earlier release that saved it."
@@ -69,6 +82,6 @@ def gives_segments(saved: SavedTokenizer, config: Any, *, pairs: bool) -> bool:
     logger.warning(
         "transformers 4 gave such a model segment ids. Berth gives none, like transformers %s, "
         "which saved it. If it was trained with them, list %s under model_input_names in %s.",
-        *(release, SEGMENTS, TOKENIZER_SETTINGS),
+        *(config.transformers_version, SEGMENTS, TOKENIZER_SETTINGS),
     )
     return False

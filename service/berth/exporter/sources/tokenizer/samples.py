@@ -21,6 +21,7 @@ _ORDINARY = {
     "Han": "今天下大雨，我在家中看小山上的花。",  # noqa: RUF001
     "Hiragana": "きょうは あめが ふるので、うちに います。",
 }
+ORDINARY_TEXT = _ORDINARY["Latin"]
 # In these, one character is a syllable or a word, and so an ordinary token.
 _SYLLABIC = {"Hangul", "Han", "Hiragana"}
 _AWKWARD = "Très BIEN, Größe e\u0301 \ufb01n: it's 3.14\u00a0km\n(\U0001f44d) a_b@c.org"
@@ -40,7 +41,7 @@ def long_texts(max_length: int) -> Iterator[Texts]:
     """Each is too long for a row. No part repeats, so it shows which end was cut."""
 
     def counted(count: int) -> str:
-        words = islice(cycle(_ORDINARY["Latin"].split()), count)
+        words = islice(cycle(ORDINARY_TEXT.split()), count)
         return " ".join(f"{word} {number}" for number, word in enumerate(words))
 
     long, shorter = counted(max_length // 2 + 3), counted(max_length // 3)

@@ -76,13 +76,13 @@ class SavedTokenizer:
         return any(encoded[SEGMENTS])
 
     def save(self, folder: Path, *, segments: bool) -> None:
-        """So that any release of transformers reads the same ids from `folder`."""
+        """So that transformers reads the same ids from `folder`."""
         self.reference.save_pretrained(folder)
         path = folder / TOKENIZER_SETTINGS
+        # transformers 4 knows the generic class only by its earlier name.
+        keeps_class = self.rebuilds_alike and self.class_name != "TokenizersBackend"
         settings = read_json(dict[str, Any], path) | {
-            "tokenizer_class": self.class_name
-            if self.rebuilds_alike
-            else "PreTrainedTokenizerFast",
+            "tokenizer_class": self.class_name if keeps_class else "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", *[SEGMENTS] * segments, "attention_mask"],
         }
         path.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
