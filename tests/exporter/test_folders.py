@@ -20,6 +20,7 @@ import berth
 from berth.errors import BerthError
 from berth.exporter.checks.reference import TransformersModel
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.tasks import heads
 from tests.support.checkpoints import make_checkpoint
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers
@@ -72,7 +73,7 @@ def test_an_mlflow_model_names_its_model_and_its_tokenizer(repo, folder, checkpo
     split(checkpoints["topics"], folder / "model", folder / "components/tokenizer")
     (folder / "MLmodel").write_text("flavors:\n  transformers: {}\n")
     advice = refusal(repo, folder).partition("It is an MLflow model. Give ")[2]
-    assert f"Give --tokenizer '{folder}/components/tokenizer'" in refusal(repo, folder / "model")
+    assert f"export --tokenizer '{folder}/components/tokenizer'" in refusal(repo, folder / "model")
     follow(advice, repo, checkpoints["topics"])
 
 
@@ -84,7 +85,7 @@ def test_a_hub_cache_names_its_snapshot(repo, folder, checkpoints):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("model.onnx", "give '.*model.onnx' and --task"),
+        ("model.onnx", "give '.*model.onnx' --tokenizer '.*' and --task"),
         ("tf_model.h5", "Convert tf_model.h5"),
         ("model.fp16.safetensors", "If model.fp16.safetensors is the whole model"),
     ],
@@ -145,11 +146,12 @@ def test_an_early_layout_does_not_send_the_user_to_the_bare_encoder(repo, folder
 
 
 def test_a_wrong_folder_is_refused_before_anything_slow(tmp_path, splade, setfit, checkpoints):
+    transformers.ViTConfig().save_pretrained(tmp_path / "vit")
+    pointer = shutil.copytree(checkpoints["topics"], tmp_path / "pointer")
+    (pointer / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
     split(checkpoints["topics"], tmp_path / "weights", tmp_path / "tokenizer")
     program = """
 import sys, berth
-from berth.repository import manifest
-manifest.hashlib = None
 for folder in sys.argv[1:]:
     try:
         berth.export(folder, name="model")
@@ -157,6 +159,7 @@ for folder in sys.argv[1:]:
         print(sorted({"torch", "transformers", "onnx", "onnxruntime"} & sys.modules.keys()))
 """
     folders = [splade, setfit, tmp_path, tmp_path / "weights", tmp_path / "tokenizer"]
+    folders += [tmp_path / "vit", pointer, make_checkpoint(tmp_path / "headless", task=None)]
     outcome = run_berth("-c", program, *folders, command=[sys.executable], cwd=tmp_path)
     assert outcome.stdout.split() == ["[]"] * len(folders), outcome.stderr
 
@@ -204,6 +207,23 @@ def test_a_crf_on_top_of_the_head_is_not_dropped(repo, folder, family):
     path = make_checkpoint(folder, family, "token_classification") / "model.safetensors"
     save_file(load_file(path) | {"crf.transitions": torch.ones(5, 5)}, path)
     assert "would ignore: crf.transitions" in refusal(repo, folder)
+
+
+@pytest.mark.parametrize("family", ["modernbert", "albert"])
+def test_a_projection_is_not_dropped_but_a_loss_is(folder, family):
+    path = make_checkpoint(folder, family, None) / "model.safetensors"
+    weights = load_file(path)
+
+    def read(name):
+        save_file(weights | {name: torch.ones(8, 32)}, path)
+        checkpoint = open_checkpoint(folder)
+        if checkpoint.family:
+            return checkpoint.encoder(heads.POOLING)
+        return TransformersModel(checkpoint, "embedding")
+
+    assert read("loss_fct.weight")
+    with pytest.raises(BerthError, match=r"would ignore: linear\.weight"):
+        read("linear.weight")
 
 
 class GatedHub(BaseHTTPRequestHandler):

@@ -105,7 +105,7 @@ def test_a_pickle_that_would_run_code_is_refused(repo, tmp_path, family, zipped)
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: path.write_bytes(b"version https://git-lfs"), "damaged"),
+        (lambda path: path.write_bytes(b"very much not a pickle"), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:999]), "cannot be read"),
         (lambda path: torch.save({"epoch": 3}, path), "not a model's weights"),
     ],

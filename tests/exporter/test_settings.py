@@ -1,4 +1,4 @@
-"""Every key that transformers, sentence-transformers and peft write, and what Berth does with it.
+"""Every key that transformers and sentence-transformers write. test_adapters.py has peft's.
 
 A key is honoured, is refused by name, or changes no answer. Each comes with a value other than its
 default, which the tests try. A release that writes a new key fails here until it is listed.
@@ -8,10 +8,8 @@ import inspect
 import json
 import shutil
 
-import peft
 import pytest
 import sentence_transformers
-import torch
 import transformers
 from pytest import approx
 from sentence_transformers.sentence_transformer import modules
@@ -248,41 +246,6 @@ def test_refused_values_are_named(tmp_path, repo, checkpoints, sentence_folder, 
         (folder / "tokenizer.json").unlink()
     with pytest.raises(BerthError, match="activation_fn" if key.startswith("sbert") else key):
         export_to(repo, folder)
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        peft.LoraConfig(task_type="SEQ_CLS", use_dora=True),
-        peft.IA3Config(task_type="SEQ_CLS"),
-        peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=2),
-    ],
-    ids=lambda config: config.peft_type.value,
-)
-@pytest.mark.parametrize("beside_weights", [True, False])
-def test_whatever_peft_writes_is_refused_as_an_adapter(
-    tmp_path, repo, checkpoints, config, beside_weights
-):
-    folder = tmp_path / "model"
-    if beside_weights:
-        shutil.copytree(checkpoints["topics"], folder)
-    base = transformers.AutoModelForSequenceClassification.from_pretrained(checkpoints["topics"])
-    peft.get_peft_model(base, config).save_pretrained(folder)
-    with pytest.raises(BerthError, match=f"adapter.*{config.peft_type.value}.*merge_and_unload"):
-        export_to(repo, folder, task="classification")
-
-
-def test_the_merge_that_the_refusal_advises_gives_pefts_answers(tmp_path, repo, checkpoints):
-    oracle = Oracle(checkpoints["topics"], "classification")
-    torch.manual_seed(0)
-    adapted = peft.get_peft_model(oracle.model, peft.LoraConfig(init_lora_weights=False)).eval()
-    expected = adapted(**oracle.tokenizer("the key", return_tensors="pt")).logits.softmax(-1).max()
-    folder = shutil.copytree(checkpoints["topics"], tmp_path / "model")
-    adapted.merge_and_unload().save_pretrained(folder)
-    export_to(repo, folder)
-    with open_engine(repo) as engine:
-        [result] = predictor(engine, "model")("the key")
-    assert result["confidence"] == approx(expected.item(), abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["topics", "answers", "masks", "entities", "vectors"])

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass, field
 
 import pytest
+import sentencepiece
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -15,6 +16,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 import berth
 from berth.errors import BerthError
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.sources.tokenizer.given import open_tokenizer
 from berth.repository.manifest import read_manifest
 from berth.text import tensorizer
 from tests.support import transformers4
@@ -66,6 +68,19 @@ CASES = {
         "XLMRobertaTokenizerFast",
         {"add_prefix_space": False},
         removed=("tokenizer.json",),
+    ),
+    "bare-roberta": Case(
+        "roberta",
+        "RobertaTokenizer",
+        edits={"added_tokens_decoder": "absent", "mask_token": "absent"},
+        removed=("tokenizer.json", "special_tokens_map.json"),
+        warning="like transformers 4",
+    ),
+    "bare-deberta": Case(
+        "roberta",
+        "DebertaTokenizer",
+        removed=("tokenizer.json",),
+        warning="like transformers 4",
     ),
     "generic": Case("bert", "PreTrainedTokenizerFast", warning="Berth gives them"),
     "generic-no-segments": Case(
@@ -160,6 +175,26 @@ def test_scores_are_those_of_transformers_4(saved, repo, warnings, name):
     assert served_scores(repo, name) == approx(scores_of(folder, inputs), abs=1e-4)
     expected = CASES[name].warning
     assert any(expected in message for message in warnings()) if expected else not warnings()
+
+
+def test_pieces_that_transformers_5_joins_otherwise_are_refused(tmp_path, repo):
+    folder = make_checkpoint(tmp_path, "xlm-roberta", vocabulary_only=True, vocab_size=600)
+    edit_json(folder / "config.json", transformers_version="4.30.0.dev0-custom")
+    open_checkpoint(folder)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES * 5),
+        model_prefix=str(folder / "sentencepiece.bpe"),
+        model_type="bpe",
+        vocab_size=200,
+        minloglevel=2,
+    )
+    with pytest.raises(BerthError, match="otherwise than SentencePiece"):
+        export_to(repo, folder)
+
+
+def test_an_onnx_files_tokenizer_follows_the_release_beside_it(saved):
+    folder, inputs = saved["generic-prefix-space"]
+    assert open_tokenizer(folder, None).reference(SENTENCES[0]).input_ids == inputs[0]["input_ids"]
 
 
 def test_albert_keeps_its_segments(saved):
@@ -306,7 +341,7 @@ def test_a_checkpoint_with_no_tokenizer_takes_one(tmp_path, repo, family, given,
     write_vocabulary(whole / "bare", "wordpiece")
     folder = shutil.copytree(whole, tmp_path / "model", ignore=shutil.ignore_patterns("[!cm]*"))
     (folder / "merges.txt").unlink(missing_ok=True)
-    with pytest.raises(BerthError, match=r"has no tokenizer\. Give --tokenizer"):
+    with pytest.raises(BerthError, match=r"has no tokenizer.*--tokenizer"):
         export_to(repo, folder)
     export_to(repo, folder, tokenizer=str(whole / given), **options)
     with open_engine(repo) as engine:

@@ -31,6 +31,8 @@ _IDLE = {
     *("peft_version", "runtime_config", "megatron_core", "qalora_group_size"),
 }
 _FACTORS = re.compile(r"(.+)\.lora_(embedding_A|A\.weight)")
+# LoRA's factors, and the spare copies of biases that peft saves.
+_NOT_WHOLE = re.compile(r"\.(lora_|original_module\.|modules_to_save\.)")
 _OUTPUT_LAYERS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
 
 
@@ -85,7 +87,9 @@ def merge(folder: Path, base: Path, merged: Path) -> None:
         rest = name.partition(".")[2]
         return spellings.get(name) or (rest if rest in weights else name)
 
-    weights |= {in_base(name): weight for name, weight in own.items() if ".lora_" not in name}
+    weights |= {
+        in_base(name): weight for name, weight in own.items() if not _NOT_WHOLE.search(name)
+    }
     for match in filter(None, map(_FACTORS.fullmatch, own)):
         module, is_table = match[1], match[2] == "embedding_A"
         a, b = own[match[0]], own.get(f"{module}.lora_{match[2].replace('A', 'B')}")
