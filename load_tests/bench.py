@@ -47,20 +47,28 @@ def main() -> None:
         elif section == "gateway":
             report.print_load(section, _race_on_one_core(load, everyone, arguments.rounds))
         else:
-            results[section] = _race(load, chosen, arguments.rounds)
+            ceilings: dict[str, list[float]] = {"fp32": [], "int8": []}
+            results[section] = race(load, chosen, arguments.rounds, ceilings=ceilings)
+            _compare(load.task, results[section], ceilings)
             report.print_load(section, results[section])
             _check_answers(results[section])
     if results:
         report.plot(results, arguments.plot)
 
 
-def _race(
-    load: Load, entrants: list[Contender], rounds: int, cores: set[int] | None = None
+def race(
+    load: Load,
+    entrants: list[Contender],
+    rounds: int,
+    cores: set[int] | None = None,
+    ceilings: dict[str, list[float]] | None = None,
 ) -> list[report.Standing]:
-    """Within a round all get the same items, and no server ever sees an item twice."""
+    """Within a round all get the same items, and no server ever sees an item twice.
+
+    `ceilings` gains the machine's own rate for each of its precisions, after each round.
+    """
     (first, *warm_up), hands = load.deal(rounds, _WARM_UP_ITEMS)
     standings = [report.Standing(contender) for contender in entrants]
-    ceilings: dict[str, list[float]] = {"fp32": [], "int8": []}
     with ExitStack() as stack:
         servers = [stack.enter_context(started(contender, first, cores)) for contender in entrants]
         for server in servers:
@@ -71,16 +79,14 @@ def _race(
             for clients, items in hand.items():
                 for server, standing in order:
                     standing.runs.setdefault(clients, []).append(drive(server, items, clients))
-            for precision, measured in ceilings.items():
+            for precision, measured in (ceilings or {}).items():
                 measured.append(ceiling.operations_per_second(precision))
-    if load.task != "gateway":
-        _compare(load.task, standings, ceilings)
     return standings
 
 
 def _race_on_one_core(load: Load, entrants: list[Contender], rounds: int) -> list[report.Standing]:
     with one_core_apart() as core:
-        return _race(load, entrants, rounds, core)
+        return race(load, entrants, rounds, core)
 
 
 def _compare(task: str, standings: list[report.Standing], ceilings: dict[str, list[float]]) -> None:

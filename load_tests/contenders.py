@@ -39,7 +39,10 @@ def contenders(task: str) -> list[Contender]:
     """The first one's answers are the reference."""
     if task == "gateway":
         bare = Contender("bare FastAPI route", _peer("behind_fastapi", "bare"), exact=False)
-        return [_berth("Berth, tiny model", "classification", "gateway-fp32", "--threads=1"), bare]
+        return [
+            berth_serving("Berth, tiny model", "classification", "gateway-fp32", "--threads=1"),
+            bare,
+        ]
     cores, graphs = usable_cores(), stock_graphs(task)
     layouts = {
         f"1 run x {cores} threads": ["--runs=1", f"--threads={cores}"],
@@ -55,7 +58,7 @@ def contenders(task: str) -> list[Contender]:
         for layout, flags in layouts.items()
     ]
     # Beside the strongest peers in the running order, so that the machine drifts least between.
-    entries[2:2] = [_berth(f"Berth {p}", task, f"{task}-{p}") for p in ("fp32", "int8")]
+    entries[2:2] = [berth_serving(f"Berth {p}", task, f"{task}-{p}") for p in ("fp32", "int8")]
     lit = [f"--model={graphs.fp32}", f"--task={task}", f"--runs={cores}", "--batch-size=2"]
     entries.append(Contender("LitServe", _peer("behind_litserve", *lit)))
     if task != "question_answering":  # transformers has no pipeline for it.
@@ -67,7 +70,9 @@ def contenders(task: str) -> list[Contender]:
     if task == "classification" and INFINITY.exists():
         entries.append(_infinity())
     if find_spec("openvino"):
-        entries.append(_berth("Berth fp32, OpenVINO", task, f"{task}-fp32", "--backend=openvino"))
+        entries.append(
+            berth_serving("Berth fp32, OpenVINO", task, f"{task}-fp32", "--backend=openvino")
+        )
     return entries
 
 
@@ -75,7 +80,7 @@ def _peer(module: str, *flags: str) -> list[str]:
     return [sys.executable, "-m", f"load_tests.peers.{module}", *flags, "--port"]
 
 
-def _berth(name: str, task: str, model: str, *flags: str) -> Contender:
+def berth_serving(name: str, task: str, model: str, *flags: str) -> Contender:
     serve = [sys.executable, "-m", "berth", "serve", f"--repo={REPOSITORY}", f"--model={model}"]
     return Contender(
         name,

@@ -70,6 +70,11 @@ def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -
     ]
 
 
+def with_masks(texts: list[str]) -> list[str]:
+    rng = random.Random(0)
+    return [_mask_a_word(text, rng) for text in texts]
+
+
 def _shuffled(items: list[Any]) -> list[Any]:
     distinct = list(dict.fromkeys(items))
     random.Random(0).shuffle(distinct)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 WORKSPACE = Path("build/bench")
 REPOSITORY = WORKSPACE / "repo"
+RANDOM = WORKSPACE / "random"
 
 SOURCES = {
     "classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -22,6 +23,8 @@ _TINY_HEADS = {
     "tiny-masks": ("MaskedLM", {}),
     "tiny-entities": ("TokenClassification", {"num_labels": 9}),
 }
+# BERTs of real width that take long rows: heads, and layers.
+_LONG_SHAPES = {"long-bert": (12, 6), "wide-bert": (16, 3)}
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ def prepare_tiny(names: Iterable[str] = _TINY_HEADS) -> None:
         export_for_berth(str(WORKSPACE / "tiny" / name), name)
 
 
+def prepare_random() -> None:
+    if not RANDOM.exists():
+        _in_another_process("random")
+
+
 def _in_another_process(task: str) -> None:
     """So that the process that drives the load never holds torch."""
     subprocess.run([sys.executable, "-m", __name__, task], check=True)
@@ -72,6 +80,24 @@ def _save_tiny_models() -> None:
         )
         for part in (getattr(transformers, f"DistilBertFor{head}")(config), tokenizer):
             part.save_pretrained(WORKSPACE / "tiny" / name)
+
+
+def _save_random_models() -> None:
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        SOURCES["classification"], model_max_length=8192
+    )
+    for name, (heads, layers) in _LONG_SHAPES.items():
+        config = transformers.BertConfig(
+            hidden_size=64 * heads,
+            intermediate_size=256 * heads,
+            num_attention_heads=heads,
+            num_hidden_layers=layers,
+            max_position_embeddings=8192,
+        )
+        for part in (transformers.BertForSequenceClassification(config), tokenizer):
+            part.save_pretrained(RANDOM / name)
 
 
 def _export_with_torch(task: str) -> None:
@@ -100,4 +126,5 @@ def _export_with_torch(task: str) -> None:
 
 
 if __name__ == "__main__":
-    _save_tiny_models() if sys.argv[1] == "tiny" else _export_with_torch(sys.argv[1])
+    savers = {"tiny": _save_tiny_models, "random": _save_random_models}
+    savers.get(sys.argv[1], lambda: _export_with_torch(sys.argv[1]))()

@@ -1,0 +1,61 @@
+"""This tree against an earlier commit, each serving its own export, in interleaved rounds."""
+
+import argparse
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from berth.tasks import TASKS
+from load_tests import models, report
+from load_tests.bench import race
+from load_tests.contenders import Contender
+from load_tests.loads import make_loads, with_masks
+
+# Both sides get the same length, so that they read the same tokens.
+_LONG = ["--max-length=2048"]
+_MODELS = {
+    "distilbert": ("classification", models.SOURCES["classification"], []),
+    "distilbert-int8": ("classification", models.SOURCES["classification"], ["--precision=int8"]),
+    "deberta": ("classification", "cross-encoder/nli-deberta-v3-small", []),
+    "modernbert": ("fill_mask", "answerdotai/ModernBERT-base", _LONG),
+    "long-bert": ("classification", str(models.RANDOM / "long-bert"), _LONG),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--short", type=Path, help="JSON Lines with a sentence in `text`")
+    parser.add_argument("--mixed", type=Path, help="JSON Lines with texts of all lengths in `text`")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--models", nargs="+", choices=_MODELS, default=list(_MODELS))
+    arguments = parser.parse_args()
+    trees = {f"At {arguments.commit}": _unpack(arguments.commit), "Berth": Path.cwd()}
+    models.prepare_random()
+    for name in arguments.models:
+        task, source, flags = _MODELS[name]
+        entrants = []
+        for label, tree in trees.items():
+            berth = ["env", f"PYTHONPATH={tree / 'service'}", sys.executable, "-m", "berth"]
+            repo = f"--repo={models.WORKSPACE / 'earlier' / tree.name}-repo"
+            export = ["export", source, f"--name={name}", "--if-changed", repo, *flags]
+            subprocess.run([*berth, *export], check=True)
+            serve = [*berth, "serve", repo, f"--model={name}", "--grpc-port=0", "--http-port"]
+            entrants.append(Contender(label, serve, route=f"/v1/{TASKS[task].route}"))
+        for load in make_loads(arguments.short, arguments.mixed, None)[:2]:
+            items = with_masks(load.items) if task == "fill_mask" else load.items
+            standings = race(replace(load, items=items), entrants, arguments.rounds)
+            report.print_load(f"{name}, {load.name}", standings)
+
+
+def _unpack(commit: str) -> Path:
+    tree = (models.WORKSPACE / "earlier" / commit).absolute()
+    tree.mkdir(parents=True, exist_ok=True)
+    archive = subprocess.run(["git", "archive", commit, "service"], capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
+    return tree
+
+
+if __name__ == "__main__":
+    main()
