@@ -11,10 +11,12 @@ from safetensors.torch import load_file, save_file
 
 from berth.model.families import FAMILIES
 from berth.tasks import TASKS
-from tests.support.checkpoints import edit_json, make_checkpoint
+from tests.support.checkpoints import edit_json, has_head, make_checkpoint
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers
 from tests.support.serving import export_to, open_engine, predictor
+
+LINEAR = {"rope_type": "linear", "rope_theta": 500.0, "factor": 3.0}
 
 
 @pytest.fixture
@@ -43,8 +45,10 @@ def rename_weights(folder, rename):
     save_file({rename(name): value for name, value in load_file(path).items()}, path)
 
 
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [(family, task) for family in FAMILIES for task in TASKS if has_head(family, task)],
+)
 def test_every_family_and_head(assert_right, repo, folder, family, task):
     make_checkpoint(folder, family, task)
     manifest = assert_right(task, backends=["onnxruntime", "openvino"])
@@ -75,6 +79,15 @@ def test_every_family_and_head(assert_right, repo, folder, family, task):
         ("distilbert", "fill_mask", {"activation": "relu", "sinusoidal_pos_embds": True}),
         ("ernie", "classification", {"use_task_id": False, "type_vocab_size": 4}),
         ("electra", "fill_mask", {"embedding_size": 32}),
+        ("gte", "fill_mask", {"tie_word_embeddings": False, "hidden_act": "silu"}),
+        ("gte", "token_classification", {"type_vocab_size": 0, "rope_parameters": LINEAR}),
+        ("nomic_bert", "fill_mask", {"tie_word_embeddings": False, "hidden_act": "gelu"}),
+        ("nomic_bert", "regression", {"rope_parameters": LINEAR | {"rope_type": "dynamic"}}),
+        (
+            "modernbert",
+            "regression",
+            {"rope_parameters": {"full_attention": LINEAR, "sliding_attention": LINEAR}},
+        ),
     ],
     ids=str,
 )
@@ -94,6 +107,13 @@ def test_sharded_weights(assert_right, folder):
     make_checkpoint(folder, save={"max_shard_size": "20KB"})
     assert len(list(folder.glob("*.safetensors"))) > 2
     assert_right("classification")
+
+
+@pytest.mark.parametrize("family", ["gte", "nomic_bert"])
+def test_weights_saved_under_the_names_of_transformers_modules(assert_right, folder, family):
+    make_checkpoint(folder, family, "fill_mask", save={"save_original_format": False})
+    assert f"{family}.layers.0.mlp.gate_proj.weight" in load_file(folder / "model.safetensors")
+    assert_right("fill_mask")
 
 
 def test_gamma_and_beta(assert_right, folder):

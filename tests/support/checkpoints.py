@@ -29,7 +29,14 @@ TOKENIZER_KINDS = {
     "camembert": "sentencepiece",
 }
 # Whose tokenizer each of the others borrows.
-TOKENIZER_OF = {"albert": "bert", "deberta-v2": "bert", "modernbert": "roberta", "mpnet": "roberta"}
+TOKENIZER_OF = {
+    "albert": "bert",
+    "deberta-v2": "bert",
+    "gte": "xlm-roberta",
+    "modernbert": "roberta",
+    "mpnet": "roberta",
+    "nomic_bert": "bert",
+}
 DEBERTA_V3 = {
     "relative_attention": True,
     "position_buckets": 16,
@@ -54,6 +61,11 @@ MODEL_CLASSES = {
     "embedding": transformers.AutoModel,
     None: transformers.AutoModel,
 }
+
+
+def has_head(family, task):
+    """Whether transformers has a class for it."""
+    return transformers.CONFIG_MAPPING[family] in MODEL_CLASSES[task]._model_mapping
 
 
 def write_vocabulary(folder, kind):

@@ -6,8 +6,10 @@ from berth.errors import BerthError
 from berth.model.families.base import Family
 from berth.model.families.bert import Bert, DistilBert, Electra, Ernie, Roberta
 from berth.model.families.deberta import DebertaV2
+from berth.model.families.gte import Gte
 from berth.model.families.modernbert import ModernBert
 from berth.model.families.mpnet import MpNet
+from berth.model.families.nomic import NomicBert
 
 FAMILIES: dict[str, type[Family]] = {
     "bert": Bert,
@@ -16,8 +18,10 @@ FAMILIES: dict[str, type[Family]] = {
     "distilbert": DistilBert,
     "electra": Electra,
     "ernie": Ernie,
+    "gte": Gte,
     "modernbert": ModernBert,
     "mpnet": MpNet,
+    "nomic_bert": NomicBert,
     "roberta": Roberta,
     "xlm-roberta": Roberta,
 }

@@ -231,14 +231,17 @@ def split(layer: Linear, *names: str) -> list[Linear]:
     ]
 
 
-def rotary(theta: float, head_size: int) -> Rotary:
-    """The powers are rounded to fp32 as torch's are, since far positions magnify the last bit."""
+def rotary(parameters: dict[str, Any], head_size: int) -> Rotary:
+    """From a config's `rope_parameters`."""
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
-    return Rotary(np.reciprocal((float(theta) ** exponents.astype(np.float64)).astype(np.float32)))
+    # Rounded to fp32 as torch's are, since far positions magnify the last bit.
+    powers = (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
+    factor = parameters["factor"] if parameters["rope_type"] == "linear" else 1
+    return Rotary(np.divide(np.reciprocal(powers), factor, dtype=np.float32))
 
 
-def why_not_plain_rotary(parameters: dict[str, Any]) -> str | None:
+def why_not_static_rotary(parameters: dict[str, Any]) -> str | None:
     # Dynamic scaling starts only past max_position_embeddings, which is the longest row.
-    if (kind := parameters["rope_type"]) in ("default", "dynamic"):
+    if (kind := parameters["rope_type"]) in ("default", "linear", "dynamic"):
         return None
     return f"config.json sets rope_type to {kind!r}"

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from berth.model.families.base import ACTIVATIONS, Family, rotary, split, why_not_plain_rotary
+from berth.model.families.base import ACTIVATIONS, Family, rotary, split, why_not_static_rotary
 from berth.model.spec import Embeddings, Head, Layer, Linear, Norm, Pool, Rotary
 
 
@@ -18,7 +18,7 @@ class ModernBert(Family):
     @classmethod
     def why_unsupported(cls, config: Any) -> str | None:
         reasons = (
-            why_not_plain_rotary(config.rope_parameters[kind]) for kind in config.layer_types
+            why_not_static_rotary(config.rope_parameters[kind]) for kind in config.layer_types
         )
         return super().why_unsupported(config) or next(filter(None, reasons), None)
 
@@ -76,5 +76,4 @@ class ModernBert(Family):
     def _rotaries(self) -> dict[str, Rotary]:
         config = self.config
         size = self.hidden // config.num_attention_heads
-        thetas = {kind: config.rope_parameters[kind]["rope_theta"] for kind in config.layer_types}
-        return {kind: rotary(theta, size) for kind, theta in thetas.items()}
+        return {kind: rotary(config.rope_parameters[kind], size) for kind in config.layer_types}
