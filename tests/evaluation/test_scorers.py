@@ -143,6 +143,8 @@ def test_entities_as_tags_or_spans(read, record):
         ("token_classification", TAGS, {"spans": [[0, 9, "PER"]]}, "covers no word"),
         ("token_classification", TAGS, {"spans": [{"start": 0}]}, "needs a start, an end"),
         ("token_classification", TAGS, {"label": "positive"}, "'positive' is not a tag"),
+        ("token_classification", TAGS, {"label": "E-mail"}, "'E-mail' is not a tag"),
+        ("token_classification", TAGS, {"labels": ["B-movie"]}, "'B-movie' is not a tag"),
         ("token_classification", TAGS, {"label": "1"}, "neither a list of tags"),
         ("token_classification", TAGS, {"text": "a b", "labels": ["news", "art"]}, "not a tag"),
         ("token_classification", TAGS, {"text": "a b", "tags": "NNP VBZ"}, "'NNP' is not a tag"),
@@ -276,6 +278,18 @@ def test_every_tag_scheme_gives_the_entities_that_were_written(name, model_tags)
         if scheme:
             [theirs] = schemes.Entities([tags], scheme).entities
             assert [(e.tag, e.start, e.end) for e in theirs] == written
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"tokens": ["John", "Smith"], "tags": ["PERSON", "PERSON"]},
+        {"tokens": "['John', 'Smith']", "tags": "['PERSON', 'PERSON']"},
+        {"text": "John Smith", "tags": "B-PERSON I-PERSON"},
+    ],
+)
+def test_a_row_may_have_only_tags_that_the_model_lacks(read, record):
+    assert read(record, "token_classification", TAGS).gold.entities == [(0, 10, "PERSON")]
 
 
 def test_a_kind_that_the_model_lacks_is_missed_and_named(caplog):

@@ -85,6 +85,8 @@ TAGGED = {
     "tabs.txt": conll("{w}\t{t}"),
     "tabs.tsv": conll("{w}\t{t}"),
     "spaces": conll("{w} {t}"),
+    "header.txt": "word\ttag\n" + conll("{w}\t{t}"),
+    "header.conll": "Token POS NER\n\n" + conll("{w} NN {t}"),
     "windows.conll": "\ufeff" + conll("{w}\t{t}\t", between="\t\n\n").replace("\n", "\r\n"),
     "aligned.bio": conll("{w:8} {t} ").rstrip(),
     "eng.testb": conll("{w} NNP B-NP {t}", before="-DOCSTART- -X- -X- O\n\n"),
@@ -160,11 +162,37 @@ def test_a_word_with_no_tag_spoils_only_its_sentence(saved):
         ["O dia", "O mar", "O sol"],
         ["How does __label__x work?", "It marks a class."],
         ["a fine film\tO", "a dull film\tO"],
+        ["E-mail\tMy order never came", "E-mail\tGreat", "Phone\tRude"],
+        ["__label__x marks a class", "It rained", "So so"],
     ],
     ids=str,
 )
 def test_plain_lines_stay_plain(saved, lines):
     assert texts(saved("rows.txt", "\n".join(lines))) == lines
+
+
+@pytest.mark.parametrize("channel", ["E-mail", "O"])
+def test_a_table_whose_cells_look_like_tags_is_a_table(saved, channel):
+    file = saved("a.tsv", "channel\tmessage\n" + f"{channel}\tLate\n" * 6 + "Phone\tRude\n")
+    assert texts(file, text="message") == ["Late"] * 6 + ["Rude"]
+    with pytest.raises(BerthError, match="Its columns: 'channel', 'message'"):
+        texts(file)
+
+
+def test_a_header_may_have_a_name_that_looks_like_a_tag(saved):
+    assert texts(saved("rows", "text\tE-mail\nLate\ta@b.c\n")) == ["Late"]
+
+
+def test_only_the_first_line_of_conll_may_be_a_header(saved):
+    assert texts(saved("a.conll", "word\tO\nword\ttag\n")) == ["word word"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_fasttext_label_never_takes_a_word_with_it(saved, name):
+    content = "__label__pos,good film\n__label__neg,dull\n"
+    with pytest.raises(BerthError, match=r"'__label__pos,good' may be one label.*--no-header"):
+        texts(saved(name, content))
+    assert texts(saved(name, content, has_header=False), text="2") == ["good film", "dull"]
 
 
 def labelled(text, names):

@@ -56,6 +56,7 @@ SAVED = {
     "hint.csv": "sep=;\n" + as_csv(delimiter=";"),
     "pipes.csv": as_csv(delimiter="|"),
     "title.csv": "Reviews, all of them\nExported,today\n,\n" + as_csv(),
+    "padded-title.csv": "Reviews,\nMarch,\n" + as_csv(),
     "blank.csv": "\n" + as_csv().replace("\n001", "\n\n,\n  \n001") + "\n\n",
     "trailing.csv": as_csv([record | {"": ""} for record in RECORDS]),
     "unended.csv": as_csv().rstrip(),
@@ -100,6 +101,30 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
 def test_the_first_line_with_the_needed_columns_is_the_header(read, name):
     rows = read("text,kind\nfirst,a\nText,question\nlast,c\n", name)
     assert [row.values["text"] for row in rows] == ["first", "Text", "last"]
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "rows"),
+    [
+        ("message,type\nhello there,text\nlook at this,image\n", "message", 2),
+        ("review,topic\ngreat film,\nsmall font,text\nawful,plot\n", "review", 3),
+        ("review,kind\nfirst,a\nText,question\nlast,c\n", "review", 3),
+        ("review\nfirst\ntext\nlast\n", "review", 3),
+        ("message,type\n\nhello,text\n\nlook,image\n", "message", 2),
+        ('message,type\n"hello\n\nthere",text\nlook,image\n', "message", 2),
+        ("Report,2024\nExported by,bob\ntext,label\ngood,1\n", "text", 1),
+        ("Customer reviews\nMarch 2024\ntext\ngood\n", "text", 1),
+    ],
+)
+def test_a_flag_settles_which_of_two_lines_is_the_header(read, content, column, rows):
+    with pytest.raises(BerthError, match=r"line 1 \(.* For line \d, give --text-column [Tt]ext\."):
+        read(content)
+    assert [row.fault for row in read(content, given={"text": column})] == [None] * rows
+
+
+def test_a_numbered_column_does_not_make_a_row_the_header(read):
+    with pytest.raises(BerthError, match="add --no-header"):
+        read("good,0\nbad,1\nfine,0\n", given={"text": "1"})
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.tsv", "rows"])
@@ -224,8 +249,9 @@ def test_a_bad_row_has_its_place_and_spoils_no_other(read, name, content, place,
         ("a.txt", "some words\n".encode("utf-16"), "not UTF-8 on line 1"),
         ("a.csv", b"id,text\r\n1,a\r\n2,caf\xe9\r\n", r"not UTF-8 on line 3, at '2,caf\xe9'"),
         pytest.param("a.txt", b"a b c\n" * 9000 + b"\xe9t\xe9", "on line 9001", id="late byte"),
-        ("a.csv", "review,kind\nfirst,a\nText,question\nlast,c\n", "Its columns: 'review', 'kind'"),
-        ("a.csv", "review\nfirst\ntext\nlast\n", "Its columns: 'review'"),
+        ("a.txt", "some words\n".encode("utf-16-le"), "line 1 has a NUL byte"),
+        ("a.csv", "text\na\n".encode("utf-16-be"), "--encoding"),
+        ("a.csv", b"text\ncaf\xe9\n", "--encoding"),
         ("a.csv", "good film,1\nbad film,0\n", "add --no-header"),
         ("a.json", '[{"text": "a"}, {"text": ', "not valid JSON after row 1"),
         ("a.json", b'[{"text": "caf\xe9"}]', "not UTF-8"),
@@ -241,7 +267,7 @@ def test_a_file_that_cannot_be_read_says_why(read, name, content, words):
         read(content, name)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_another_encoding_is_read_when_named(read, encoding):
     assert read("text\ncafé\n".encode(encoding), encoding=encoding)[0].values == {"text": "café"}
 

@@ -52,6 +52,7 @@ class Entities(Scorer[Marked]):
 
     def read(self, values: Cells) -> tuple[Texts, Marked]:
         marks = unpacked(values["label"])
+        is_list = isinstance(marks, list)
         # A lone number is how a class is written.
         if isinstance(marks, str) and as_number(marks) is None:
             marks = re.findall(r"[^\s\[\],]+", marks)
@@ -59,7 +60,7 @@ class Entities(Scorer[Marked]):
             raise BerthError(f"{shown(marks)} is neither a list of tags nor one of entities")
         are_spans = all(isinstance(mark, list | tuple | dict) for mark in marks)
         if not (are_spans and isinstance(values["text"], str)):
-            return self._tagged(unpacked(values["text"]), marks)
+            return self._tagged(unpacked(values["text"]), marks, is_list)
         texts = texts_of(values)
         spans = (span for mark in marks for span in read_spans(mark, texts["text"]))
         entities = {span._replace(label=self._tags.kind(span.label)) for span in spans}
@@ -83,7 +84,7 @@ class Entities(Scorer[Marked]):
         overall = {name: rates[name] for name in ("f1", "precision", "recall")}
         return {**overall, "per_label": counts.per_label()}
 
-    def _tagged(self, cell: object, marks: list[Any]) -> tuple[Texts, Marked]:
+    def _tagged(self, cell: object, marks: list[Any], is_list: bool) -> tuple[Texts, Marked]:
         words = cell.split() if isinstance(cell, str) else cell
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
             raise BerthError(f"{shown(cell)} is not a list of words")
@@ -91,7 +92,8 @@ class Entities(Scorer[Marked]):
             raise BerthError(f"there are {len(words)} words and {len(marks)} tags")
         starts = accumulate((len(word) + 1 for word in words), initial=0)
         places = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
-        return texts_of({"text": " ".join(words)}), Marked(self._tags.spans(marks, places), places)
+        entities = self._tags.spans(marks, places, are_tags=is_list and isinstance(cell, list))
+        return texts_of({"text": " ".join(words)}), Marked(entities, places)
 
 
 def _widened(span: Span, words: list[tuple[int, int]]) -> Span:

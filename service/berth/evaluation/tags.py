@@ -11,7 +11,8 @@ from berth.evaluation.spans import Span
 from berth.tasks.tags import OUTSIDE, UNNAMED, Tag, read_tags
 
 _PLAIN_TAG = re.compile(r"[^\W\d_][\w./-]*")
-# A tag is read by its set, and one row may hold too few to tell. These stand in for the others.
+_BIO_TAG = re.compile(r"[BI]-[A-Z][A-Z_]+")
+# `read_tags` needs a whole tag set to tell its scheme, so a lone tag is tried beside each of these.
 _NEIGHBOURS = [(f"B-{UNNAMED}", f"I-{UNNAMED}"), (f"{UNNAMED}-B", f"{UNNAMED}-I"), ("B", "I")]
 
 
@@ -28,18 +29,19 @@ class TagReader:
         """In the model's own letter case."""
         return self.kinds.name_of(name) if self.kinds.knows(name) else name
 
-    def spans(self, marks: Sequence[object], places: Sequence[tuple[int, int]]) -> list[Span]:
-        """A kind that the model lacks still marks an entity, which the model will miss."""
+    def spans(
+        self, marks: Sequence[object], places: Sequence[tuple[int, int]], *, are_tags: bool
+    ) -> list[Span]:
+        """A kind that the model lacks still marks an entity, which the model will miss.
+
+        Unless the file says that they `are_tags`, one must be known, or they may be classes.
+        """
         names = list(map(self._name, marks))
         tags = list(map(self._tag, names))
-        foreign = [
-            name
-            for name, tag in zip(names, tags, strict=True)
-            if tag.kind == name and not self.kinds.knows(name)
-        ]
-        # Among tags that are known, a bare word is one more. With none, it is a class or a note.
-        for name in foreign:
-            if len(foreign) == len(names) or not _PLAIN_TAG.fullmatch(name):
+        foreign = {n: t for n, t in zip(names, tags, strict=True) if not self.kinds.knows(t.kind)}
+        are_tags = are_tags or any(n not in foreign or _BIO_TAG.fullmatch(n) for n in names)
+        for name, tag in foreign.items():
+            if not are_tags or (tag.kind == name and not _PLAIN_TAG.fullmatch(name)):
                 listed = clip(", ".join(self._own), 200)
                 raise BerthError(f"{shown(name)} is not a tag. The model's: {listed}")
         return _joined(tags, places)

@@ -51,7 +51,7 @@ class Columns:
         self._usual = groups
         fields = {field for group in groups for layout in group for field in layout}
         if unread := sorted(given.keys() - fields):
-            raise BerthError(f"{_flag(unread[0])} does not apply to this task.")
+            raise BerthError(f"{column_flag(unread[0])} does not apply to this task.")
         self._groups = [_with_given(group, given) for group in groups]
         self._known = {
             _plain(name) for group in self._groups for layout in group for name in layout.values()
@@ -94,7 +94,7 @@ class Columns:
                 matches = [wanted] if wanted in names else _like(wanted, names)
                 if len(matches) > 1:
                     raise self._unclear(
-                        f"{_listed(matches)} could each be the {field}", field, names
+                        f"{listed(matches)} could each be the {field}", field, names
                     )
                 found[field] = matches[0]
         return found
@@ -120,8 +120,8 @@ class Columns:
         return best[0]
 
     def _unclear(self, cause: str, field: str, names: Sequence[str]) -> BerthError:
-        mend = f"Choose one with {_flag(field)}" if self.has_flags else f"Name one {field}"
-        return BerthError(f"{cause}. Its columns: {_listed(names)}. {mend}.")
+        fix = f"Choose one with {column_flag(field)}" if self.has_flags else f"Name one {field}"
+        return BerthError(f"{cause}. Its columns: {listed(names)}. {fix}.")
 
 
 def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[Layout]:
@@ -131,7 +131,7 @@ def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[L
         return group
     able = [layout for layout in group if named.keys() <= layout.keys()]
     if not able:
-        raise BerthError(f"{' and '.join(map(_flag, named))} do not go together.")
+        raise BerthError(f"{' and '.join(map(column_flag, named))} do not go together.")
     fewest = min(map(len, able))
     layouts = [{**layout, **named} for layout in able if len(layout) == fewest]
     return list({tuple(layout.items()): layout for layout in layouts}.values())
@@ -147,10 +147,10 @@ def _plain(name: str) -> str:
     return "".join(folded.replace("_", "").replace("-", "").split())
 
 
-def _flag(field: str) -> str:
+def column_flag(field: str) -> str:
     return f"--{field.replace('_', '-')}-column"
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     shown = [repr(clip(name, 40)) for name in names[:_MOST_LISTED]]
     return ", ".join(shown + ["..."] * (len(names) > _MOST_LISTED)) or "none"

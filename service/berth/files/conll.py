@@ -1,5 +1,6 @@
 """CoNLL: a word and its tags on each line, and a blank line between sentences."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,40 +9,46 @@ from itertools import groupby
 from berth.errors import BerthError
 from berth.files.rows import Row
 
+logger = logging.getLogger(__name__)
+
 _DOCUMENT_START = "-DOCSTART-"
 _TAG = re.compile(r"O|[BIMELSUW]-\S+")
 _COMMENT = re.compile(r"#[ \t]")
 # CoNLL-U also lists a contraction, such as 3-4, beside its two words.
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
+_HEADER = re.compile(
+    r"(?=(.*\s)?(words?|tokens?|text|form)\s)(.*\s)?(ner?|(ner?|bio|iob)?[_-]?(tag|label)s?)(\s|$)",
+    re.IGNORECASE,
+)
 _FEWEST_LINES_OF_O = 5
 
 _Line = tuple[int, list[str]]
 
 
-def may_start_conll(line: str) -> bool:
-    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line)) or has_tag(line)
+def is_preamble(line: str) -> bool:
+    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line) or _HEADER.match(line))
 
 
-def has_tag(line: str) -> bool:
+def tags_in(line: str) -> list[str]:
     cells = _cells(line)
     if len(cells) < 2 or cells[0].count(" ") > 1:
-        return False
-    return any(map(_TAG.fullmatch, cells if "\t" in line else cells[-1:]))
+        return []
+    return list(filter(_TAG.fullmatch, cells if "\t" in line else cells[-1:]))
 
 
 def is_conll(top: Sequence[str]) -> bool:
-    """Plain texts may end in "Vitamin O" or "U-Bahn", but not most of them, and all as long."""
+    """`E-mail` and `Vitamin O` look like tags too, so it takes tags that belong together."""
     lines = [line for line in top if line.strip() and not _COMMENT.match(line)]
     if any(line.startswith(_DOCUMENT_START) for line in lines[:1]):
         return True
-    tagged = [_cells(line) for line in lines if has_tag(line)]
-    if 2 * max(Counter(map(len, tagged)).values(), default=0) <= len(lines):
+    widths = Counter(len(_cells(line)) for line in lines if tags_in(line))
+    if 2 * max(widths.values(), default=0) <= len(lines):
         return False
-    tags = [cells[-1] for cells in tagged]
+    tags = Counter(tag for line in lines for tag in tags_in(line))
     return (
-        all("\t" in line for line in lines[:2])
-        or tags.count("O") >= _FEWEST_LINES_OF_O
-        or (len(tags) > 1 and any(tag != "O" and (tag.isupper() or "O" in tags) for tag in tags))
+        tags["O"] >= _FEWEST_LINES_OF_O
+        or ("O" in tags and any(tag.isupper() for tag in tags.keys() - {"O"}))
+        or any(tag[0] == "B" and f"I{tag[1:]}" in tags for tag in tags)
     )
 
 
@@ -87,7 +94,11 @@ def _check_columns(first: list[list[str]], width: int, numbers: Mapping[str, int
 
 def _sentences(lines: Iterator[str]) -> Iterator[list[_Line]]:
     def is_between(numbered: tuple[int, str]) -> bool:
-        return not numbered[1].strip() or numbered[1].startswith(_DOCUMENT_START)
+        number, line = numbered
+        if number == 1 and _HEADER.match(line) and not (tags_in(line) or _COMMENT.match(line)):
+            logger.warning("Line 1 is read as the header.")
+            return True
+        return not line.strip() or line.startswith(_DOCUMENT_START)
 
     for between, group in groupby(enumerate(lines, 1), is_between):
         if between:
@@ -103,7 +114,7 @@ def _is_comment(line: str, width: int) -> bool:
     """`#` is also a word, and then has a word's columns."""
     if not _COMMENT.match(line):
         return False
-    return " = " in line or (len(_cells(line)) != width and not has_tag(line))
+    return " = " in line or (len(_cells(line)) != width and not tags_in(line))
 
 
 def _cells(line: str) -> list[str]:

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from berth.errors import BerthError
+from berth.errors import BerthError, clip
 from berth.files.rows import Row
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_LABEL_IN_A_TABLE = re.compile(r"__label__[^\s,;|]*[,;|]\S*")
 # doccano writes this format as a CSV of one column, with its comments after the text.
 _QUOTED = '"__label__'
 _COMMENT = " __comment__"
@@ -20,8 +21,14 @@ def has_label(line: str) -> bool:
 
 def is_fasttext(top: Sequence[str]) -> bool:
     lines = [line for line in top if line.strip()]
-    starts = any(_LABEL.match(line.lstrip(' "')) for line in lines)
-    return starts or 2 * sum(map(has_label, lines)) > len(lines)
+    if 2 * sum(map(has_label, lines)) <= len(lines):
+        return False
+    if joined := next(filter(None, map(_LABEL_IN_A_TABLE.search, lines)), None):
+        raise BerthError(
+            f"{clip(joined[0])!r} may be one label, or two cells of a table. "
+            "Give --format fasttext, or --format csv with --no-header."
+        )
+    return True
 
 
 def read_fasttext(lines: Iterator[str]) -> Iterator[Row]:

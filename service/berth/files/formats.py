@@ -25,42 +25,40 @@ def detect_format(
     while (start := next(pieces, "")).isspace():
         top.append(start)
     top.append(start)
-    format = _by_first_line(start, named, columns, has_header)
+    if named not in ("csv", "tsv") and (format := _by_first_line(start, named, columns)):
+        return format, chain(top, pieces)
+    if not has_header:
+        return named or "csv", chain(top, pieces)
+    names = parse_header(start, columns).names
+    is_header = columns.count_known(names) > 0
+    is_labelled = fasttext.has_label(start) or bool(conll.tags_in(start))
     # The next line of a pipe may come only once this one is answered.
-    if not format and (not is_pipe or conll.may_start_conll(start)):
+    can_read_ahead = not is_pipe or conll.is_preamble(start)
+    if is_labelled or (can_read_ahead and not (named or is_header)):
         top += islice(pieces, _LINES_AHEAD)
-    if not format and (format := _by_labels(top, named)):
-        logger.info("The format is %s. --format names another.", format)
-    return format or named or "lines", chain(top, pieces)
+        if format := _by_labels(top):
+            logger.info("The format is %s. --format names another.", format)
+            return format, chain(top, pieces)
+    if is_header and not named and len(names) == 1:
+        logger.warning("The first line is read as a header. --format lines reads it as a text.")
+    return named or ("csv" if is_header else "lines"), chain(top, pieces)
 
 
-def _by_labels(top: list[str], named: str | None) -> str | None:
-    if fasttext.is_fasttext(top[:1] if named else top):  # A table's first line is its header.
+def _by_labels(top: list[str]) -> str | None:
+    if fasttext.is_fasttext(top):
         return "fasttext"
     return "conll" if conll.is_conll(top) else None
 
 
-def _by_first_line(start: str, named: str | None, columns: Columns, has_header: bool) -> str | None:
+def _by_first_line(start: str, named: str | None, columns: Columns) -> str | None:
     """JSON and JSON Lines are each often saved under the other's extension."""
-    if named not in ("csv", "tsv"):
-        if named == "conll":
-            return named
-        if _JSON_LIST.match(start) or start.strip() == "{":
-            return "json"
-        if ROWS_UNDER_DATA.match(start) and not _is_a_row(start, named, columns):
-            return "json"
-        if _JSON_OBJECT.match(start):
-            return "jsonl"
-        if named:
-            return named
-    if not has_header:
-        return named or "csv"
-    names = parse_header(start, columns).names
-    if not columns.count_known(names) or conll.has_tag(start) or fasttext.has_label(start):
-        return None
-    if not named and len(names) == 1:
-        logger.warning("The first line is read as a header. --format lines reads it as a text.")
-    return named or "csv"
+    if named == "conll":
+        return named
+    if _JSON_LIST.match(start) or start.strip() == "{":
+        return "json"
+    if ROWS_UNDER_DATA.match(start) and not _is_a_row(start, named, columns):
+        return "json"
+    return "jsonl" if _JSON_OBJECT.match(start) else named
 
 
 def _is_a_row(line: str, named: str | None, columns: Columns) -> bool:

@@ -2,13 +2,14 @@
 
 import csv
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import mode
 
 from berth.errors import BerthError
-from berth.files.columns import Columns
+from berth.files.columns import Columns, column_flag, listed
 
 logger = logging.getLogger(__name__)
 
@@ -47,15 +48,15 @@ def find_header(
     if not headers:
         return None
     first = min(headers)
-    fitting = next((index for index in headers if columns.fit(headers[index].names)), None)
-    if fitting is None:  # The likeliest, for the message about the missing column.
+    index = next((index for index in headers if columns.fit(headers[index].names)), None)
+    if index is None:  # The likeliest, for the message about the missing column.
         index = max(headers, key=lambda index: columns.count_known(headers[index].names))
-    elif _is_inside_a_table(top[:fitting], headers[fitting]):
-        index = first
-    else:
-        index = fitting
-        if index > first:
-            logger.warning("The header is on line %d. What stands above it is not read.", index + 1)
+    elif index > first:
+        # A number is more likely a cell of a file that needs --no-header.
+        is_named = not all(map(str.isdecimal, columns.given.values()))
+        if not is_named and _may_be_a_row(top, index, headers[index]):
+            raise _two_headers(first, index, headers, columns)
+        logger.warning("The header is on line %d. What stands above it is not read.", index + 1)
     return index, headers[index]
 
 
@@ -89,14 +90,31 @@ def _is_blank(line: str) -> bool:
     return not line.strip(f"{_DELIMITERS} \r\n")
 
 
-def _is_inside_a_table(above: Sequence[str], header: Header) -> bool:
-    """Under two full rows, a line that has the wanted names is one more row, and not a header."""
+def _may_be_a_row(top: Sequence[str], index: int, header: Header) -> bool:
+    """Whether line `index` is under lines that may be a table's, and not only titles."""
+    above = list(csv.reader((x[:LONGEST_CELL] for x in top[:index]), delimiter=header.delimiter))
+    # A blank line sets a title apart, unless the whole file is double-spaced.
+    if _is_blank("".join(above[-1])) and not all(map(_is_blank, top[index + 1 : index + 2])):
+        return False
+    width = len(header.names)
+    # A spreadsheet pads a title with empty cells.
+    return any(len(cells) >= width and (width == 1 or any(cells[1:])) for cells in above)
 
-    def filled(cells: list[str]) -> int:
-        return sum(bool(cell.strip()) for cell in cells)
 
-    rows = (_split(line, header.delimiter).names for line in above[-2:])
-    return sum(filled(cells) >= filled(header.names) for cells in rows) == 2
+def _two_headers(
+    first: int, later: int, headers: dict[int, Header], columns: Columns
+) -> BerthError:
+    field, name = next(iter(columns.find(headers[later].names).items()))
+    fix = "Remove the lines above the header, or rename its columns."
+    if columns.has_flags:
+        flag = column_flag(field)
+        fix = (
+            f"For line {later + 1}, give {flag} {shlex.quote(name)}. "
+            f"For line {first + 1}, give {flag} with one of its names. "
+            "For neither, add --no-header."
+        )
+    lines = (f"line {index + 1} ({listed(headers[index].names)})" for index in (first, later))
+    return BerthError(f"the header may be {' or '.join(lines)}. {fix}")
 
 
 def _widths(top: Sequence[str], header: Header) -> Iterator[int]:

@@ -9,23 +9,25 @@ from berth.errors import BerthError
 # A whole JSON file may be one line.
 _LONGEST_PIECE = 2**16
 _BYTES_SHOWN = 20
+_FIX = (
+    "Save it as UTF-8, or give predict, evaluate or train its --encoding, "
+    "such as cp1252, utf-16 or utf-16-le."
+)
 
 
 def read_pieces(path: Path | None, encoding: str) -> Iterator[str]:
     """The lines of a file or of standard input, with their ends. A long one comes in parts."""
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    line = 1
+    name, line = "UTF-8" if codec == "utf-8-sig" else encoding, 1
     with open(path or 0, encoding=codec, newline="", closefd=bool(path)) as stream:
         try:
             while piece := stream.readline(_LONGEST_PIECE):
+                if "\0" in piece:  # UTF-16 with no byte-order mark is valid UTF-8.
+                    raise BerthError(f"not {name} text: line {line} has a NUL byte. {_FIX}")
                 line += _ends_line(piece)
                 yield piece
         except UnicodeError as error:
-            name = "UTF-8" if codec == "utf-8-sig" else encoding
-            raise BerthError(
-                f"not {name}{_place(error, line)}. Save it as UTF-8, "
-                "or give predict, evaluate or train its --encoding, such as cp1252 or utf-16."
-            ) from error
+            raise BerthError(f"not {name}{_place(error, line)}. {_FIX}") from error
 
 
 def whole_lines(pieces: Iterator[str]) -> Iterator[str]:
