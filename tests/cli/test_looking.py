@@ -12,6 +12,8 @@ from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.library.finding import find_model
 from berth.repository.layout import Repository
+from tests.support.checkpoints import edit_json
+from tests.support.serving import export_to
 
 
 @pytest.fixture
@@ -72,6 +74,30 @@ def test_a_name_finds_its_source_until_two_have_it(repo, candidate, cache, tmp_p
     with pytest.raises(BerthError, match=r"Give its source: .*a/final or .*b/final"):
         berth.load("final", repo=repo)
     assert not repo.exists()
+
+
+def test_a_removed_name_does_not_find_a_candidate(command, repo, candidate, cache):
+    export_to(repo, candidate("old/tickets", like="score"))
+    assert stars(candidate("new/tickets", like="stars"), repo=repo) == 4.7
+    command("remove", "tickets", "--repo", repo)
+    for name in ("tickets", "tickets@1"):
+        with pytest.raises(BerthError, match=f"there is no model '{name}'"):
+            berth.load(name, repo=repo)
+
+
+def test_an_unchecked_export_is_used_only_where_no_other_can_be(repo, candidate, cache, caplog):
+    def found(source, **settings):
+        with find_model(Repository(repo), source, Settings(cache_dir=cache, **settings)) as model:
+            return model.repository.root, "misread some tokenizers" in caplog.text
+
+    export_to(repo, folder := candidate("tickets", like="stars"))
+    edit_json(repo / "tickets/1/manifest.json", checks=[])
+    place, warned = found(str(folder))
+    assert (place.is_relative_to(cache), warned) == (True, False)
+    assert found(str(folder), backend="triton", triton_url="127.0.0.1:1") == (repo, True)
+    caplog.clear()
+    edit_json(repo / "tickets/1/manifest.json", source={"id": "a/tickets", "revision": "a" * 40})
+    assert found("a/tickets@" + "a" * 40) == (repo, True)
 
 
 def test_a_changed_source_replaces_its_export_once_that_is_unused(repo, candidate, cache):

@@ -13,6 +13,7 @@ from berth.exporter.options import ExportOptions
 from berth.library.cache import ExportCache
 from berth.repository.layout import TOKENIZER_FILE, Reference, Repository, check_name
 from berth.repository.manifest import Manifest, newest_manifest, read_manifest, verify_checksums
+from berth.repository.publishing import _used_versions
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +73,11 @@ def _exported(repository: Repository, source: str, settings: Settings, in_use: E
 
     options = _default_export(source)
     name, is_remote = options.reference.name, settings.backend == "triton"
-    revision = pinned_commit(source) or locate(source)[1].revision
-    if same := _export_in(repository, name, revision, weights=not is_remote):
+    commit = pinned_commit(source)
+    revision = commit or locate(source)[1].revision
+    # Triton cannot read the cache, and a pinned commit must work offline.
+    unchecked = is_remote or bool(commit)
+    if same := _export_in(repository, name, revision, weights=not is_remote, unchecked=unchecked):
         return Found(repository, same)
     if is_remote:
         raise BerthError(
@@ -98,16 +102,25 @@ def _default_export(source: str) -> ExportOptions:
 
 
 def _export_in(
-    repository: Repository, name: str, revision: str, weights: bool = True
+    repository: Repository, name: str, revision: str, weights: bool = True, unchecked: bool = False
 ) -> Reference | None:
-    """The newest whole version that was made from `revision` with no options."""
+    """The newest whole version that was made from `revision` with no options.
+
+    `unchecked` allows one whose tokenizer was never checked.
+    """
     for version in reversed(repository.versions(name)):
         folder = repository.version_folder(name, version)
         with suppress(BerthError):
             manifest = read_manifest(folder)
             is_same = manifest.source.revision == revision and not manifest.settings
-            if is_same and manifest.has_checked_tokenizer:
+            if is_same and (unchecked or manifest.has_checked_tokenizer):
                 verify_checksums(folder, manifest, None if weights else [TOKENIZER_FILE])
+                if not manifest.has_checked_tokenizer:
+                    logger.warning(
+                        "%s@%d is from %s, which misread some tokenizers. "
+                        "`berth export` makes a version that is checked.",
+                        *(name, version, manifest.exported_by),
+                    )
                 return Reference(name, version)
     return None
 
@@ -117,7 +130,8 @@ def _cached(repository: Repository, wanted: str, settings: Settings) -> Found | 
     name = wanted.partition("@")[0]
     caches = ExportCache(settings.cache_dir, repository).holding(name)
     found = [(cache, m.source.id) for cache in caches if (m := newest_manifest(cache, name))]
-    if not found or settings.backend == "triton":
+    # A removed model's name must not come to mean a candidate.
+    if not found or settings.backend == "triton" or _used_versions(repository, name):
         return None
     (cache, source), *others = found
     if others:
