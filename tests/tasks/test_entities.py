@@ -121,9 +121,7 @@ def tagging(task, text, tags, **options):
         "Ham\xadburg",
         "Ham\u200dburg",
         "Ham\u200cburg",
-        "Ham\u200bburg",
         "Ham\u2060\u200eburg",
-        "Ham\x7fburg",
         "Z\ufffdrich",
         "Zu\u0308rich",
         "Bogota\u0301",
@@ -134,6 +132,11 @@ def tagging(task, text, tags, **options):
 @pytest.mark.parametrize("after", ["", " is", "\u200e."], ids=ascii)
 def test_a_word_whose_first_piece_is_tagged_is_the_entity(task, word, after):
     assert tagging(task, word + after, {0: "B-LOC"}) == [("LOC", word)]
+
+
+@pytest.mark.parametrize("gap", ["\u200b", "\x7f"], ids=ascii)
+def test_a_zero_width_space_or_a_control_character_ends_a_word(task, gap):
+    assert tagging(task, f"key{gap}is", {0: "B-LOC"}) == [("LOC", "key")]
 
 
 def test_begin_middle_and_end_are_one_entity(engine):

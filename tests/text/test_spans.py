@@ -23,6 +23,8 @@ from berth.text.spans import whole_words
         ("in Ham\xadburg.", "Ham", "Ham\xadburg"),
         ("in Ham\xadburg.", "burg", "Ham\xadburg"),
         ("\ufeffOslo\u200e.", "\ufeffOslo\u200e", "Oslo"),
+        ("Visit Paris\u200bwith me", "Par", "Paris"),
+        ("Visit Paris\x07with me", "ith", "with"),
         ("\u200b\xad", "\u200b\xad", ""),
         ("Bogota\u0301.", "Bogota", "Bogota\u0301"),
         ("E\u0301vian", "vian", "E\u0301vian"),

@@ -14,7 +14,8 @@ _SPACED = (
     r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Tibetan}]]"
 )
 # What may stand between two letters of a word. U+FFFD is a letter that was decoded wrongly.
-_BETWEEN = rf"[{_INVISIBLE}\p{{Mn}}\p{{Mc}}\ufffd]{{0,8}}"
+# A zero-width space or a control character ends a word.
+_BETWEEN = rf"[[{_INVISIBLE}\p{{Mn}}\p{{Mc}}\ufffd]--[\u200b\p{{Cc}}]]{{0,8}}"
 # In any script, these are drawn as one with the character before: accents, vowel signs, jamo.
 _COMBINING = r"[\p{M}\p{GCB=Extend}\p{GCB=SpacingMark}\p{GCB=ZWJ}\p{GCB=V}\p{GCB=T}]"
 _INSIDE = (
