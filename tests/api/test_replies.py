@@ -105,13 +105,15 @@ def crowded(tiny_repo):
         yield server
 
 
-def send_large(address, wrap=lambda link: link):
+def send_large(address, wrap=lambda link: link, then=b""):
     link = socket.socket()
     link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
     link.settimeout(60)
     link.connect(address)
     link, body = wrap(link), json.dumps(LARGE).encode()
-    link.sendall(b"POST /v1/answer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
+    link.sendall(
+        b"POST /v1/answer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body + then
+    )
     reply = HTTPResponse(link)
     reply.begin()
     return link, reply
@@ -124,15 +126,19 @@ def assert_only_small_replies_pass(server):
     assert server.post("/v1/answer", json={"inputs": spread(20)}).status_code == 200
 
 
+@pytest.mark.parametrize(
+    "then", [b"", b"GET /health/live HTTP/1.1\r\n\r\n"], ids=["alone", "pipelined"]
+)
 @pytest.mark.parametrize("ending", ["reads", "leaves"])
-def test_replies_that_wait_for_an_http_client_are_bounded(crowded, ending):
-    link, reply = send_large((crowded.base_url.host, crowded.base_url.port))
+def test_replies_that_wait_for_an_http_client_are_bounded(crowded, ending, then):
+    link, reply = send_large((crowded.base_url.host, crowded.base_url.port), then=then)
     with link, reply:
         assert crowded.metric(PENDING) == reply.length
         assert_only_small_replies_pass(crowded)
         if ending == "reads":
             assert len(json.load(reply)["results"][0]["answers"]) == 100
     wait_until(lambda: crowded.metric(PENDING) == 0)
+    crowded.get("/health/live")  # A fault is logged just after the reply's bytes are released.
     assert "ERROR" not in crowded.log
 
 

@@ -32,6 +32,7 @@ class Connection(NeverUpgraded):
         self._metrics, self._patience = metrics, settings.read_timeout
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
+        self._running: Any = None
         self._in_body = False
         self._header_bytes = 0
         """Of the headers or trailers that are arriving."""
@@ -47,6 +48,8 @@ class Connection(NeverUpgraded):
     def connection_lost(self, exc: Exception | None) -> None:
         for timer in filter(None, (self._reading, self._writing)):
             timer.cancel()
+        # uvicorn tells only the last request of a pipeline, and not the one being answered.
+        self.cycle = self._running or self.cycle
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -93,6 +96,10 @@ class Connection(NeverUpgraded):
         """Whether a request that has arrived whole awaits its reply."""
         cycle = self.cycle
         return bool(self.pipeline or (cycle and not (cycle.more_body or cycle.response_complete)))
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def _start_deadline(self) -> asyncio.TimerHandle:
         return self.loop.call_later(self._patience, self.transport.abort)
