@@ -91,25 +91,22 @@ def test_normalize_is_honoured_on_openais_route(tmp_path, repo):
     [
         ("openai", "normalize", False),
         ("openai", "raw_scores", True),
-        ("openai", "overflow", "window"),
-        ("openai", "truncate", "START"),
-        ("openai", "truncate_prompt_tokens", 5),
         ("openai", "input_type", "query"),
         ("openai", "embedding_type", "binary"),
         ("openai", "late_chunking", True),
-        ("cohere 1", "overflow", "window"),
-        ("cohere 2", "truncation_direction", "left"),
         ("cohere 2", "instruction", "Find the key."),
         ("classify", "normalize", False),
         ("classify", "threshold", 0.2),
-        ("classify", "max_length", 16),
+        ("classify", "return_all_scores", False),
         ("classify", "labels", ["a", "b"]),
         ("classify", "multi_label", True),
         ("classify", "text_pair", "b"),
         ("regress", "query", "a"),
         ("zero-shot", "raw_scores", True),
         ("zero-shot", "top_k", 1),
-        ("masks", "tokenizer_kwargs", {"max_length": 4}),
+        ("masks", "tokenizer_kwargs", {"stride": 4}),
+        ("entities", "grouped_entities", False),
+        ("entities", "ignore_subwords", False),
         ("entities", "ignore_labels", ["loc"]),
         ("entities", "function_to_apply", "none"),
     ],
@@ -119,6 +116,52 @@ def test_a_field_that_cannot_be_honoured_is_named(ask, route, name, value):
     reply = ask(route, **{name: value})
     assert reply.status_code == 422
     assert f'"{name}: ' in reply.text
+
+
+@pytest.mark.parametrize(
+    ("route", "fields", "name"),
+    [
+        ("openai", {"overflow": "window"}, "overflow"),
+        ("openai", {"truncate": "START"}, "truncate"),
+        ("openai", {"truncate_prompt_tokens": 16}, "truncate_prompt_tokens"),
+        ("cohere 1", {"overflow": "window"}, "overflow"),
+        ("cohere 1", {"truncation": "only_first"}, "truncation"),
+        ("cohere 2", {"truncation_direction": "left"}, "truncation_direction"),
+        ("classify", {"truncation": True, "max_length": 16}, "max_length"),
+        ("entities", {"max_length": 16}, "max_length"),
+        ("masks", {"tokenizer_kwargs": {"truncation": True, "max_length": 16}}, "max_length"),
+    ],
+    ids=str,
+)
+def test_another_way_to_truncate_is_refused_only_for_a_long_input(ask, route, fields, name):
+    assert ask(route, **fields).json() == ask(route).json()
+    reply = ask(route, LONG, **fields)
+    assert reply.status_code == 422
+    assert f"[0]: too long, and this route cannot cut it as {name} asks" in reply.text
+
+
+@pytest.mark.parametrize(
+    ("route", "own", "agreeing"),
+    [
+        ("entities", {"aggregation_strategy": "none"}, {"grouped_entities": False}),
+        ("entities", {"aggregation_strategy": "simple"}, {"ignore_subwords": False}),
+        ("entities", {}, {"grouped_entities": True, "ignore_subwords": True}),
+        ("classify", {"top_k": 1}, {"return_all_scores": False}),
+        ("classify", {}, {"truncation": "only_first", "threshold": 0}),
+        ("regress", {}, {"return_all_scores": False, "topk": 1}),
+        ("zero-shot", {}, {"truncation": "only_first", "top_k": 2, "multi_class": False}),
+        ("answers", {}, {"truncation": "only_second", "topk": 1}),
+        ("answers", {}, {"max_length": 4096}),
+        ("answers", {"top_k": 2}, {"top_k": None, "topk": 2}),
+        ("masks", {}, {"tokenizer_kwargs": {"truncation": True}}),
+        ("cohere 2", {}, {"truncation": "only_second"}),
+        ("openai", {"prompt_name": "query"}, {"input_type": "query"}),
+    ],
+    ids=str,
+)
+def test_a_value_that_agrees_with_what_is_done_passes(ask, route, own, agreeing):
+    reply = ask(route, LONG, **own | agreeing).raise_for_status()
+    assert reply.json() == ask(route, LONG, **own).json()
 
 
 def test_two_spellings_that_disagree_are_refused(ask):

@@ -110,8 +110,8 @@ def test_feature_extraction_and_sentence_similarity(hub, native):
         (lambda hub: hub("answers").question_answering("a", "b", doc_stride=-1), "doc_stride: "),
         (lambda hub: hub("vectors").feature_extraction(DOCUMENTS, truncate=False), "limit of 126"),
         (
-            lambda hub: hub("vectors").feature_extraction("a", truncation_direction="left"),
-            "truncation_direction: ",
+            lambda hub: hub("vectors").feature_extraction("a " * 600, truncation_direction="left"),
+            "as truncation_direction asks",
         ),
         (lambda hub: hub("masks").fill_mask("[MASK]" + " " * 10**5, top_k=100), "Lower top_k"),
     ],

@@ -30,6 +30,7 @@ from berth.errors import (
 from berth.repository.layout import Reference, Repository
 from berth.tasks import AnyTask
 from berth.tasks.base import Encoded, Request, RequestBudget
+from berth.text.tensorizer import Row
 
 # Below this, handing a request to a thread costs more than tokenizing it.
 _INLINE_CHARACTERS = 1500
@@ -57,6 +58,7 @@ class _Work:
     request: Request
     budget: RequestBudget
     seconds: float
+    on_rows: Callable[[list[Row]], None] | None
 
     def encode(self) -> list[Encoded[Any]]:
         inputs = []
@@ -65,6 +67,8 @@ class _Work:
                 inputs.append(self.task.encode(item, self.request, self.budget))
             except InvalidRequestError as error:
                 raise type(error)(f"inputs[{index}]: {error}") from None
+            if self.on_rows:
+                self.on_rows(inputs[-1].rows)
         return inputs
 
 
@@ -124,8 +128,12 @@ class Engine:
         trace: Trace | None = None,
         *,
         timeout: float | None = None,
+        on_rows: Callable[[list[Row]], None] | None = None,
     ) -> Reply[Any]:
-        """Answer a request given as plain data. Cancelling drops its rows from the queue."""
+        """Answer a request given as plain data. Cancelling drops its rows from the queue.
+
+        `on_rows` sees each input's rows, in order.
+        """
         trace = trace or Trace()
         budget = RequestBudget(self.settings.limits)
         request = _validate(task, payload, budget)
@@ -138,7 +146,8 @@ class Engine:
         seconds = min(limit, timeout or limit)
         try:
             async with asyncio.timeout(seconds):
-                results = await self._run(_Work(model, bound, request, budget, seconds), trace)
+                work = _Work(model, bound, request, budget, seconds, on_rows)
+                results = await self._run(work, trace)
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None

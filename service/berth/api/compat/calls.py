@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastapi import Request, Response
 from pydantic import BaseModel
 
 from berth.api.bodies import read_fields
-from berth.api.compat import options
+from berth.api.compat import options, truncation
 from berth.api.endpoints import Endpoint, Gateway
 from berth.api.replies import json_response
 from berth.engine.engine import Engine, Reply
@@ -17,6 +17,7 @@ from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, LimitExceededError
 from berth.tasks import AnyTask
 from berth.tasks.base import Text
+from berth.text.tensorizer import Row
 
 
 class _Named(BaseModel):
@@ -30,31 +31,36 @@ class Call:
     path_params: Mapping[str, str]
     body: dict[str, Any]
     truncated: int = 0
+    request: dict[str, Any] = field(default_factory=dict)
+    """As the engine got it."""
 
     async def ask(
         self, task: type[AnyTask], given: Mapping[str, Any], names: Mapping[str, str]
     ) -> Reply[Any]:
         """`names` has Berth's name for each of the route's own fields."""
         self.trace.task = task.name
-        fields = options.honoured_fields(task, names)
-        request, given_as = options.translate(given, fields)
+        given, fields = options.flattened(given), options.honoured_fields(task, names)
+        request, given_as = options.translate(task, given, fields)
         model = self.engine.catalog.find_for(task, read_fields(_Named, request).model)
-        self.trace.model = model.name
-        options.refuse_others(given, fields, model.manifest)
-        # A task that has no such option still says whether it truncated, which is checked here.
-        has_option = "overflow" in task.request_type.model_fields
-        if (overflow := None if has_option else request.pop("overflow", None)) == "window":
-            raise options.refusal(given_as["overflow"])
+        self.request, self.trace.model, manifest = request, model.name, model.manifest
+        options.refuse_others(given, fields, request, manifest)
+        length = given.get("max_length")
+        if isinstance(length, int) and length > manifest.limits.max_length:
+            request.pop("max_length", None)  # Here it is an upper bound, and not a window's size.
+        rows: list[list[Row]] = []
         try:
-            reply = await self.engine.predict(task, request, self.trace)
-            cut = [index for index, result in enumerate(reply["results"]) if result["truncated"]]
-            if cut and overflow == "error":
-                name = given_as["overflow"]
-                raise LimitExceededError(f"inputs[{cut[0]}]: too long, and {name} forbids cutting")
+            reply = await self.engine.predict(task, request, self.trace, on_rows=rows.append)
         except InvalidRequestError as error:
             message = re.sub(r"^\w+(?=[:\[])", lambda m: given_as.get(m[0], m[0]), str(error))
             raise type(error)(message) from None
-        self.truncated = len(cut)
+        for index, result in enumerate(reply["results"]):
+            self.truncated += result["truncated"]
+            side = manifest.tokenizing.truncation_side if result["truncated"] else None
+            if name := truncation.broken_by(given, rows[index], side):
+                raise LimitExceededError(
+                    f"{given_as['inputs']}[{index}]: too long, and this route cannot cut it as "
+                    f"{name} asks. Shorten it, or leave {name} out."
+                )
         return reply
 
 

@@ -106,7 +106,7 @@ async def _classify(query: _Query) -> object:
 
 async def _regress(query: _Query) -> object:
     function = _FUNCTIONS[_take_function(query) or "none"]
-    query.given.pop("top_k", None)  # There is one label.
+    query.given.update(top_k=None, topk=None)  # There is one label.
     return [
         [{"label": "LABEL_0", "score": function(np.array([result["score"]])).item()}]
         for result in await query.results(Regression)
@@ -137,8 +137,7 @@ def _scores(result: Classified) -> object:
 
 async def _entities(query: _Query) -> object:
     results = await query.results(Entities, aggregation_strategy="aggregation")
-    aggregation = query.given.get("aggregation_strategy") or query.given.get("aggregation")
-    key = "entity" if aggregation == "none" else "entity_group"
+    key = "entity" if query.call.request.get("aggregation") == "none" else "entity_group"
     return query.as_asked(
         [[{key: e["label"], "word": e["text"], **_span(e)} for e in r["entities"]] for r in results]
     )
@@ -154,7 +153,7 @@ async def _answers(query: _Query) -> object:
         max_question_len="max_question_length",
         max_seq_len="max_length",
     )
-    top_k = int(query.given.get("top_k") or 1)
+    top_k = int(query.call.request.get("top_k", 1))
 
     def reply(result: Answered) -> object:
         found = [{"answer": answer["text"], **_span(answer)} for answer in result["answers"]]

@@ -5,75 +5,114 @@ Clients send many by default, so a value that asks for what Berth does anyway pa
 """
 
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, get_args
 
+from berth.api.compat.truncation import OVERFLOW_FIELDS, OVERFLOWS
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import AnyTask
 
-_ALIASES = {"normalized": "normalize", "output_dimension": "dimensions"}
+Fields = Mapping[str, Any]
+
+_ALIASES = {
+    "normalized": "normalize",
+    "output_dimension": "dimensions",
+    "topk": "top_k",
+    "multi_class": "multi_label",
+    **dict.fromkeys(OVERFLOW_FIELDS, "overflow"),
+}
 # `threshold` changes only a field that no other service's reply has.
 _NOT_PASSED_ON = {"model", "inputs", "threshold"}
+_TOKENIZER_FIELDS = ("tokenizer_kwargs", "tokenize_kwargs")
+_TOKENIZER_OPTIONS = {"truncation", "max_length", "padding", "add_special_tokens"}
 
-_OVERFLOW_FIELDS = ("overflow", "truncate", "truncation")
-_OVERFLOWS = {
-    **dict.fromkeys(("truncate", "true", "1", "end", "longest_first"), "truncate"),
-    **dict.fromkeys(("error", "false", "0", "none", "do_not_truncate"), "error"),
-    "window": "window",
-}
-
-_NoEffect = Callable[[Any, Manifest], bool]
+_Agrees = Callable[[Any, Fields, Manifest], bool]
+"""Whether a value asks for what Berth does anyway, given the request in Berth's names."""
 
 
-def _one_of(*values: str) -> _NoEffect:
-    return lambda value, _: str(value).lower() in values
+def _one_of(*values: str) -> _Agrees:
+    return lambda value, *_: str(value).lower() in values
 
 
-def _no_shorter(length: Any, manifest: Manifest) -> bool:
-    return isinstance(length, int) and (length == -1 or length >= manifest.limits.max_length)
+def _grouping(value: Any, request: Fields, _: Manifest) -> bool:
+    return bool(value) == (request.get("aggregation") != "none")
 
 
-def _is_own_side(side: Any, manifest: Manifest) -> bool:
-    return str(side).lower() == manifest.tokenizing.truncation_side
+def _subwords(value: Any, request: Fields, _: Manifest) -> bool:
+    aggregation = request.get("aggregation")
+    return aggregation == "none" or bool(value) == (aggregation != "simple")
 
 
-def _has_no_prompts(_: Any, manifest: Manifest) -> bool:
-    return not any((manifest.vectors or Vectors()).prompts.values())
+def _all_scores(value: Any, request: Fields, manifest: Manifest) -> bool:
+    """As in transformers, `top_k` stands before it."""
+    return bool(value) or "top_k" in request or len(manifest.labels) < 2
 
 
-_FALSE, _TRUE, _EMPTY = _one_of("false"), _one_of("true"), _one_of("", "{}", "[]")
+def _keeps_every_label(count: Any, request: Fields, _: Manifest) -> bool:
+    labels = request.get("labels")
+    return isinstance(count, int) and isinstance(labels, list) and count >= len(labels)
 
-_NO_EFFECT: dict[str, _NoEffect] = {
-    **dict.fromkeys(("normalize", "function_to_apply", "threshold", "top_k", "topk"), _one_of()),
-    **dict.fromkeys(("labels", "query", "text_pair", "prompt", "prompt_name"), _EMPTY),
-    **dict.fromkeys(("instruction", "tokenizer_kwargs", "tokenize_kwargs"), _EMPTY),
-    **dict.fromkeys(("raw_scores", "multi_label", "multi_class", "late_chunking"), _FALSE),
-    **dict.fromkeys(("is_split_into_words", "return_multivector"), _FALSE),
-    **dict.fromkeys(("add_special_tokens", "use_activation", "return_all_scores"), _TRUE),
-    **dict.fromkeys(("grouped_entities", "ignore_subwords"), _TRUE),
-    **dict.fromkeys(("max_length", "truncate_prompt_tokens"), _no_shorter),
-    # These choose a prompt, which here is what prompt_name does.
-    **dict.fromkeys(("input_type", "task"), _has_no_prompts),
-    **dict.fromkeys(("truncation_direction", "truncation_side"), _is_own_side),
+
+def _multi_label(value: Any, _: Fields, manifest: Manifest) -> bool:
+    return str(value).lower() in ("false", str(manifest.multi_label).lower())
+
+
+def _prompt_in_use(name: Any, request: Fields, manifest: Manifest) -> bool:
+    vectors = manifest.vectors or Vectors()
+    prompts, chosen = vectors.prompts, str(request.get("prompt_name", vectors.default_prompt))
+    in_use = request.get("prompt", prompts.get(chosen, ""))
+    return not any(prompts.values()) or prompts.get(str(name)) == in_use
+
+
+_AGREES: dict[str, _Agrees] = {
+    **dict.fromkeys(("normalize", "function_to_apply"), _one_of()),
+    **dict.fromkeys(
+        (
+            "labels",
+            "query",
+            "text_pair",
+            "prompt",
+            "prompt_name",
+            "instruction",
+            *_TOKENIZER_FIELDS,
+        ),
+        _one_of("", "{}", "[]"),
+    ),
+    **dict.fromkeys(
+        ("raw_scores", "late_chunking", "is_split_into_words", "return_multivector"),
+        _one_of("false"),
+    ),
+    **dict.fromkeys(("add_special_tokens", "use_activation"), _one_of("true")),
     **dict.fromkeys(
         ("embedding_type", "output_dtype", "embed_dtype"), _one_of("float", "float32", "['float']")
     ),
+    **dict.fromkeys(("top_k", "topk"), _keeps_every_label),
+    **dict.fromkeys(("multi_label", "multi_class"), _multi_label),
+    **dict.fromkeys(("input_type", "task"), _prompt_in_use),
+    "threshold": _one_of("0", "0.0"),
+    "grouped_entities": _grouping,
+    "ignore_subwords": _subwords,
+    "return_all_scores": _all_scores,
 }
+
+
+def flattened(given: Fields) -> Fields:
+    """transformers' pipelines take some of their tokenizer's options in an object."""
+    for name in _TOKENIZER_FIELDS:
+        if isinstance(inner := given.get(name), dict) and inner.keys() <= _TOKENIZER_OPTIONS:
+            given = {**given, **inner, name: None}
+    return given
 
 
 def honoured_fields(task: type[AnyTask], route_fields: Mapping[str, str]) -> dict[str, str]:
     """Berth's name for each field that is passed on to the engine."""
     own = task.request_type.model_fields.keys() - _NOT_PASSED_ON
-    return {
-        **{name: name for name in own},
-        **{alias: name for alias, name in _ALIASES.items() if name in own},
-        **dict.fromkeys(_OVERFLOW_FIELDS, "overflow"),
-        **route_fields,
-    }
+    aliases = {alias: name for alias, name in _ALIASES.items() if name in own}
+    return {**aliases, **{name: name for name in own}, **route_fields}
 
 
 def translate(
-    given: Mapping[str, Any], fields: Mapping[str, str]
+    task: type[AnyTask], given: Fields, fields: Mapping[str, str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The request in Berth's names, and the client's name for each field. Null is left out."""
     request: dict[str, Any] = {}
@@ -81,23 +120,23 @@ def translate(
     for theirs, ours in fields.items():
         if (value := given.get(theirs)) is None:
             continue
-        if ours == "overflow" and not (value := _OVERFLOWS.get(str(value).lower())):
-            raise refusal(theirs)
+        if ours == "overflow":
+            value = OVERFLOWS.get(str(value).lower())
+            if value not in get_args(task.request_type.model_fields[ours].annotation):
+                continue  # It is judged input by input.
         if ours in request and request[ours] != value:
             raise InvalidRequestError(f"{theirs}: disagrees with {given_as[ours]}. Give only one.")
         request[ours], given_as[ours] = value, theirs
     return request, given_as
 
 
-def refuse_others(given: Mapping[str, Any], fields: Container[str], manifest: Manifest) -> None:
-    for name, has_no_effect in _NO_EFFECT.items():
+def refuse_others(
+    given: Fields, honoured: Container[str], request: Fields, manifest: Manifest
+) -> None:
+    for name, agrees in _AGREES.items():
         value = given.get(name)
-        if value is not None and name not in fields and not has_no_effect(value, manifest):
-            raise refusal(name)
-
-
-def refusal(name: str) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"{name}: would change the answer, and this route cannot honour it for this model. "
-        "Leave it out, or see /docs for Berth's own routes."
-    )
+        if value is not None and name not in honoured and not agrees(value, request, manifest):
+            raise InvalidRequestError(
+                f"{name}: would change the answer, and this route cannot honour it for this model. "
+                "Leave it out, or see /docs for Berth's own routes."
+            )

@@ -1,0 +1,40 @@
+"""Fields that say how to truncate. Each is refused only for an input whose answer it changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from berth.text.tensorizer import Row
+
+OVERFLOW_FIELDS = ("overflow", "truncate", "truncation")
+OVERFLOWS = {
+    **dict.fromkeys(("truncate", "true", "1", "longest_first"), "truncate"),
+    **dict.fromkeys(("error", "false", "0", "none", "do_not_truncate"), "error"),
+    "window": "window",
+}
+
+_LENGTHS = ("max_length", "truncate_prompt_tokens")
+_FIELDS = (*OVERFLOW_FIELDS, *_LENGTHS, "truncation_direction", "truncation_side")
+_SIDES = {"start": "left", "end": "right"}
+_ONLY = {"only_first": 0, "only_second": 1}
+
+
+def broken_by(given: Mapping[str, Any], rows: Sequence[Row], cut_side: str | None) -> str | None:
+    """The field that one input's rows do not obey. `cut_side` is None if nothing was cut."""
+    asked = (name for name in _FIELDS if given.get(name) is not None)
+    return next((name for name in asked if not _obeys(name, given[name], rows, cut_side)), None)
+
+
+def _obeys(name: str, value: object, rows: Sequence[Row], cut_side: str | None) -> bool:
+    word = str(value).lower()
+    if name in OVERFLOW_FIELDS and word in OVERFLOWS:
+        return not cut_side or OVERFLOWS[word] == "truncate"
+    if isinstance(value, int | float):
+        return value == -1 or all(len(row) <= value for row in rows)
+    if word in _ONLY:
+        return all(_cut_only(row, _ONLY[word]) for row in rows if row.truncated)
+    return cut_side in (None, _SIDES.get(word, word))
+
+
+def _cut_only(row: Row, text: int) -> bool:
+    """A pair loses from its longer side, until the two are within a token of each other."""
+    return bool((row.sources == text).sum() > (row.sources == 1 - text).sum() + 1)
