@@ -144,13 +144,11 @@ def assert_same(repo, own, task):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_head(original, repo, folder, request, family, task):
-    if family == "nomic_bert" and task != "embedding":
-        reason = "transformers does not load weights under the original's prefix, `bert.`"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=BerthError, strict=True))
+def test_every_head(original, repo, folder, caplog, family, task):
     own = original(family, task)
     export_to(repo, folder)
     assert assert_same(repo, own, task).checks[-1].name == "transformers"
+    assert "anew" not in caplog.text
 
 
 @pytest.mark.parametrize(

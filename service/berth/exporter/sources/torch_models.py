@@ -22,6 +22,8 @@ from berth.tasks import TASKS, heads
 
 # A config may name an attention kernel to fetch from the hub.
 _SAFE = {"attn_implementation": "eager", "trust_remote_code": False}
+# transformers renames the original's weights, but leaves this prefix, and so misses them all.
+_OLD_PREFIXES = {"nomic_bert": {r"^bert\.": "nomic_bert."}}
 _BUFFERS = ("position_ids", "token_type_ids")
 _PRETRAINING_HEADS = re.compile(
     r"(^|\.)(pooler|cls|lm_head|\w*predictions|sop_classifier|decoder|lm_loss)(\.|$)"
@@ -65,7 +67,7 @@ def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
             local_files_only=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            key_mapping={WRAPPERS: ""},
+            key_mapping={WRAPPERS: ""} | _OLD_PREFIXES.get(config.model_type, {}),
             **_SAFE,
         )
     except Exception as error:

@@ -58,8 +58,11 @@ def read_tokenizer(
     settings = read_json(_Settings, folder / TOKENIZER_SETTINGS, absent="{}")
     if settings.get("auto_map"):
         raise BerthError("the tokenizer needs code of its own (auto_map), which Berth never runs.")
-    if config is not None and kind is transformers.AutoTokenizer and not (folder / CONFIG).exists():
-        given["config"] = config
+    if config is not None and kind is transformers.AutoTokenizer:
+        # transformers would read a config.json with an auto_map as it is, and may reject it.
+        path = folder / CONFIG
+        if not path.exists() or read_json(_Settings, path).get("auto_map"):
+            given["config"] = config
     stated = vars(config) if config else read_json(_Settings, folder / CONFIG, absent="{}")
     release = saving_release(stated.get("transformers_version"))
     if (folder / TOKENIZER).exists():
