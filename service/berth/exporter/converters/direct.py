@@ -14,8 +14,8 @@ from berth.model.quantize import Quantization
 from berth.repository.description import write_description
 from berth.repository.manifest import Limits, Manifest
 
-# Multiply-adds in the longest row that export runs: a few seconds on one core.
-_CHECK_WORK = 2 * 10**11
+# Multiply-adds in the longest row that export runs: about two seconds on one core.
+_CHECK_WORK = 10**11
 
 
 class Direct:
