@@ -18,7 +18,6 @@ from berth.errors import (
     InvalidJsonError,
     InvalidRequestError,
     LimitExceededError,
-    describe_invalid,
 )
 
 _VALUES_PER_INPUT = 32
@@ -113,4 +112,4 @@ def read_fields(kind: type[FieldsT], given: object) -> FieldsT:
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        raise InvalidRequestError(describe_invalid(error)) from None
+        raise InvalidRequestError.from_validation(error) from None

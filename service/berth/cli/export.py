@@ -7,7 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from berth.cli.flags import DEFAULT_REPO, Repo
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
 from berth.exporter.plan import read_plan
 from berth.repository.layout import Repository
@@ -94,7 +94,7 @@ def export(
     try:
         wanted = read_plan(plan) if plan else [ExportOptions.model_validate(given)]
     except ValidationError as error:
-        raise BerthError(f"--{describe_invalid(error).removeprefix('--')}") from error
+        raise BerthError.from_validation(error).as_flag() from error
 
     from berth.exporter.export import export as export_one
 

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
@@ -14,7 +13,7 @@ from typer import Option
 
 from berth.cli import flags
 from berth.engine.settings import Settings
-from berth.errors import BerthError, InvalidRequestError
+from berth.errors import InvalidRequestError
 from berth.repository.layout import Repository
 
 if TYPE_CHECKING:
@@ -152,10 +151,7 @@ class EngineFlags:
             with pending_model(repository, model, Settings(**given), options) as pending:
                 yield pending
         except InvalidRequestError as error:
-            message = re.sub(
-                r"^\w+", lambda m: flag_of(m[0]) if m[0] in options else m[0], str(error)
-            )
-            raise BerthError(message) from error
+            raise error.as_flag() if error.field in options else error from None
 
 
 def check_named_columns(file: "DataFile", named: dict[str, str]) -> None:
@@ -167,10 +163,6 @@ def check_named_columns(file: "DataFile", named: dict[str, str]) -> None:
     if named and file.can_be_reread:
         with quietly():
             next(read_rows(file, Columns(*([{f: f}, {}] for f in named), given=named)))
-
-
-def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def split_commas(text: str) -> list[str]:

@@ -19,11 +19,10 @@ from berth.cli.flag_groups import (
     ModelName,
     TaskFlags,
     check_named_columns,
-    flag_of,
     with_flag_groups,
 )
 from berth.cli.terminal import describe_result
-from berth.errors import BerthError
+from berth.errors import BerthError, flag_of
 
 if TYPE_CHECKING:
     from berth.files.rows import Cells, Row

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from berth.cli.flag_groups import Column, FileFlags, flag_of, split_commas, with_flag_groups
+from berth.cli.flag_groups import Column, FileFlags, split_commas, with_flag_groups
 from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.cli.terminal import describe_metrics
+from berth.errors import flag_of
 from berth.training import defaults
 
 

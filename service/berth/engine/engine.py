@@ -1,4 +1,4 @@
-"""The way of a request: validate, encode, schedule, decode."""
+"""The request path: validate, encode, schedule, decode."""
 
 import asyncio
 import time
@@ -25,7 +25,6 @@ from berth.errors import (
     DeadlineExceededError,
     InvalidRequestError,
     NotReadyError,
-    describe_invalid,
 )
 from berth.repository.layout import Reference, Repository
 from berth.tasks import AnyTask
@@ -66,7 +65,7 @@ class _Work:
             try:
                 inputs.append(self.task.encode(item, self.request, self.budget))
             except InvalidRequestError as error:
-                raise type(error)(f"inputs[{index}]: {error}") from None
+                raise type(error)(str(error), index=index) from None
             if self.on_rows:
                 self.on_rows(inputs[-1].rows)
         return inputs
@@ -174,7 +173,7 @@ class Engine:
         return results
 
     def _admit_early(self, work: _Work) -> None:
-        """By the least that it can need, a row for each input, so that most refusals are free."""
+        """Check capacity before tokenizing, at one row per input, so that a refusal is cheap."""
         self._scheduler.admit(work.model, len(work.request.inputs), 0, work.seconds)
 
     def _admit_and_encode(self, work: _Work) -> list[Encoded[Any]]:
@@ -199,4 +198,4 @@ def _validate(task: type[AnyTask], payload: object, budget: RequestBudget) -> Re
     try:
         return task.request_type.model_validate(payload)
     except ValidationError as error:
-        raise InvalidRequestError(describe_invalid(error)) from None
+        raise InvalidRequestError.from_validation(error) from None

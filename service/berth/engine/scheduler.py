@@ -181,9 +181,10 @@ class Scheduler:
             self._metrics.observe_decoding(model.name, seconds)
 
     def _fail(self, model: Model, ticket: Ticket, cause: str) -> None:
-        message = f"inputs[{ticket.input_index}]: {model.reference} failed on this input: {cause}"
-        logger.error(message, exc_info=sys.exception(), extra={"request_id": ticket.job.request_id})
-        ticket.job.fail(ModelFailedError(message))
+        reason = f"{model.reference} failed on this input: {cause}"
+        error = ModelFailedError(reason, index=ticket.input_index)
+        logger.error(error, exc_info=sys.exception(), extra={"request_id": ticket.job.request_id})
+        ticket.job.fail(error)
 
     def _abandon_queue(self) -> None:
         abandoned = []

@@ -7,7 +7,7 @@ from typing import Any
 from berth.errors import BerthError
 from berth.evaluation.examples import Example
 from berth.evaluation.masks import guesses, masked_rows
-from berth.library.runner import Options, Runner, about, item_of
+from berth.library.runner import Options, Runner, item_of
 
 
 def check_can_score(task: str, options: Options) -> None:
@@ -33,7 +33,7 @@ def results_for(
 
     for example, outcome in runner.run(((e, inputs(e)) for e in examples), options):
         if isinstance(outcome, BerthError):
-            yield replace(example, fault=about(outcome)), None
+            yield replace(example, fault=outcome.within_field), None
         else:
             yield example, outcome[0] if len(outcome) == 1 else outcome
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from berth.errors import BerthError, clip
+from berth.errors import BerthError, clip, flag_of
 from berth.files.rows import Cells
 
 Layout = Mapping[str, str]
@@ -148,7 +148,7 @@ def _plain(name: str) -> str:
 
 
 def column_flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}-column"
+    return flag_of(f"{field}_column")
 
 
 def listed(names: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from berth.engine.settings import Settings
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError
 from berth.repository.layout import Repository
 
 
@@ -38,8 +38,8 @@ def settings_with(**arguments: Any) -> Settings:
     try:
         found = _Variables.model_validate(texts).model_dump(exclude_none=True)
     except ValidationError as error:
-        name, _, fault = describe_invalid(error).partition(":")
-        raise BerthError(f"BERTH_{name.upper()}:{fault}.") from None
+        fault = BerthError.from_validation(error)
+        raise BerthError(f"{fault.reason}.", field=f"BERTH_{fault.field}".upper()) from None
     # What is set for one backend would stop a program that names another.
     backend = (found | given).get("backend", Settings.backend)
     if backend != (os.environ.get("BERTH_BACKEND") or Settings.backend):

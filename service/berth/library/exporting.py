@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError
 from berth.exporter import export as exporter
 from berth.exporter.options import ExportOptions
 from berth.library.environment import repository_at
@@ -53,7 +53,7 @@ def export(
     try:
         options = ExportOptions.model_validate(given)
     except ValidationError as error:
-        raise BerthError(describe_invalid(error)) from None
+        raise BerthError.from_validation(error) from None
     return str(exporter.export(repository_at(repo), options, skip_if_current=if_changed))
 
 

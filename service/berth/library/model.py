@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, over
 from berth.errors import BerthError, InvalidRequestError, WrongTaskError
 from berth.library.environment import repository_at, settings_with
 from berth.library.finding import find_model
-from berth.library.runner import Runner, about
+from berth.library.runner import Runner
 from berth.tasks.classification import Classified
 from berth.tasks.embedding import Embedded
 from berth.tasks.entities import Found
@@ -39,14 +39,16 @@ class Model(Generic[ResultT]):
         if (runner := self._runner) is None:
             raise BerthError("the model is closed.")
         if hasattr(inputs, "columns"):  # Iterating over a data frame gives its column names.
-            raise InvalidRequestError("inputs: give one column of a table, or a list of dicts")
+            raise InvalidRequestError(
+                "give one column of a table, or a list of dicts", field="inputs"
+            )
         one = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable)
         items: Any = [inputs] if one else inputs
         jobs = enumerate([dict(item) if isinstance(item, Mapping) else item] for item in items)
         results = []
         for index, outcome in runner.run(jobs, options):
             if isinstance(outcome, BerthError):
-                raise type(outcome)(about(outcome, f"inputs[{index}]"))
+                raise outcome.at("inputs", index)
             results += outcome
         return results
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from berth.engine.model import load_tensorizer
-from berth.errors import BerthError, InvalidRequestError, WrongTaskError, describe_invalid
+from berth.errors import BerthError, InvalidRequestError, WrongTaskError
 from berth.library.runner import NO_LIMITS, Options, item_of
 from berth.repository.manifest import Manifest
 from berth.tasks import ROUTED, TASKS, AnyTask, task_for
@@ -28,7 +28,7 @@ def check_for_any_model(options: Options) -> None:
             faults.append(error)
         else:
             return
-    if faults and str(faults[0]).startswith(tuple(options)):
+    if faults and faults[0].field in options:
         raise faults[0]
 
 
@@ -40,7 +40,7 @@ def checked_task(name: str, folder: Path, manifest: Manifest, options: Options) 
     if reason := task.why_unsupported(manifest):
         raise WrongTaskError(f"{name} {reason}")
     if foreign := sorted(options.keys() - task.request_type.model_fields.keys()):
-        raise InvalidRequestError(f"{foreign[0]} does not apply to {task.name}.")
+        raise InvalidRequestError(f"does not apply to {task.name}.", field=foreign[0], joiner=" ")
     if options:
         _try(task(manifest, load_tensorizer(folder, manifest)), options)
     return task
@@ -56,7 +56,7 @@ def _try(task: AnyTask, options: Options) -> None:
             task.encode(request.inputs[0], request, budget)
         except InvalidRequestError as error:
             faults.append(error)
-    if len(faults) == len(_TRIAL_TEXTS) and str(faults[0]).startswith(tuple(options)):
+    if len(faults) == len(_TRIAL_TEXTS) and faults[0].field in options:
         raise faults[0]
 
 
@@ -65,4 +65,4 @@ def _request(task: type[AnyTask], options: Options, text: str) -> Request:
     try:
         return task.request_type.model_validate({**options, "inputs": [item]})
     except ValidationError as error:
-        raise InvalidRequestError(describe_invalid(error)) from None
+        raise InvalidRequestError.from_validation(error) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.files.rows import Cells, Row, check_texts
-from berth.library.runner import Options, Runner, about, item_of
+from berth.library.runner import Options, Runner, item_of
 from berth.tasks import AnyTask
 
 
@@ -16,7 +16,7 @@ def predict_rows(
     task = runner.task(options)
     for row, outcome in runner.run(map(_job, rows), options, next_may_wait):
         if isinstance(outcome, BerthError):
-            yield row, {"error": f"{row.place}: {about(outcome)}"}
+            yield row, {"error": f"{row.place}: {outcome.within_field}"}
         elif row.fault:
             yield row, {"error": f"{row.place}: {row.fault}"}
         else:

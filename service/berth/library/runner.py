@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import math
-import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -30,7 +29,6 @@ _PART_JOBS = 256
 _PART_CHARACTERS = 64_000
 # One part is tokenized while another runs.
 _PARTS_IN_FLIGHT = 2
-_ABOUT_AN_INPUT = re.compile(r"inputs\[\d+\]")
 # A server's limits shield its callers from each other, and here there is only one.
 NO_LIMITS = RequestLimits(**{field.name: 2**31 for field in fields(RequestLimits)})
 
@@ -85,7 +83,7 @@ class Runner:
         A bad input fails its own job alone. Any other fault, such as a bad option, is raised.
         """
         if "model" in options:
-            raise InvalidRequestError("model: unknown field")
+            raise InvalidRequestError("unknown field", field="model")
         task = type(self.task(options))
         running: deque[tuple[list[KeyT], Future[list[Outcome]]]] = deque()
 
@@ -116,7 +114,7 @@ class Runner:
         try:
             reply = await self._engine.predict(task, {**options, "inputs": inputs})
         except BerthError as error:
-            if not _ABOUT_AN_INPUT.match(str(error)):
+            if not error.is_about_an_input:
                 raise
             if len(jobs) == 1:
                 return [error]
@@ -135,11 +133,6 @@ class Runner:
 def item_of(texts: Mapping[str, str]) -> object:
     """Texts by field, as an input of a request."""
     return texts["text"] if texts.keys() == {"text"} else dict(texts)
-
-
-def about(error: BerthError, name: str = "") -> str:
-    """The message of a failed job, with `name` for the input's place in a request."""
-    return _ABOUT_AN_INPUT.sub(name, str(error), count=1).lstrip(".: ")
 
 
 def _parts(

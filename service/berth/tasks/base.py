@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from berth.errors import InvalidRequestError, LimitExceededError
+from berth.errors import InvalidRequestError, LimitExceededError, flag_of
 from berth.repository.manifest import Manifest
 from berth.tasks.heads import HeadKind
 from berth.text.tensorizer import Row, Tensorizer
@@ -111,10 +111,10 @@ class RequestBudget:
                 "(--max-inputs times --max-top-k)"
             )
 
-    def check(self, what: str, count: int, limit_name: str) -> None:
+    def check(self, field: str, count: int, limit_name: str) -> None:
         if count > (limit := getattr(self.limits, limit_name)):
-            flag = limit_name.replace("_", "-")
-            raise LimitExceededError(f"{what}: {count} is over the limit of {limit} (--{flag})")
+            flag = flag_of(limit_name)
+            raise LimitExceededError(f"{count} is over the limit of {limit} ({flag})", field=field)
 
     def _check_tokens(self, count: int) -> None:
         if count > (limit := self.limits.max_request_tokens):

@@ -73,7 +73,7 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     def check_options(self, request: ClassifyRequest, budget: RequestBudget) -> None:
         if request.threshold is not None and not self.manifest.multi_label:
             raise InvalidRequestError(
-                "threshold: only for multi-label models, and this model picks one label"
+                "only for multi-label models, and this model picks one label", field="threshold"
             )
 
     def encode(

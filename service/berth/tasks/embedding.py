@@ -72,16 +72,19 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
     def check_options(self, request: EmbedRequest, budget: RequestBudget) -> None:
         prompts, size = self._vectors.prompts, int(self.manifest.outputs[0].shape[1])
         if request.prompt_name is not None and request.prompt is not None:
-            raise InvalidRequestError("prompt: give it or prompt_name, not both")
+            raise InvalidRequestError("give it or prompt_name, not both", field="prompt")
         if request.prompt_name not in (None, *prompts):
             raise InvalidRequestError(
-                f"prompt_name: the model has no prompt {clip(str(request.prompt_name))!r}. "
-                f"Prompts: {', '.join(prompts) or 'none'}."
+                f"the model has no prompt {clip(str(request.prompt_name))!r}. "
+                f"Prompts: {', '.join(prompts) or 'none'}.",
+                field="prompt_name",
             )
         if request.normalize is False and self._vectors.normalized:
-            raise InvalidRequestError("normalize: cannot be false, as this model always normalizes")
+            raise InvalidRequestError(
+                "cannot be false, as this model always normalizes", field="normalize"
+            )
         if (request.dimensions or 0) > size:
-            raise InvalidRequestError(f"dimensions: over the model's {size}")
+            raise InvalidRequestError(f"over the model's {size}", field="dimensions")
 
     def characters(self, item: str, request: EmbedRequest) -> int:
         return super().characters(item, request) + len(self._prompt(request))

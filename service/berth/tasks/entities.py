@@ -93,8 +93,9 @@ class Entities(Task[str, EntitiesRequest, Found]):
         for label in request.ignore_labels:
             if label not in known:
                 raise InvalidRequestError(
-                    f"ignore_labels: the model has no label {clip(label)!r}. "
-                    f"Labels: {clip(', '.join(dict.fromkeys(self._kinds)), 500)}."
+                    f"the model has no label {clip(label)!r}. "
+                    f"Labels: {clip(', '.join(dict.fromkeys(self._kinds)), 500)}.",
+                    field="ignore_labels",
                 )
 
     def encode(self, item: str, request: EntitiesRequest, budget: RequestBudget) -> Encoded[Found]:

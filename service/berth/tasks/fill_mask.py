@@ -188,7 +188,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         if (exact := self._tokenizer.token_to_id(word)) is not None:
             return int(exact)
         raise InvalidRequestError(
-            f"targets: {clip(word)!r} is not one token in this model's vocabulary"
+            f"{clip(word)!r} is not one token in this model's vocabulary", field="targets"
         )
 
     def _candidates(self, logits: Logits, targets: Integers | None, top_k: int) -> list[Candidate]:

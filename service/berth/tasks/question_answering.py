@@ -105,7 +105,7 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         budget.check("top_k", request.top_k, "max_top_k")
         if (request.max_length or 0) > self.tensorizer.max_length:
             raise InvalidRequestError(
-                f"max_length: over the model's limit of {self.tensorizer.max_length} tokens"
+                f"over the model's limit of {self.tensorizer.max_length} tokens", field="max_length"
             )
 
     def encode(

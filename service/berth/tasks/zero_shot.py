@@ -116,8 +116,11 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
                 tokens = self.tensorizer.tokenize(request.template.replace(_SLOT, label))
                 if len(tokens) >= self.tensorizer.room(2):
                     raise InvalidRequestError(
-                        f"labels[{index}] and the template leave no room for the text in the "
-                        f"model's {self.tensorizer.max_length} tokens"
+                        "and the template leave no room for the text in the "
+                        f"model's {self.tensorizer.max_length} tokens",
+                        field="labels",
+                        index=index,
+                        joiner=" ",
                     )
                 request.hypotheses.append(tokens)
         return request.hypotheses

@@ -1,6 +1,5 @@
 """A request in another service's words, put to the engine in Berth's."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,15 +50,15 @@ class Call:
         try:
             reply = await self.engine.predict(task, request, self.trace, on_rows=rows.append)
         except InvalidRequestError as error:
-            message = re.sub(r"^\w+(?=[:\[])", lambda m: given_as.get(m[0], m[0]), str(error))
-            raise type(error)(message) from None
+            raise error.at(given_as.get(error.field or "", error.field), error.index) from None
         for index, result in enumerate(reply["results"]):
             self.truncated += result["truncated"]
             side = manifest.tokenizing.truncation_side if result["truncated"] else None
             if name := truncation.broken_by(given, rows[index], side):
                 raise LimitExceededError(
-                    f"{given_as['inputs']}[{index}]: too long, and this route cannot cut it as "
-                    f"{name} asks. Shorten it, or leave {name} out."
+                    f"too long, and this route cannot cut it as {name} asks. Shorten it.",
+                    field=given_as["inputs"],
+                    index=index,
                 )
         return reply
 

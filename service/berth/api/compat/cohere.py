@@ -75,7 +75,9 @@ def _text(index: int, document: dict[str, Any], keys: list[str]) -> str:
     for key in keys:
         if not isinstance(document.get(key), str):
             raise InvalidRequestError(
-                f"documents[{index}]: has no string {clip(key)!r}. Name its fields in rank_fields."
+                f"has no string {clip(key)!r}. Name its fields in rank_fields.",
+                field="documents",
+                index=index,
             )
     return "\n".join(document[key] for key in keys)
 

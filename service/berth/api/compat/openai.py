@@ -23,7 +23,8 @@ async def embed(call: Call) -> object:
     inputs = call.body.get("input")
     if isinstance(inputs, list) and inputs and isinstance(inputs[0], int | list):
         raise InvalidRequestError(
-            "input: token arrays are refused, since their ids are not this model's. Send text."
+            "token arrays are refused, since their ids are not this model's. Send text.",
+            field="input",
         )
     reply = await call.ask(Embedding, call.body, _NAMES)
     vectors = (result["embedding"] for result in reply["results"])

@@ -125,7 +125,7 @@ def translate(
             if value not in get_args(task.request_type.model_fields[ours].annotation):
                 continue  # It is judged input by input.
         if ours in request and request[ours] != value:
-            raise InvalidRequestError(f"{theirs}: disagrees with {given_as[ours]}. Give only one.")
+            raise InvalidRequestError(f"disagrees with {given_as[ours]}. Give one.", field=theirs)
         request[ours], given_as[ours] = value, theirs
     return request, given_as
 
@@ -137,6 +137,7 @@ def refuse_others(
         value = given.get(name)
         if value is not None and name not in honoured and not agrees(value, request, manifest):
             raise InvalidRequestError(
-                f"{name}: would change the answer, and this route cannot honour it for this model. "
-                "Leave it out, or see /docs for Berth's own routes."
+                "would change the answer, and this route cannot honour it for this model. "
+                "Leave it out, or see /docs for Berth's own routes.",
+                field=name,
             )

@@ -102,7 +102,7 @@ def _inputs(request: Any) -> list[InputTensor]:
         check_output_parameters(output.name, output.parameters)
     contents = request.raw_input_contents or [t.contents.bytes_contents for t in request.inputs]
     if len(contents) != len(request.inputs):
-        raise InvalidRequestError("raw_input_contents: there must be one for each input")
+        raise InvalidRequestError("there must be one for each input", field="raw_input_contents")
     return [
         InputTensor(tensor.name, tensor.datatype, tensor.shape, data)
         for tensor, data in zip(request.inputs, contents, strict=True)

@@ -89,17 +89,17 @@ def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
     }
     for name, value in options.items():
         if name in ("model", "inputs"):
-            raise InvalidRequestError(f"{name}: unknown parameter")
+            raise InvalidRequestError("unknown parameter", field=name)
         if name in _LIST_OPTIONS and isinstance(value, str):
             try:
                 options[name] = bodies.parse(value)
             except InvalidJsonError:
-                raise InvalidRequestError(f"{clip(name)}: not a JSON list") from None
+                raise InvalidRequestError("not a JSON list", field=name) from None
     return options
 
 
 def _timeout(parameters: Mapping[str, Any]) -> float | None:
     microseconds = parameters.get("timeout", 0)
     if not isinstance(microseconds, int) or not 0 <= microseconds < 2**64:
-        raise InvalidRequestError("timeout: must be a whole number of microseconds")
+        raise InvalidRequestError("must be a whole number of microseconds", field="timeout")
     return microseconds / _MICROSECONDS or None

@@ -123,7 +123,7 @@ def _split(
         start += size or 0
     if start != len(body):
         raise InvalidRequestError(
-            "binary_data_size: the sizes do not add up to what follows the JSON"
+            "the sizes do not add up to what follows the JSON", field="binary_data_size"
         )
     return asked, inputs
 

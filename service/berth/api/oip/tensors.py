@@ -36,9 +36,9 @@ class InputTensor:
     def count(self) -> int:
         """How many texts the tensor says it holds."""
         if self.datatype != "BYTES":
-            raise InvalidRequestError(f"{self.name}: must be BYTES, not {clip(self.datatype)}")
+            raise InvalidRequestError(f"must be BYTES, not {clip(self.datatype)}", field=self.name)
         if not self.shape or self.shape[0] < 0 or list(self.shape[1:]) not in ([], [1]):
-            raise InvalidRequestError(f"{self.name}: the shape must be [n] or [n, 1]")
+            raise InvalidRequestError("the shape must be [n] or [n, 1]", field=self.name)
         return self.shape[0]
 
     def texts(self) -> list[Any]:
@@ -47,7 +47,7 @@ class InputTensor:
         elements = self._unpack(self.data, count) if isinstance(self.data, bytes) else self.data
         if len(elements) != count:
             raise InvalidRequestError(
-                f"{self.name}: its data is not the {count} texts of its shape"
+                f"its data is not the {count} texts of its shape", field=self.name
             )
         return [self._text(index, element) for index, element in enumerate(elements)]
 
@@ -57,7 +57,7 @@ class InputTensor:
         try:
             return element.decode() if isinstance(element, bytes) else element
         except UnicodeDecodeError:
-            raise InvalidRequestError(f"{self.name}[{index}]: not valid UTF-8") from None
+            raise InvalidRequestError("not valid UTF-8", field=self.name, index=index) from None
 
     def _unpack(self, raw: bytes, count: int) -> list[bytes]:
         # tritonclient's own parser has no bound on the count, and trusts every length.
@@ -69,7 +69,8 @@ class InputTensor:
             start = end
         if start != len(raw):
             raise InvalidRequestError(
-                f"{self.name}: its binary data is not {count} texts, each after its 4-byte length"
+                f"its binary data is not {count} texts, each after its 4-byte length",
+                field=self.name,
             )
         return elements
 
