@@ -10,7 +10,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from berth.tasks import ROUTED
+from berth.tasks import routed_tasks
 from tests.support.serving import running_server
 
 ONE_FOR_EACH_ROUTE = ["nli", "score", "answers", "masks", "entities", "vectors"]
@@ -31,7 +31,7 @@ def openapi(server):
 
 
 @pytest.mark.parametrize("mode", GenerationMode)
-@pytest.mark.parametrize("task", ROUTED, ids=lambda task: task.route)
+@pytest.mark.parametrize("task", routed_tasks(), ids=lambda task: task.route)
 @settings(max_examples=20)
 @given(st.data())
 def test_what_the_schema_allows_and_forbids(openapi, task, mode, data):

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from berth.tasks import ROUTED
+from berth.tasks import routed_tasks
 
 QUESTION = {"question": "a", "context": "b"}
 
@@ -29,7 +29,7 @@ def test_the_schema_is_valid_openapi(schema):
     assert "HTTPValidationError" not in schema["components"]["schemas"]
 
 
-@pytest.mark.parametrize("task", ROUTED)
+@pytest.mark.parametrize("task", routed_tasks())
 def test_the_examples_work(server, schema, task):
     model = {"classify": "topics", "regress": "score", "answer": "answers"}.get(task.route)
     [example] = schema["components"]["schemas"][task.request_type.__name__]["examples"]

@@ -1,4 +1,4 @@
-"""Adds to the OpenAPI schema what FastAPI cannot see: the engine validates requests, not it."""
+"""Adds to OpenAPI the request bodies, which the engine validates and FastAPI never sees."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
 from berth.api.auth import is_open
-from berth.tasks import ROUTED, AnyTask
+from berth.tasks import AnyTask, routed_tasks
 
 _REFERENCE = "#/components/schemas/{model}"
 
@@ -20,7 +20,7 @@ def complete_schema(app: FastAPI, *, needs_key: bool) -> None:
     """Call this once every route is added. It edits the schema that FastAPI keeps."""
     schema = app.openapi()
     _, requests = models_json_schema(
-        [(task.request_type, "validation") for task in ROUTED], ref_template=_REFERENCE
+        [(task.request_type, "validation") for task in routed_tasks()], ref_template=_REFERENCE
     )
     schema["components"]["schemas"] |= requests["$defs"]
     if needs_key:

@@ -13,7 +13,7 @@ from berth.api.replies import json_response
 from berth.engine.engine import Reply
 from berth.engine.trace import Trace
 from berth.errors import BerthError, unexpected
-from berth.tasks import ROUTED, AnyTask
+from berth.tasks import AnyTask, routed_tasks
 
 
 class Shortcut:
@@ -37,7 +37,7 @@ class Shortcut:
 
 def add_predict_routes(app: FastAPI, gateway: Gateway) -> dict[str, Endpoint]:
     """Returns them by path, for `Shortcut`."""
-    return dict(_add_route(app, gateway, task) for task in ROUTED)
+    return dict(_add_route(app, gateway, task) for task in routed_tasks())
 
 
 def _add_route(app: FastAPI, gateway: Gateway, task: type[AnyTask]) -> tuple[str, Endpoint]:

@@ -14,11 +14,11 @@ from berth.cli.flag_groups import (
     EngineFlags,
     FileFlags,
     ModelName,
-    TaskFlags,
     check_named_columns,
     split_commas,
     with_flag_groups,
 )
+from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import describe_metrics, printable
 from berth.errors import BerthError, clip
 
@@ -46,7 +46,6 @@ def evaluate(
     from berth.cli.progress import showing_progress
     from berth.evaluation.examples import read_examples
     from berth.evaluation.labels import Labels
-    from berth.evaluation.running import check_can_score, results_for, was_cut
     from berth.evaluation.scorers import scorer_for
 
     source, options = reading.file(file), asking.options
@@ -54,20 +53,19 @@ def evaluate(
     check_named_columns(source, columns)
     with engine.finding(model, options) as pending:
         manifest = pending.manifest
-        check_can_score(manifest.task, options)
         names = options.get("labels", manifest.labels)
         labels = Labels(names, split_commas(label_names) if label_names else ())
-        multi_label = options.get("multi_label", False) if asking.labels else manifest.multi_label
+        multi_label = options.get("multi_label", manifest.multi_label and "labels" not in options)
         scorer = scorer_for(manifest.task, labels, multi_label)
+        scorer.check_options(options)
         examples = read_examples(source, scorer, columns)
         examples = chain([next(examples)], examples)  # The wrong file is refused here.
         to_count = read_examples(source, scorer, columns) if source.can_be_reread else None
 
         def scored() -> Iterator[tuple[Any, Any]]:
-            for example, result in results_for(runner, examples, options):
-                progress.note(
-                    example.fault and f"{example.place}: {example.fault}", was_cut(result)
-                )
+            for example, result in scorer.results(runner, examples, options):
+                fault = example.fault and f"{example.place}: {example.fault}"
+                progress.note(fault, _was_cut(result))
                 if not example.fault:
                     yield example.gold, result
             if progress.failed == progress.rows:
@@ -85,3 +83,8 @@ def evaluate(
     report = {"model": pending.found.source or str(runner.model.reference), **counts, **metrics}
     typer.echo(json.dumps(report) if as_json else describe_metrics(report))
     progress.conclude()
+
+
+def _was_cut(result: Any) -> bool:
+    parts = result if isinstance(result, list) else [result]
+    return any(isinstance(part, dict) and part["truncated"] for part in parts)

@@ -82,52 +82,6 @@ class FileFlags:
 
 
 @dataclass(frozen=True)
-class TaskFlags:
-    """The options of a request, by the same names."""
-
-    top_k: Annotated[int | None, Option(help="Labels, answers or candidates to give.")] = None
-    threshold: Annotated[float | None, Option(help="Multi-label: the least confidence.")] = None
-    overflow: Annotated[str | None, Option(help="For long texts: truncate, window or error.")] = (
-        None
-    )
-    labels: Annotated[
-        str | None, Option(metavar="A,B", help="Zero-shot: your own labels, on an NLI model.")
-    ] = None
-    multi_label: Annotated[
-        bool | None, Option("--multi-label", help="Zero-shot: score each label on its own.")
-    ] = None
-    template: Annotated[str | None, Option(help="Zero-shot: the hypothesis, with {}.")] = None
-    query: Annotated[str | None, Option(help="Rerank: score the texts against this.")] = None
-    max_answer_length: Annotated[int | None, Option(help="Answers: in tokens.")] = None
-    max_length: Annotated[int | None, Option(help="Answers: tokens in a window.")] = None
-    allow_no_answer: Annotated[
-        bool | None, Option("--allow-no-answer", help="Answers: the context may hold none.")
-    ] = None
-    stride: Annotated[int | None, Option(help="Answers, entities: overlap of windows.")] = None
-    aggregation: Annotated[
-        str | None, Option(help="Entities: words, none, simple, first, average or max.")
-    ] = None
-    ignore_labels: Annotated[
-        str | None, Option(metavar="A,B", help="Entities: labels to leave out. Default: O.")
-    ] = None
-    targets: Annotated[
-        str | None, Option(metavar="A,B", help="Fill-mask: consider only these words.")
-    ] = None
-    prompt_name: Annotated[str | None, Option(help="Embeddings: a prompt of the model.")] = None
-    prompt: Annotated[str | None, Option(help="Embeddings: text to put before each input.")] = None
-    normalize: Annotated[
-        bool | None, Option("--normalize", help="Embeddings: scale to length 1.")
-    ] = None
-    dimensions: Annotated[int | None, Option(help="Embeddings: keep the first values.")] = None
-
-    @property
-    def options(self) -> dict[str, Any]:
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        lists = given.keys() & {"labels", "ignore_labels", "targets"}
-        return given | {name: split_commas(given[name]) for name in lists}
-
-
-@dataclass(frozen=True)
 class EngineFlags:
     repo: flags.Repo = flags.DEFAULT_REPO
     backend: flags.Backend = Settings.backend

@@ -17,10 +17,10 @@ from berth.cli.flag_groups import (
     EngineFlags,
     FileFlags,
     ModelName,
-    TaskFlags,
     check_named_columns,
     with_flag_groups,
 )
+from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import describe_result
 from berth.errors import BerthError, flag_of
 

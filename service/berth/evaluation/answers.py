@@ -3,7 +3,7 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from berth.errors import BerthError
 from berth.evaluation.cells import as_whole, shown, unpacked
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
-from berth.files.columns import QUESTIONS, Layout
+from berth.files.columns import QUESTIONS
 from berth.files.rows import Cells, check_texts
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -27,9 +27,7 @@ class Answer(NamedTuple):
 class Answers(Scorer[list[Answer]]):
     """Gold is every right answer. A question that has no answer has none."""
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [QUESTIONS, named("label", "answers", "answer", "answer_text", "label")]
+    layouts = (QUESTIONS, named("label", "answers", "answer", "answer_text", "label"))
 
     def read(self, values: Cells) -> tuple[Texts, list[Answer]]:
         texts, cell = texts_of(values), values["label"]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from berth.errors import BerthError
@@ -10,7 +10,7 @@ from berth.evaluation.cells import as_whole, chosen, only, shown
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.evaluation.labels import Labels
-from berth.files.columns import Layout, text_layouts
+from berth.files.columns import text_layouts
 from berth.files.rows import Cells
 from berth.tasks.classification import DEFAULT_THRESHOLD, Classification
 
@@ -23,9 +23,13 @@ _COLUMN_OF = "label:"
 class OneLabel(Scorer[str]):
     """Gold is a label's name."""
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [text_layouts(Classification.fields), _LABEL_COLUMNS]
+    layouts = (text_layouts(Classification.fields), _LABEL_COLUMNS)
+
+    @classmethod
+    def for_model(cls, labels: Labels, multi_label: bool) -> Scorer[Any]:
+        if multi_label:
+            return ManyLabels(labels)
+        return YesOrNo(labels) if len(labels.names) == 1 else cls(labels)
 
     def read(self, values: Cells) -> tuple[Texts, str]:
         cell = values["label"]
@@ -65,11 +69,11 @@ class YesOrNo(OneLabel):
 class ManyLabels(Scorer[frozenset[str]]):
     """Gold is a set of names."""
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
+    def __init__(self, labels: Labels) -> None:
+        super().__init__(labels)
         a_column_each = {f"{_COLUMN_OF}{name}": name for name in self.labels.names}
-        labels = [*_LABEL_COLUMNS, a_column_each] if a_column_each else _LABEL_COLUMNS
-        return [text_layouts(Classification.fields), labels]
+        columns = [*_LABEL_COLUMNS, a_column_each] if a_column_each else _LABEL_COLUMNS
+        self.layouts = (text_layouts(Classification.fields), columns)
 
     def read(self, values: Cells) -> tuple[Texts, frozenset[str]]:
         if "label" in values:

@@ -1,6 +1,6 @@
 """Pearson's and Spearman's correlation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from berth.errors import BerthError
 from berth.evaluation.cells import as_score, only
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
-from berth.files.columns import PAIRS, Layout, text_layouts
+from berth.files.columns import PAIRS, text_layouts
 from berth.files.rows import Cells
 from berth.tasks.regression import Regression
 
@@ -19,9 +19,7 @@ _SCORE_COLUMNS = named("label", "label", "score", "similarity_score", "target")
 class Scores(Scorer[float]):
     """Gold is a number."""
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [text_layouts(Regression.fields), _SCORE_COLUMNS]
+    layouts = (text_layouts(Regression.fields), _SCORE_COLUMNS)
 
     def read(self, values: Cells) -> tuple[Texts, float]:
         texts = texts_of(values)
@@ -42,14 +40,15 @@ class Scores(Scorer[float]):
 class Similarities(Scores):
     """A result here is two: the embedding of the text, and that of its pair."""
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [PAIRS, _SCORE_COLUMNS]
+    layouts = (PAIRS, _SCORE_COLUMNS)
 
     def read(self, values: Cells) -> tuple[Texts, float]:
         if values["text_pair"] is None:
             raise BerthError("the text pair is null")
         return super().read(values)
+
+    def inputs(self, texts: Texts) -> list[Any]:
+        return list(texts.values())
 
     def _predicted(self, result: Any) -> float:
         first, second = (np.array(side["embedding"]) for side in result)

@@ -3,7 +3,7 @@
 import logging
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from berth.evaluation.spans import Span, read_spans
 from berth.evaluation.tags import TagReader
 from berth.files.columns import Layout
 from berth.files.rows import Cells
+from berth.library.runner import Options
 from berth.tasks.tags import OUTSIDE
 
 logger = logging.getLogger(__name__)
@@ -42,13 +43,15 @@ class Marked(NamedTuple):
 
 
 class Entities(Scorer[Marked]):
+    layouts = (_LAYOUTS,)
+
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
         self._tags = TagReader(labels)
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [_LAYOUTS]
+    def check_options(self, options: Options) -> None:
+        if options.get("aggregation") == "none":
+            raise BerthError("--aggregation none gives tags, and what is scored is entities.")
 
     def read(self, values: Cells) -> tuple[Texts, Marked]:
         marks = unpacked(values["label"])

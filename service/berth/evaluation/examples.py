@@ -1,8 +1,8 @@
-"""Reads labelled examples from a file."""
+"""Labelled examples, and the base class of the scorers that read and score them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from berth.errors import BerthError
@@ -10,6 +10,8 @@ from berth.evaluation.labels import Labels
 from berth.files.columns import Columns, Layout
 from berth.files.reading import DataFile, read_rows, unless_all_bad
 from berth.files.rows import Cells, Row, check_texts
+from berth.library.runner import Options, Runner
+from berth.tasks.base import item_of
 
 GoldT = TypeVar("GoldT")
 
@@ -25,23 +27,42 @@ class Example:
     gold: Any
     """The right result, in the form that its scorer takes."""
     fault: str | None = None
-    """Why the row is no example. It then has no texts and no gold."""
+    """Why the row is unusable. It then has no texts and no gold."""
 
 
 class Scorer(ABC, Generic[GoldT]):
     """What one task's labelled rows look like, and how results are measured against them."""
 
+    layouts: Sequence[Sequence[Layout]]
+    """The usual names of the columns, in groups that are found independently."""
+
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
 
-    @property
-    @abstractmethod
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        """The usual names of the columns, in groups that are found independently."""
+    @classmethod
+    def for_model(cls, labels: Labels, multi_label: bool) -> "Scorer[Any]":
+        return cls(labels)
+
+    def check_options(self, options: Options) -> None:
+        """Refuse request options whose results cannot be scored."""
+
+    def inputs(self, texts: Texts) -> list[Any]:
+        return [item_of(texts)]
+
+    def results(
+        self, runner: Runner, examples: Iterable[Example], options: Options
+    ) -> Iterator[tuple[Example, Any]]:
+        """In the form that `score` takes. An example that the model refuses gets a fault."""
+        jobs = ((e, [] if e.fault else self.inputs(e.texts)) for e in examples)
+        for example, outcome in runner.run(jobs, options):
+            if isinstance(outcome, BerthError):
+                yield replace(example, fault=outcome.within_field), None
+            else:
+                yield example, outcome[0] if len(outcome) == 1 else outcome
 
     @abstractmethod
     def read(self, values: Cells) -> tuple[Texts, GoldT]:
-        """Raises `BerthError` for a row that is no example."""
+        """Raises `BerthError` for a row that is unusable."""
 
     @abstractmethod
     def score(self, pairs: Iterable[tuple[GoldT, Any]]) -> Metrics:
@@ -53,10 +74,10 @@ def read_examples(
 ) -> Iterator[Example]:
     """`columns` holds those that the user named, by field: `text`, `label` and so on."""
     rows = read_rows(file, Columns(*scorer.layouts, given=columns))
-    return unless_all_bad(file, (_example(row, scorer) for row in rows))
+    return unless_all_bad(file, (read_example(row, scorer) for row in rows))
 
 
-def _example(row: Row, scorer: Scorer[Any]) -> Example:
+def read_example(row: Row, scorer: Scorer[Any]) -> Example:
     if row.fault:
         return Example(row.place, {}, None, row.fault)
     try:

@@ -3,16 +3,17 @@
 import math
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from berth.errors import BerthError
 from berth.evaluation.cells import shown, unpacked
-from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
-from berth.files.columns import SINGLES, Layout
+from berth.evaluation.examples import Example, Metrics, Scorer, Texts, named, texts_of
+from berth.files.columns import SINGLES
 from berth.files.rows import Cells
+from berth.library.runner import Options, Runner
 from berth.repository.manifest import SpecialTokens
 from berth.tasks.base import Logits
 from berth.tasks.fill_mask import UNIVERSAL_MASK
@@ -31,8 +32,8 @@ class Guess(NamedTuple):
     """How a model did on one masked token."""
 
     right: bool
-    surprise: float
-    """The negative logarithm of the probability that it gave the true token."""
+    loss: float
+    """The cross-entropy of the true token."""
 
 
 class Masks(Scorer[Blanks]):
@@ -41,9 +42,7 @@ class Masks(Scorer[Blanks]):
     A result here is the list that `guesses` makes from a model's outputs for `masked_rows`.
     """
 
-    @property
-    def layouts(self) -> Sequence[Sequence[Layout]]:
-        return [SINGLES, [*named("label", "label", "labels", "answer", "answers", "target"), {}]]
+    layouts = (SINGLES, [*named("label", "label", "labels", "answer", "answers", "target"), {}])
 
     def read(self, values: Cells) -> tuple[Texts, Blanks]:
         text, *after_masks = _MASK.split(texts_of(values)["text"])
@@ -60,15 +59,35 @@ class Masks(Scorer[Blanks]):
             text += word + after
         return texts_of({"text": text}), blanks
 
+    def check_options(self, options: Options) -> None:
+        if options:
+            raise BerthError(
+                "a fill-mask model is scored on its whole vocabulary, with no options."
+            )
+
+    def results(
+        self, runner: Runner, examples: Iterable[Example], options: Options
+    ) -> Iterator[tuple[Example, Any]]:
+        """Runs the model directly, since a request cannot mask one token of a word."""
+        model = runner.model
+        tensorizer, special = model.tensorizer, model.manifest.special_tokens
+        for example in examples:
+            found = []
+            if not example.fault:
+                text = example.texts["text"]
+                for row, true_ids in masked_rows(tensorizer, special, text, example.gold):
+                    found += guesses(model.run([row], wide=True)[0], true_ids)
+            yield example, found
+
     def score(self, pairs: Iterable[tuple[Blanks, Any]]) -> Metrics:
-        count, right, surprise = 0, 0, 0.0
+        count, right, loss = 0, 0, 0.0
         for _, result in pairs:
             count += len(result)
             right += sum(guess.right for guess in result)
-            surprise += sum(guess.surprise for guess in result)
+            loss += sum(guess.loss for guess in result)
         if not count:
             raise BerthError("the texts have no token that the model knows, so none to mask.")
-        perplexity = math.exp(min(surprise / count, math.log(np.finfo(float).max)))
+        perplexity = math.exp(min(loss / count, math.log(np.finfo(float).max)))
         return {"accuracy": right / count, "perplexity": perplexity, "masked_tokens": count}
 
 
@@ -97,5 +116,5 @@ def masked_rows(
 def guesses(logits: Logits, true_ids: Integers) -> list[Guess]:
     """From `[masks, vocabulary]`."""
     shifted = logits[: len(true_ids)] - logits[: len(true_ids)].max(axis=-1, keepdims=True)
-    surprises = np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(true_ids)), true_ids]
-    return list(map(Guess, (shifted.argmax(axis=-1) == true_ids).tolist(), surprises.tolist()))
+    losses = np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(true_ids)), true_ids]
+    return list(map(Guess, (shifted.argmax(axis=-1) == true_ids).tolist(), losses.tolist()))

@@ -2,15 +2,16 @@
 
 from typing import Any
 
+from berth.errors import BerthError
 from berth.evaluation.answers import Answers
-from berth.evaluation.classification import ManyLabels, OneLabel, YesOrNo
+from berth.evaluation.classification import OneLabel
 from berth.evaluation.correlation import Scores, Similarities
 from berth.evaluation.entities import Entities
 from berth.evaluation.examples import Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.masks import Masks
 
-_SCORERS: dict[str, type[Scorer[Any]]] = {
+SCORERS: dict[str, type[Scorer[Any]]] = {
     "classification": OneLabel,
     "regression": Scores,
     "question_answering": Answers,
@@ -21,9 +22,6 @@ _SCORERS: dict[str, type[Scorer[Any]]] = {
 
 
 def scorer_for(task: str, labels: Labels | None = None, multi_label: bool = False) -> Scorer[Any]:
-    labels = labels or Labels()
-    if task == "classification" and multi_label:
-        return ManyLabels(labels)
-    if task == "classification" and len(labels.names) == 1:
-        return YesOrNo(labels)
-    return _SCORERS[task](labels)
+    if task not in SCORERS:
+        raise BerthError(f"Berth has no metrics for {task}. It scores: {', '.join(SCORERS)}.")
+    return SCORERS[task].for_model(labels or Labels(), multi_label)

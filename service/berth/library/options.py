@@ -1,4 +1,4 @@
-"""Judges the options of a run before a model's weights are loaded."""
+"""Checks the options of a run before a model's weights are loaded."""
 
 from pathlib import Path
 
@@ -6,10 +6,10 @@ from pydantic import ValidationError
 
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError, InvalidRequestError, WrongTaskError
-from berth.library.runner import NO_LIMITS, Options, item_of
+from berth.library.runner import NO_LIMITS, Options
 from berth.repository.manifest import Manifest
-from berth.tasks import ROUTED, TASKS, AnyTask, task_for
-from berth.tasks.base import Request, RequestBudget
+from berth.tasks import TASKS, AnyTask, all_tasks, task_for
+from berth.tasks.base import Request, RequestBudget, item_of
 from berth.tasks.fill_mask import UNIVERSAL_MASK
 
 # A word may be one token after a space and not without one, or the other way round.
@@ -19,9 +19,7 @@ _TRIAL_TEXTS = (f"a {UNIVERSAL_MASK}", UNIVERSAL_MASK)
 def check_for_any_model(options: Options) -> None:
     """What is wrong whatever the task, such as a `top_k` of 0, need not wait for an export."""
     faults = []
-    for task in (
-        task for task in ROUTED if options.keys() <= task.request_type.model_fields.keys()
-    ):
+    for task in (task for task in all_tasks() if options.keys() <= task.options().keys()):
         try:
             _request(task, options, _TRIAL_TEXTS[0])
         except InvalidRequestError as error:
@@ -39,7 +37,7 @@ def checked_task(name: str, folder: Path, manifest: Manifest, options: Options) 
     task = task_for(manifest.task, options)
     if reason := task.why_unsupported(manifest):
         raise WrongTaskError(f"{name} {reason}")
-    if foreign := sorted(options.keys() - task.request_type.model_fields.keys()):
+    if foreign := sorted(options.keys() - task.options().keys()):
         raise InvalidRequestError(f"does not apply to {task.name}.", field=foreign[0], joiner=" ")
     if options:
         _try(task(manifest, load_tensorizer(folder, manifest)), options)
@@ -47,7 +45,7 @@ def checked_task(name: str, folder: Path, manifest: Manifest, options: Options) 
 
 
 def _try(task: AnyTask, options: Options) -> None:
-    """Some options, such as `targets`, are judged only as an input is encoded."""
+    """Some options, such as `targets`, are checked only as an input is encoded."""
     faults = []
     for text in _TRIAL_TEXTS:
         request, budget = _request(type(task), options, text), RequestBudget(NO_LIMITS)

@@ -5,8 +5,9 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.files.rows import Cells, Row, check_texts
-from berth.library.runner import Options, Runner, item_of
+from berth.library.runner import Options, Runner
 from berth.tasks import AnyTask
+from berth.tasks.base import item_of
 
 
 def predict_rows(

@@ -130,11 +130,6 @@ class Runner:
         atexit.unregister(self.close)
 
 
-def item_of(texts: Mapping[str, str]) -> object:
-    """Texts by field, as an input of a request."""
-    return texts["text"] if texts.keys() == {"text"} else dict(texts)
-
-
 def _parts(
     jobs: Iterable[tuple[KeyT, list[Any]]], next_may_wait: Callable[[], bool]
 ) -> Iterator[tuple[list[tuple[KeyT, list[Any]]], bool]]:

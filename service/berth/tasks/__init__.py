@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from berth.tasks.base import Task
+from berth.tasks.base import Task, plain_type
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
@@ -15,25 +15,30 @@ from berth.tasks.zero_shot import ZeroShot
 
 AnyTask = Task[Any, Any, Any]
 
-_EXPORTED: list[type[AnyTask]] = [
-    Classification,
-    Regression,
-    QuestionAnswering,
-    FillMask,
-    Entities,
-    Embedding,
-]
-# These run on another task's model, and are chosen by an option that only they have.
-_BY_OPTION: dict[str, type[AnyTask]] = {"labels": ZeroShot, "query": Rerank}
-
-TASKS = {task.name: task for task in _EXPORTED}
+TASKS: dict[str, type[AnyTask]] = {
+    task.name: task
+    for task in (Classification, Regression, QuestionAnswering, FillMask, Entities, Embedding)
+}
 """What a model can be exported for."""
-ROUTED = [task for task in (*_EXPORTED, *_BY_OPTION.values()) if task.route]
+DERIVED_TASKS: list[type[AnyTask]] = [ZeroShot, Rerank]
+"""These run on another task's model."""
+
+
+def all_tasks() -> list[type[AnyTask]]:
+    return [*TASKS.values(), *DERIVED_TASKS]
+
+
+def routed_tasks() -> list[type[AnyTask]]:
+    return [task for task in all_tasks() if task.route]
 
 
 def task_for(model_task: str, options: Container[str]) -> type[AnyTask]:
     """For callers that name a model and not a route."""
-    for option, task in _BY_OPTION.items():
-        if option in options and task.runs_on == model_task:
-            return task
-    return TASKS[model_task]
+    derived = (t for t in DERIVED_TASKS if t.runs_on == model_task and t.chosen_by in options)
+    return next(derived, TASKS[model_task])
+
+
+def list_options() -> set[str]:
+    """For callers that can pass a list only as text."""
+    options = (option for task in all_tasks() for option in task.options().items())
+    return {name for name, field in options if plain_type(field.annotation) is list}

@@ -1,16 +1,18 @@
-"""What every task has in common: the shape of a request, and its two halves."""
+"""What every task has in common: the shape of a request, and how it is encoded and decoded."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
-from berth.errors import InvalidRequestError, LimitExceededError, flag_of
+from berth.errors import LimitExceededError, flag_of
 from berth.repository.manifest import Manifest
 from berth.tasks.heads import HeadKind
 from berth.text.tensorizer import Row, Tensorizer
@@ -47,6 +49,23 @@ class Request(Strict):
     inputs: list[Any]
 
 
+def with_example(**request: Any) -> ConfigDict:
+    """A request's `model_config`, for the OpenAPI schema."""
+    return ConfigDict(json_schema_extra={"examples": [request]})
+
+
+def plain_type(annotation: Any) -> Any:
+    """`int` for `Annotated[int, ...] | None`, `list` for `list[str]`, and so on."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return plain_type(parts[0])
+    return type(parts[0]) if origin is Literal else origin or annotation
+
+
+def choices_of(field: FieldInfo) -> tuple[Any, ...]:
+    return get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+
+
 def one_or_many(item: Any) -> BeforeValidator:
     """Let one item stand in place of the list of inputs."""
     many = Annotated[list[item], Field(min_length=1)]
@@ -80,7 +99,7 @@ class RequestLimits:
 
 
 class RequestBudget:
-    """Holds one request to the limits while it is encoded, so that refusing it is cheap."""
+    """Checks one request against the limits while it is encoded, so that a refusal is cheap."""
 
     def __init__(self, limits: RequestLimits) -> None:
         self.limits = limits
@@ -102,7 +121,7 @@ class RequestBudget:
             taken.append(row)
         return taken
 
-    def promise_candidates(self, count: int) -> None:
+    def reserve_candidates(self, count: int) -> None:
         """Masks, labels and entities multiply, so the other limits would not bound a reply."""
         self._candidates += count
         if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
@@ -125,7 +144,7 @@ class RequestBudget:
 
 @dataclass(frozen=True, slots=True)
 class Encoded(Generic[ResultT]):
-    """One input's rows, and the way from their outputs to its result.
+    """One input's rows, and the function that decodes their outputs into its result.
 
     An output may be longer than its row, by the padding of the batch that it ran in.
     """
@@ -140,6 +159,8 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     name: ClassVar[str]
     runs_on: ClassVar[str] = ""
     """The task of the models that serve this one, where it has none of its own."""
+    chosen_by: ClassVar[str] = ""
+    """With `runs_on`: the option that asks such a model for this task."""
     head: ClassVar[HeadKind]
     has_labels: ClassVar[bool] = False
     """Whether the head's outputs have names."""
@@ -148,9 +169,9 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]
     result_type: ClassVar[Any]
-    fields: ClassVar[dict[str, bool]]
+    fields: ClassVar[dict[str, bool]] = {"text": True}
     """The texts of an item, and whether each is required. An item of one text is a string."""
-    columns: ClassVar[dict[str, type]]
+    columns: ClassVar[dict[str, type]] = {}
     """The plain values that `flatten` takes from a result."""
     agreement_on: ClassVar[str]
     min_agreement: ClassVar[float]
@@ -159,6 +180,12 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
         self.manifest = manifest
         self.tensorizer = tensorizer
+
+    @classmethod
+    def options(cls) -> dict[str, FieldInfo]:
+        """Each becomes a flag, a parameter of the inference protocol and a keyword argument."""
+        fields = cls.request_type.model_fields
+        return {name: field for name, field in fields.items() if name not in Request.model_fields}
 
     @classmethod
     def why_unsupported(cls, manifest: Manifest) -> str | None:
@@ -184,23 +211,22 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         """Labels and confidences for the metrics. Only the model's labels, never a request's."""
         return ()
 
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        """A row of a data file, as a request's item."""
-        if not isinstance(text := record.get("text"), str):
-            raise InvalidRequestError(f"no text. Its fields: {', '.join(record) or 'none'}.")
-        return text
+    def sample_item(self, texts: Mapping[str, str]) -> object:
+        """A row of a validation file, as a request's item."""
+        return item_of(texts)
 
     def agreement(self, expected: Sequence[ResultT], actual: Sequence[ResultT]) -> float:
         """How far two models give the same answers, from 0 to 1. Not for a `runs_on` task."""
         raise NotImplementedError
 
     def sample_warning(self, results: Sequence[ResultT]) -> str | None:
-        """What a model does on a sample that would make agreeing with it too easy."""
+        """Why agreement on this sample proves little, such as one label for every row."""
         return None
 
 
-def fields_of(item_type: type[BaseModel], record: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: record[name] for name in item_type.model_fields if name in record}
+def item_of(texts: Mapping[str, str]) -> object:
+    """Texts by field, as an item of a request's inputs."""
+    return texts["text"] if texts.keys() == {"text"} else dict(texts)
 
 
 def share_equal(expected: Iterable[object], actual: Iterable[object]) -> float:

@@ -1,10 +1,10 @@
 """Labels for a text or a pair."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, NotRequired
+from collections.abc import Callable, Sequence
+from typing import Annotated, ClassVar, NotRequired
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
@@ -17,10 +17,10 @@ from berth.tasks.base import (
     RequestBudget,
     Task,
     Truncated,
-    fields_of,
     share_equal,
     sigmoid,
     softmax,
+    with_example,
 )
 from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
 
@@ -28,9 +28,7 @@ DEFAULT_THRESHOLD = 0.5
 
 
 class ClassifyRequest(SequenceRequest):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"inputs": ["A warm, funny film.", "I want a refund."]}]}
-    )
+    model_config = with_example(inputs=["A warm, funny film.", "I want a refund."])
 
     top_k: Count | None = Field(None, description="Labels in `scores`; all if left out.")
     threshold: float | None = Field(
@@ -97,9 +95,6 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
 
     def predictions(self, result: Classified) -> list[tuple[str, float]]:
         return [(result["label"], result["confidence"])]
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return fields_of(TextPair, record)
 
     def agreement(self, expected: Sequence[Classified], actual: Sequence[Classified]) -> float:
         def decision(result: Classified) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
@@ -20,6 +20,7 @@ from berth.tasks.base import (
     Text,
     Texts,
     Truncated,
+    with_example,
 )
 from berth.tasks.sequence import refuse_if_cut
 from berth.text.tensorizer import Tensorizer
@@ -28,7 +29,7 @@ _MOST_ANCHORS = 512
 
 
 class EmbedRequest(Request):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": ["A warm, funny film."]}]})
+    model_config = with_example(inputs=["A warm, funny film."])
 
     inputs: Texts
     prompt_name: Text | None = Field(
@@ -60,7 +61,6 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
     summary = "Embed texts"
     request_type = EmbedRequest
     result_type = Embedded
-    fields: ClassVar = {"text": True}
     columns: ClassVar = {"embedding": list}
     agreement_on = "order of neighbours"
     min_agreement = 0.97

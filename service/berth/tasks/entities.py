@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
@@ -23,6 +23,7 @@ from berth.tasks.base import (
     Texts,
     Truncated,
     softmax,
+    with_example,
 )
 from berth.tasks.entity_groups import Flags, Vote, group_words, tag_words
 from berth.tasks.tags import OUTSIDE, read_tags
@@ -37,9 +38,7 @@ _VOTES: dict[str, Vote] = {"average": "average", "max": "max"}
 
 
 class EntitiesRequest(Request):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"inputs": "We flew from Oslo to Ouagadougou."}]}
-    )
+    model_config = with_example(inputs="We flew from Oslo to Ouagadougou.")
 
     inputs: Texts
     aggregation: Aggregation = Field(
@@ -75,8 +74,6 @@ class Entities(Task[str, EntitiesRequest, Found]):
     summary = "Find entities in texts"
     request_type = EntitiesRequest
     result_type = Found
-    fields: ClassVar = {"text": True}
-    columns: ClassVar = {}
     agreement_on = "entities"
     min_agreement = 0.95
 
@@ -148,7 +145,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
         wanted = np.array(kept)[runs.tags]
         # The offsets of a word's last token miss any accent that the normalizer stripped.
         settle = whole_words if aggregation == "words" else without_spaces
-        budget.promise_candidates(int(wanted.sum()))
+        budget.reserve_candidates(int(wanted.sum()))
         lasts = np.append(runs.firsts[1:], len(tokens)) - 1
         for index in np.flatnonzero(wanted):
             first, last = tokens.offsets[runs.firsts[index]], tokens.offsets[lasts[index]]

@@ -4,10 +4,10 @@ import random
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
@@ -26,6 +26,7 @@ from berth.tasks.base import (
     best_first,
     share_equal,
     softmax,
+    with_example,
 )
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer
@@ -38,11 +39,7 @@ _WORD = re.compile(r"[^\W\u3000-\u9fff]+|\w")
 
 
 class FillMaskRequest(Request):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"inputs": "The boat left the [MASK] at dawn.", "top_k": 3}]
-        }
-    )
+    model_config = with_example(inputs="The boat left the [MASK] at dawn.", top_k=3)
 
     inputs: Texts
     top_k: Count = Field(5, description="Candidates per mask.")
@@ -84,8 +81,6 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
     summary = "Fill the masks in texts"
     request_type = FillMaskRequest
     result_type = Filled
-    fields: ClassVar = {"text": True}
-    columns: ClassVar = {}
     agreement_on = "top tokens"
     min_agreement = 0.92
 
@@ -108,7 +103,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         spans = [match.span() for match in self._any_mask.finditer(item)]
         if not spans:
             raise InvalidRequestError(f"the text has no mask. Write {UNIVERSAL_MASK} in it.")
-        budget.promise_candidates(len(spans) * request.top_k)
+        budget.reserve_candidates(len(spans) * request.top_k)
         rows, truncated = self._rows(item, budget)
         after_space = [item[start - 1 : start].isspace() for start, _ in spans]
         targets = {spaced: self._target_ids(request, spaced) for spaced in set(after_space)}
@@ -133,9 +128,9 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
 
         return Encoded(rows, decode)
 
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        """A text with no mask gets one, in place of a word that its content chooses."""
-        text = str(super().item_from(record))
+    def sample_item(self, texts: Mapping[str, str]) -> object:
+        """A text with no mask gets one, in place of a word chosen with the text as the seed."""
+        text = texts["text"]
         if self._any_mask.search(text) or not (words := list(_WORD.finditer(text))):
             return text
         start, end = random.Random(ascii(text)).choice(words).span()

@@ -1,11 +1,11 @@
 """Answer spans from a context of any length."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Annotated, Any, ClassVar, NotRequired
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
@@ -25,9 +25,9 @@ from berth.tasks.base import (
     Strict,
     Task,
     Truncated,
-    fields_of,
     one_or_many,
     share_equal,
+    with_example,
 )
 from berth.text import windows
 from berth.text.spans import whole_words, without_spaces
@@ -42,17 +42,8 @@ class Question(Strict):
 
 
 class AnswerRequest(Request):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "inputs": {
-                        "question": "Where is the key?",
-                        "context": "The key is under the mat.",
-                    }
-                }
-            ]
-        }
+    model_config = with_example(
+        inputs={"question": "Where is the key?", "context": "The key is under the mat."}
     )
 
     inputs: Annotated[list[Question], NOT_EMPTY, one_or_many(Question)]
@@ -140,9 +131,6 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         none = Answer(text="", start=0, end=0, confidence=result.get("no_answer_confidence", 0.0))
         best = next(iter(result["answers"]), none)
         return {"answer": best["text"], **best}
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return fields_of(Question, record)
 
     def agreement(self, expected: Sequence[Answered], actual: Sequence[Answered]) -> float:
         def best_span(result: Answered) -> object:

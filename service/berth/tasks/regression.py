@@ -1,25 +1,28 @@
 """A score for a text or a pair."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.tasks import heads
-from berth.tasks.base import Encoded, Logits, RequestBudget, Task, Truncated, fields_of
+from berth.tasks.base import (
+    Encoded,
+    Logits,
+    RequestBudget,
+    Task,
+    Truncated,
+    with_example,
+)
 from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
 
 
 class RegressRequest(SequenceRequest):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {"inputs": {"text": "When is high tide?", "text_pair": "High tide is at noon."}}
-            ]
-        }
+    model_config = with_example(
+        inputs={"text": "When is high tide?", "text_pair": "High tide is at noon."}
     )
 
 
@@ -51,9 +54,6 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
             return Scored(score=score, truncated=rows[0].truncated)
 
         return Encoded(rows, decode)
-
-    def item_from(self, record: Mapping[str, Any]) -> object:
-        return fields_of(TextPair, record)
 
     def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
         """The share of pairs of inputs that both put in the same order."""

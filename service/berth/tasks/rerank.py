@@ -6,24 +6,15 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from berth.tasks.base import (
-    Count,
-    Encoded,
-    Logits,
-    Request,
-    RequestBudget,
-    Task,
-    Texts,
-    sigmoid,
-)
+from berth.tasks.base import Count, Encoded, Logits, Request, RequestBudget, Task, Texts, sigmoid
 from berth.tasks.regression import Scored
 from berth.text.tokenizer import Tokens
 
 
 class RerankRequest(Request):
     inputs: Texts
-    query: str = Field(min_length=1)
-    max_document_tokens: Count | None = None
+    query: str = Field(min_length=1, description="Score the texts against this.")
+    max_document_tokens: Count | None = Field(None, description="Tokens to keep of each text.")
 
     @cached_property
     def query_tokens(self) -> list[Tokens]:
@@ -36,9 +27,9 @@ class Rerank(Task[str, RerankRequest, Scored]):
 
     name = "rerank"
     runs_on = "regression"
+    chosen_by = "query"
     request_type = RerankRequest
     result_type = Scored
-    fields: ClassVar = {"text": True}
     columns: ClassVar = {"score": float}
 
     def characters(self, item: str, request: RerankRequest) -> int:

@@ -52,10 +52,10 @@ def encode_rows(
     return budget.take([row])
 
 
-def refuse_if_cut(row: Row, tensorizer: Tensorizer, mend: str) -> None:
+def refuse_if_cut(row: Row, tensorizer: Tensorizer, fix: str) -> None:
     if row.truncated:
         raise LimitExceededError(
-            f"longer than the model's limit of {tensorizer.max_length} tokens. {mend}"
+            f"longer than the model's limit of {tensorizer.max_length} tokens. {fix}"
         )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
@@ -18,6 +18,7 @@ from berth.tasks.base import (
     Task,
     Texts,
     softmax,
+    with_example,
 )
 from berth.tasks.classification import DEFAULT_THRESHOLD, Classified, classified
 from berth.text.tokenizer import Tokens
@@ -28,14 +29,12 @@ _Phrase = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
 class ZeroShotRequest(Request):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"inputs": "My parcel is late.", "labels": ["billing", "delivery"]}]
-        }
-    )
+    model_config = with_example(inputs="My parcel is late.", labels=["billing", "delivery"])
 
     inputs: Texts
-    labels: Annotated[list[_Phrase], NOT_EMPTY]
+    labels: Annotated[list[_Phrase], NOT_EMPTY] = Field(
+        description="Your own labels, for an NLI model."
+    )
     multi_label: bool = Field(False, description="Score each label on its own.")
     template: _Phrase = Field(
         "This example is {}.", description="The hypothesis, with {} once, where the label goes."
@@ -64,11 +63,11 @@ class ZeroShotRequest(Request):
 class ZeroShot(Task[str, ZeroShotRequest, Classified]):
     name = "zero_shot"
     runs_on = "classification"
+    chosen_by = "labels"
     route = "zero-shot"
     summary = "Classify texts by labels of your own"
     request_type = ZeroShotRequest
     result_type = Classified
-    fields: ClassVar = {"text": True}
     columns: ClassVar = {"label": str, "confidence": float}
 
     @classmethod
@@ -93,7 +92,7 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
     def encode(
         self, item: str, request: ZeroShotRequest, budget: RequestBudget
     ) -> Encoded[Classified]:
-        budget.promise_candidates(len(request.labels))
+        budget.reserve_candidates(len(request.labels))
         tensorizer, room = self.tensorizer, self.tensorizer.room(2)
         hypotheses = self._hypotheses(request)
         text = tensorizer.tokenize_to_cut(tensorizer.prompt + item, room)

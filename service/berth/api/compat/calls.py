@@ -1,4 +1,4 @@
-"""A request in another service's words, put to the engine in Berth's."""
+"""Translates a request in another service's shape, and passes it to the engine."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class _Named(BaseModel):
 
 
 @dataclass
-class Call:
+class CompatCall:
     engine: Engine
     trace: Trace
     path_params: Mapping[str, str]
@@ -63,11 +63,11 @@ class Call:
         return reply
 
 
-def endpoint(gateway: Gateway, translate: Callable[[Call], Awaitable[object]]) -> Endpoint:
+def endpoint(gateway: Gateway, translate: Callable[[CompatCall], Awaitable[object]]) -> Endpoint:
     async def answer(request: Request, body: bytes, trace: Trace) -> Response:
         if not isinstance(payload := gateway.bodies.parse(body), dict):
             raise InvalidRequestError("the request must be an object")
-        call = Call(gateway.engine, trace, request.path_params, payload)
+        call = CompatCall(gateway.engine, trace, request.path_params, payload)
         response = json_response(await translate(call))
         if call.truncated:
             response.headers["X-Berth-Truncated"] = str(call.truncated)

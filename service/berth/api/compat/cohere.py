@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from berth.api.bodies import read_fields
-from berth.api.compat.calls import Call
+from berth.api.compat.calls import CompatCall
 from berth.errors import InvalidRequestError, clip
 from berth.tasks.base import Count, Encoded, Logits, RequestBudget, Text
 from berth.tasks.regression import Scored
@@ -50,7 +50,7 @@ class _RawRerank(Rerank):
         return Encoded(encoded.rows, decode)
 
 
-async def rerank(call: Call) -> object:
+async def rerank(call: CompatCall) -> object:
     fields = read_fields(_Fields, call.body)
     keys = list(dict.fromkeys(fields.rank_fields or ["text"]))
     texts = [

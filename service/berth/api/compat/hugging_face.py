@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from berth.api.bodies import read_fields
-from berth.api.compat.calls import Call
+from berth.api.compat.calls import CompatCall
 from berth.engine.model import Model
-from berth.errors import LimitExceededError
+from berth.errors import LimitExceededError, WrongTaskError
 from berth.repository.manifest import Vectors
 from berth.tasks import AnyTask
 from berth.tasks.base import Logits, Text, sigmoid, softmax
@@ -74,7 +74,7 @@ class _Scored(Classification):
 
 @dataclass(frozen=True)
 class _Query:
-    call: Call
+    call: CompatCall
     model: Model
     given: dict[str, Any]
     """The inputs and the parameters, side by side."""
@@ -87,7 +87,7 @@ class _Query:
         return replies if isinstance(self.given["inputs"], list) else replies[0]
 
 
-async def infer(call: Call) -> object:
+async def infer(call: CompatCall) -> object:
     model = call.engine.catalog.find(call.path_params["name"])
     call.trace.model = model.name
     parameters = read_fields(_Envelope, call.body).parameters or {}
@@ -96,7 +96,9 @@ async def infer(call: Call) -> object:
     query = _Query(call, model, given | {"model": call.path_params["name"]})
     if given.get("candidate_labels") is not None:
         return await _zero_shot(query)
-    return await _TASKS[model.manifest.task](query)
+    if not (answer := _TASKS.get(model.manifest.task)):
+        raise WrongTaskError(f"this API has no {model.task.name}. Use /v1/{model.task.route}.")
+    return await answer(query)
 
 
 async def _classify(query: _Query) -> object:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from berth.api.bodies import read_fields
-from berth.api.compat.calls import Call
+from berth.api.compat.calls import CompatCall
 from berth.errors import InvalidRequestError
 from berth.tasks.embedding import Embedding
 
@@ -18,7 +18,7 @@ class _Fields(BaseModel):
     encoding_format: Literal["float", "base64"] | None = None
 
 
-async def embed(call: Call) -> object:
+async def embed(call: CompatCall) -> object:
     packed = read_fields(_Fields, call.body).encoding_format == "base64"
     inputs = call.body.get("input")
     if isinstance(inputs, list) and inputs and isinstance(inputs[0], int | list):

@@ -5,12 +5,13 @@ Clients send many by default, so a value that asks for what Berth does anyway pa
 """
 
 from collections.abc import Callable, Container, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from berth.api.compat.truncation import OVERFLOW_FIELDS, OVERFLOWS
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import AnyTask
+from berth.tasks.base import choices_of
 
 Fields = Mapping[str, Any]
 
@@ -21,8 +22,6 @@ _ALIASES = {
     "multi_class": "multi_label",
     **dict.fromkeys(OVERFLOW_FIELDS, "overflow"),
 }
-# `threshold` changes only a field that no other service's reply has.
-_NOT_PASSED_ON = {"model", "inputs", "threshold"}
 _TOKENIZER_FIELDS = ("tokenizer_kwargs", "tokenize_kwargs")
 _TOKENIZER_OPTIONS = {"truncation", "max_length", "padding", "add_special_tokens"}
 
@@ -106,7 +105,8 @@ def flattened(given: Fields) -> Fields:
 
 def honoured_fields(task: type[AnyTask], route_fields: Mapping[str, str]) -> dict[str, str]:
     """Berth's name for each field that is passed on to the engine."""
-    own = task.request_type.model_fields.keys() - _NOT_PASSED_ON
+    # `threshold` changes only a field that no other service's reply has.
+    own = task.options().keys() - {"threshold"}
     aliases = {alias: name for alias, name in _ALIASES.items() if name in own}
     return {**aliases, **{name: name for name in own}, **route_fields}
 
@@ -122,7 +122,7 @@ def translate(
             continue
         if ours == "overflow":
             value = OVERFLOWS.get(str(value).lower())
-            if value not in get_args(task.request_type.model_fields[ours].annotation):
+            if value not in choices_of(task.options()[ours]):
                 continue  # It is judged input by input.
         if ours in request and request[ours] != value:
             raise InvalidRequestError(f"disagrees with {given_as[ours]}. Give one.", field=theirs)

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from berth.api.auth import check_bearer
 from berth.api.endpoints import Gateway
-from berth.api.oip.grpc_service import INFERENCE, Call, InferenceService
+from berth.api.oip.grpc_service import INFERENCE, GrpcCall, InferenceService
 from berth.api.settings import GatewaySettings
 from berth.api.tracing import REQUEST_ID, log_fault, start_trace, trace_headers
 from berth.engine.pending import Share
@@ -88,7 +88,7 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             except BerthError as error:
                 self._gateway.engine.metrics.count(trace, error.code)
                 raise
-            return await handler.unary_unary(request, Call(context, trace))
+            return await handler.unary_unary(request, GrpcCall(context, trace))
 
     async def _read(self, handler: Any, context: Any, share: Share) -> Any:
         turn = self._reading.setdefault(context.peer(), asyncio.Semaphore(_READS_PER_CONNECTION))

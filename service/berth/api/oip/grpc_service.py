@@ -20,7 +20,7 @@ _MOST_PARAMETERS = 64
 
 
 @dataclass(frozen=True)
-class Call:
+class GrpcCall:
     """What a method gets in place of gRPC's context."""
 
     context: Any
@@ -33,35 +33,35 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, self._engine = gateway, gateway.engine
 
-    async def ServerLive(self, _request: Any, _: Call) -> Any:
+    async def ServerLive(self, _request: Any, _: GrpcCall) -> Any:
         return messages.ServerLiveResponse(live=passes(self._engine.check_alive))
 
-    async def ServerReady(self, _request: Any, _: Call) -> Any:
+    async def ServerReady(self, _request: Any, _: GrpcCall) -> Any:
         return messages.ServerReadyResponse(ready=passes(self._engine.check_ready))
 
-    async def ServerMetadata(self, _request: Any, _: Call) -> Any:
+    async def ServerMetadata(self, _request: Any, _: GrpcCall) -> Any:
         return messages.ServerMetadataResponse(**metadata.server_metadata())
 
-    async def ModelReady(self, request: Any, _: Call) -> Any:
+    async def ModelReady(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelReadyResponse(
             ready=metadata.model_is_ready(self._engine, _wanted(request))
         )
 
-    async def ModelMetadata(self, request: Any, _: Call) -> Any:
+    async def ModelMetadata(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelMetadataResponse(
             **metadata.model_metadata(self._engine, _wanted(request))
         )
 
-    async def ModelConfig(self, request: Any, _: Call) -> Any:
+    async def ModelConfig(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelConfigResponse(
             config=metadata.model_config(self._engine, _wanted(request))
         )
 
-    async def RepositoryIndex(self, request: Any, _: Call) -> Any:
+    async def RepositoryIndex(self, request: Any, _: GrpcCall) -> Any:
         models = metadata.repository_index(self._engine, only_ready=request.ready)
         return messages.RepositoryIndexResponse(models=models)
 
-    async def ModelInfer(self, request: Any, call: Call) -> Any:
+    async def ModelInfer(self, request: Any, call: GrpcCall) -> Any:
         with self._engine.metrics.counting(call.trace):
             if len(request.parameters) > _MOST_PARAMETERS:
                 raise InvalidRequestError(

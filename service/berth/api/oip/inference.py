@@ -12,13 +12,11 @@ from berth.api.oip.metadata import RESULT, output_datatypes
 from berth.api.oip.tensors import InputTensor, OutputTensor
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
-from berth.tasks import AnyTask, task_for
+from berth.tasks import AnyTask, list_options, task_for
 from berth.tasks.base import RequestBudget
 
 # Clients add these by themselves. They are not the task's options.
 _PROTOCOL_PARAMETERS = {"binary_data_output", "content_type", "priority", "timeout"}
-# A parameter cannot hold a list, so these come as JSON.
-_LIST_OPTIONS = {"ignore_labels", "labels", "targets"}
 _MICROSECONDS = 1e6
 
 
@@ -87,10 +85,11 @@ def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
         for name, value in parameters.items()
         if name not in _PROTOCOL_PARAMETERS and not name.startswith("triton_")
     }
+    lists = list_options() if options else ()
     for name, value in options.items():
         if name in ("model", "inputs"):
             raise InvalidRequestError("unknown parameter", field=name)
-        if name in _LIST_OPTIONS and isinstance(value, str):
+        if isinstance(value, str) and name in lists:  # A parameter cannot hold a list.
             try:
                 options[name] = bodies.parse(value)
             except InvalidJsonError:

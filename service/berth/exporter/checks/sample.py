@@ -37,7 +37,7 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
         try:
             if row.fault:
                 raise BerthError(row.fault)
-            item = task.item_from(check_texts(row.values))
+            item = task.sample_item(check_texts(row.values))
             request = task.request_type.model_validate({"inputs": item})
             [item] = request.inputs
             inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))

@@ -3,7 +3,7 @@
 import { asBody, asCurl, call, post } from "./api.js";
 import { byId, counted, element } from "./dom.js";
 import { copyCurl, showCurl, showHint, showReply, showWaiting } from "./output.js";
-import { tasksOf, titleOf } from "./tasks.js";
+import { learnTask, tasksOf, titleOf } from "./tasks.js";
 
 const TYPING_PAUSE_MS = 250;
 
@@ -14,6 +14,7 @@ let task, timer, inFlight;
 async function listModels() {
   const { json, error } = await call("/v1/models");
   const { data, failed } = error ? { data: [], failed: [] } : json;
+  await Promise.all(data.map(learnTask));
   showFailures(failed);
   byId("listing-error").textContent = error;
   byId("no-listing").hidden = !error;

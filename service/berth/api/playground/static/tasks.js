@@ -1,5 +1,6 @@
 // For each task: its fields with an example, the request that they make, and the view of its reply.
 
+import { call } from "./api.js";
 import { fraction, line, lines, text, textWithToken, toggle } from "./fields.js";
 import * as views from "./views.js";
 
@@ -46,8 +47,14 @@ const zeroShot = {
   view: views.labels,
 };
 
+function classifierModes(model) {
+  const isNli = model.labels.length > 1 && model.labels.some((label) => /^entail/i.test(label));
+  const own = model.multi_label ? multiLabel : isNli ? inference : classification;
+  return isNli ? [own, zeroShot] : [own];
+}
+
 const BY_MODEL_TASK = {
-  classification,
+  classification: { ...classification, modes: classifierModes },
   regression: {
     title: "Regression",
     fields: () => pairFields("When is high tide?", "High tide is at noon today."),
@@ -109,12 +116,27 @@ const BY_MODEL_TASK = {
   },
 };
 
+/** A task with no entry above gets a box for each text that the server says it takes. */
+export async function learnTask(model) {
+  if (model.task in BY_MODEL_TASK) return;
+  const { json } = await call(`/v2/models/${model.id}/config`);
+  const inputs = json?.input ?? [{ name: "text" }];
+  BY_MODEL_TASK[model.task] = {
+    title: model.task,
+    fields: () =>
+      Object.fromEntries(inputs.map(({ name, optional }) => [name, text(name, "", { optional })])),
+    request(values) {
+      const given = Object.entries(values).filter(([, value]) => value);
+      return { inputs: inputs.length > 1 ? Object.fromEntries(given) : given[0][1] };
+    },
+    view: views.plain,
+  };
+}
+
 export const titleOf = (model) => BY_MODEL_TASK[model.task].title;
 
 /** What an entry of /v1/models can do, its own task first. */
 export function tasksOf(model) {
-  if (model.task !== "classification") return [BY_MODEL_TASK[model.task]];
-  const isNli = model.labels.length > 1 && model.labels.some((label) => /^entail/i.test(label));
-  const own = model.multi_label ? multiLabel : isNli ? inference : classification;
-  return isNli ? [own, zeroShot] : [own];
+  const task = BY_MODEL_TASK[model.task];
+  return task.modes?.(model) ?? [task];
 }

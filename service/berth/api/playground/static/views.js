@@ -97,6 +97,10 @@ export function similarities([{ embedding }, ...others], request) {
   };
 }
 
+export function plain([{ truncated, ...result }]) {
+  return { headline: "Result", parts: [element("pre", {}, JSON.stringify(result, null, 2))] };
+}
+
 function cosine(a, b) {
   const product = a.reduce((sum, value, index) => sum + value * b[index], 0);
   return product / (Math.hypot(...a) * Math.hypot(...b) || 1);
