@@ -3,7 +3,7 @@ import sys
 import pytest
 from pytest import approx
 
-from berth.engine.runtimes import start_runtime
+from berth.backends.base import start_backend
 from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.exporter.checks.recipes import RECIPES
@@ -32,7 +32,7 @@ def test_reduced_precision_runs_on_openvino(repo, checkpoints, precision):
 
 def test_a_missing_backend_is_named(monkeypatch):
     with pytest.raises(BerthError, match="Backends: onnxruntime, openvino"):
-        start_runtime(Settings(backend="other"))
+        start_backend(Settings(backend="other"))
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(BerthError, match=r"\[openvino\] extra: pip install"):
-        start_runtime(Settings(backend="openvino"))
+        start_backend(Settings(backend="openvino"))

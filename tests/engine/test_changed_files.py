@@ -8,6 +8,7 @@ from pytest import approx
 import berth
 from berth.engine import model as model_module
 from berth.repository.layout import Reference, Repository
+from berth.repository.manifest import read_manifest
 from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 
@@ -151,7 +152,7 @@ def test_the_loaded_model_serves_through_a_slow_copy(repo, exports, loaded, wait
             folder.mkdir()
             wait()
             assert score_of(engine) == old
-        for name in ("manifest.json", "tokenizer.json", "model.onnx", "model.onnx.data"):
+        for name in ("manifest.json", *read_manifest(source).checksums):
             content = (source / name).read_bytes()
             (repo / "tickets/1" / name).write_bytes(content[:-100])
             wait()

@@ -1,16 +1,18 @@
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.engine.policy import BatchLimits, Queue
+from berth.backends.base import Padding
+from berth.engine.policy import BatchLimits, Cores, Queue
 
 
 @dataclass(frozen=True)
 class Model:
     name: str = "model"
-    batch_limits: BatchLimits = BatchLimits(max_rows=4, max_tokens=200)  # noqa: RUF009
+    batch_limits: BatchLimits = field(default=BatchLimits(max_rows=4, max_tokens=200), hash=False)
 
 
 def drain(queue, free_cores=1):
@@ -101,7 +103,7 @@ def test_a_stream_of_arrivals_starves_no_request(arrivals):
     for number, lengths in enumerate(arrivals * 30, 1):
         run += queue.take()[1]
         queue.add(Model(), number, ["y" * length for length in lengths])
-        assert sum(tokens for _, tokens in queue.tokens_ahead(3)) == queue.tokens
+        assert queue.tokens <= sum(work for _, work in queue.work_ahead(3)) < 1.05 * queue.tokens
     assert run.count("x" * 150) == 3
 
 
@@ -110,3 +112,108 @@ def test_a_batch_holds_no_more_masks_than_it_may_rows():
     queue.add(Model(), "request", ["a_", "b_", "c__", "d__", "e__", "f_____"])
     batches = [rows for _, rows in drain(queue)]
     assert batches == [["a_", "b_"], ["c__", "d__"], ["e__"], ["f_____"]]
+
+
+def sizes_of_batches(lengths, padding, max_rows=64):
+    model = Model(batch_limits=BatchLimits(max_rows, 512, padding=padding))
+    queue = queue_of(*(["x" * length] for length in lengths), model=model)
+    return [len(rows) for _, rows in drain(queue)]
+
+
+def test_the_budget_counts_padding_only_where_it_is_paid_for():
+    lengths = [38, *[3] * 63]
+    assert sizes_of_batches(lengths, None) == [64]
+    assert sizes_of_batches(lengths, Padding()) == [13, 51]
+    assert sizes_of_batches(lengths, Padding([16, 24, 32, 48])) == [10, 32, 22]
+
+
+def test_at_a_fixed_length_all_rows_cost_the_same_and_mix():
+    assert sizes_of_batches([3, 128] * 4, Padding([128])) == [4, 4]
+
+
+def test_a_fixed_batch_is_filled_past_the_budget():
+    assert sizes_of_batches(range(200, 210), Padding(rows=8), max_rows=8) == [8, 2]
+
+
+@given(
+    requests=st.lists(st.lists(st.tuples(st.integers(1, 256), st.integers(1, 5)), min_size=1)),
+    padding=st.builds(
+        Padding, st.sampled_from([(), [256], [16, 64, 256]]), masks=st.sampled_from([None, 2])
+    ),
+    max_tokens=st.integers(1, 2000),
+)
+def test_a_padded_batch_computes_no_more_than_the_budget(requests, padding, max_tokens):
+    model = Model(batch_limits=BatchLimits(64, max_tokens, padding=padding))
+    queue = Queue(masks=lambda row: row[0])
+    for number, rows in enumerate(requests):
+        queue.add(model, number, [[masks] * length for length, masks in rows])
+    batches = [rows for _, rows in drain(queue)]
+    assert (sum(map(len, batches)), queue.tokens) == (sum(map(len, requests)), 0)
+    for rows in batches:
+        longest = max(map(len, rows))
+        length = min((bucket for bucket in padding.lengths if bucket >= longest), default=longest)
+        runs = math.ceil(rows[0][0] / padding.masks) if padding.masks else 1
+        assert len(rows) == 1 or len(rows) * length * runs <= max_tokens
+
+
+@pytest.mark.parametrize(
+    ("lengths", "padding", "work"),
+    [
+        ([10] * 400, None, 4000),
+        ([1000] * 4, None, 4000 * 1.5),
+        ([4000], None, 4000 * 3),
+        ([10] * 4, Padding([1000]), 4000 * 1.5),
+    ],
+)
+def test_waiting_rows_are_priced_by_their_attention_and_their_padding(lengths, padding, work):
+    model = Model(batch_limits=BatchLimits(64, 512, padding=padding, attention_length=2000))
+    queue = queue_of(["x" * length for length in lengths], model=model)
+    assert list(queue.work_ahead(math.inf)) == [(model, work)]
+
+
+USUAL = Model(batch_limits=BatchLimits(max_rows=64, max_tokens=512))
+core_counts = st.integers(2, 64)
+
+
+def cores_of(total):
+    return Cores(total, wide := min(total, 8)), wide
+
+
+@given(core_counts, st.integers(1, 512))
+def test_a_lone_row_runs_wide_each_time(total, length):
+    cores, wide = cores_of(total)
+    for _ in range(2):
+        assert cores.take(queue_of(["x" * length], model=USUAL))[2] == wide
+        cores.release(wide)
+
+
+@given(core_counts, st.integers(100, 512))
+def test_a_long_queue_gives_each_core_its_own_batch(total, length):
+    (cores, _), queue = cores_of(total), queue_of(["x" * length] * 1000, model=USUAL)
+    assert [cores.take(queue)[2] for _ in range(total)] == [1] * total
+    assert cores.free == 0
+
+
+@pytest.mark.parametrize(("total", "most"), [(2, 1), (3, 1), (4, 2), (7, 2), (8, 3), (64, 3)])
+def test_on_more_cores_more_batches_may_wait_behind_a_wide_one(total, most):
+    for count in range(1, 6):
+        (cores, wide), queue = cores_of(total), queue_of(["x" * 512] * count, model=USUAL)
+        assert cores.take(queue)[2] == (wide if count <= most else 1)
+
+
+@given(
+    total=core_counts,
+    events=st.lists(st.integers(0, 63) | st.lists(st.integers(1, 512), min_size=1, max_size=40)),
+)
+def test_cores_are_never_oversubscribed_and_only_one_batch_runs_wide(total, events):
+    """An event is a request's lengths, or which running batch ends."""
+    (cores, wide), queue, running = cores_of(total), Queue(), []
+    for number, event in enumerate(events):
+        if isinstance(event, list):
+            queue.add(USUAL, number, ["x" * length for length in event])
+        elif running:
+            cores.release(running.pop(event % len(running)))
+        while queue.rows and cores.free:
+            running.append(cores.take(queue)[2])
+        assert sum(running) == total - cores.free <= total
+        assert [held for held in running if held > 1] in ([], [wide])

@@ -9,7 +9,7 @@ import pytest
 from onnx.helper import make_node
 from onnx.numpy_helper import from_array
 
-from berth.engine.shapes import Shapes
+from berth.backends.padded import PaddedSession
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
 from berth.repository.manifest import Limits
 from berth.tasks.base import softmax
@@ -149,6 +149,36 @@ def test_a_long_expected_wait_refuses_a_large_request_but_not_a_small_one(tiny_r
     assert outcomes[1].retry_after == 5
 
 
+def test_a_long_row_is_priced_by_its_attention(tiny_repo):
+    with open_engine(tiny_repo, "topics", max_queue_wait=100, threads=1) as engine:
+        model = engine.catalog.find("topics")
+        assert model.manifest.attention_length < 200
+        model.seconds_per_token = 1.0
+        outcomes = run_together(engine, tap_into(engine), ["rain " * 90, "rain"])
+    assert [type(outcome) for outcome in outcomes] == [list, OverloadedError]
+
+
+def test_an_imported_graph_computes_no_more_than_the_budget(repo):
+    export_fixture(repo, "paddle_ernie")
+    with open_engine(repo, threads=1, max_batch_tokens=60) as engine:
+        computed = []
+        Tap(engine.catalog.models[0], lambda feeds, _: computed.append(feeds["input_ids"].size))
+        predictor(engine, "paddle_ernie")(["a"] * 10 + ["a " * 18])
+    assert computed == [10 * 3, 20]
+
+
+def test_a_fixed_batchs_spare_rows_do_not_count_as_lost_speed(repo):
+    export_fixture(repo, "mindspore_masks")
+    with open_engine(repo) as engine:
+        model, speeds = engine.catalog.models[0], []
+        limits, row = model.manifest.limits, model.tensorizer.numberize("a")
+        for rows in (1, limits.fixed_batch):
+            model.seconds_per_token = 0
+            model.note_speed([row] * rows, 1.0)
+            speeds.append(model.seconds_per_token)
+    assert speeds == [pytest.approx(1 / (limits.fixed_batch * limits.fixed_length), rel=0.05)] * 2
+
+
 def test_decoding_counts_towards_the_expected_wait(tiny_repo, monkeypatch):
     with open_engine(tiny_repo, "topics", max_queue_wait=10, threads=1) as engine:
         model, clock, real_clock = engine.catalog.find("topics"), [0], time.perf_counter
@@ -178,9 +208,11 @@ def test_only_the_outputs_of_real_tokens_and_masks_must_be_finite(tiny_repo, nam
     with open_engine(tiny_repo, name, threads=1) as engine:
         model, spoiled = engine.catalog.find(name), []
         expected = predictor(engine, name)(inputs)
-        Tap(model, infinite_on_padding)
         if name == "masks":  # As in a graph that always takes two masks.
-            model.shapes = Shapes(Limits(max_length=128, fixed_masks=2), model.tensorizer)
+            limits = Limits(max_length=128, fixed_masks=2)
+            manifest = model.manifest.model_copy(update={"limits": limits})
+            model.session = PaddedSession(model.session.runner, manifest, model.tensorizer)
+        Tap(model, infinite_on_padding)
         assert numbers_in(predictor(engine, name)(inputs)) == pytest.approx(numbers_in(expected))
     assert spoiled == [True]
 
@@ -247,14 +279,14 @@ def test_busy_models_together_never_use_more_than_the_cores(tiny_repo):
     class Counted:
         available = True
 
-        def __init__(self, backend):
-            self._backend = backend
+        def __init__(self, session):
+            self._session = session
 
-        def run(self, feeds, *, wide):
+        def run(self, rows, *, wide):
             with lock:
                 in_use.append(3 if wide else 1)
                 peaks.append(sum(in_use))
-            output = self._backend.run(feeds, wide=wide)
+            output = self._session.run(rows, wide=wide)
             with lock:
                 in_use.remove(3 if wide else 1)
             return output
@@ -268,6 +300,6 @@ def test_busy_models_together_never_use_more_than_the_cores(tiny_repo):
 
     with open_engine(tiny_repo, "topics", "tags", "score", "stars", threads=3) as engine:
         for model in engine.catalog.models:
-            model.backend = Counted(model.backend)
+            model.session = Counted(model.session)
         asyncio.run(scenario(engine))
     assert max(peaks) <= 3

@@ -127,7 +127,7 @@ def test_fixed_shapes_take_any_number_of_texts_and_masks(served):
     row = model.tensorizer.numberize(texts[1])
     for place, mask in zip(range(2, 16, 2), results[1]["masks"], strict=True):
         row.mask_positions = [place]
-        expected = softmax(model.run([row])[0, 0]).max()
+        expected = softmax(model.run([row])[0][0]).max()
         assert mask["candidates"][0]["confidence"] == approx(expected, abs=1e-5)
 
 

@@ -1,4 +1,4 @@
-"""Stands between the scheduler and a real backend, to watch it or to break it."""
+"""Stands between the padding adapter and a real runtime, to watch it or to break it."""
 
 import threading
 
@@ -8,8 +8,8 @@ class Tap:
 
     def __init__(self, model, fault=None):
         """`fault(feeds, output)` may raise, or change the output."""
-        self._backend, self._fault = model.backend, fault
-        model.backend = self
+        self._runner, self._fault = model.session.runner, fault
+        model.session.runner = self
         self.batches = []
         self.wide = []
         self.open = threading.Event()
@@ -19,7 +19,7 @@ class Tap:
         self.batches.append(feeds["attention_mask"].sum(axis=1).tolist())
         self.wide.append(wide)
         assert self.open.wait(60)
-        output = self._backend.run(feeds, wide=wide)
+        output = self._runner.run(feeds, wide=wide)
         if self._fault:
             self._fault(feeds, output)
         return output

@@ -49,11 +49,7 @@ def run_texts(model, texts):
         ).tolist()
     step = model.batch_limits.max_rows if model.batch_limits.paddable else 1
     batches = [rows[start : start + step] for start in range(0, len(rows), step)]
-    outputs = [output for batch in batches for output in model.run(batch)]
-    return [
-        output if output.ndim == 1 else output[: len(row.mask_positions) or len(row)]
-        for row, output in zip(rows, outputs, strict=True)
-    ]
+    return [output for batch in batches for output in model.run(batch)]
 
 
 def assert_gives_own_outputs(model, name, tolerance=1e-4):

@@ -80,7 +80,7 @@ def test_training_and_serving_see_the_same_ids(
 
     served = []
     with open_engine(repo) as engine:
-        backend = engine.catalog.find("mine").backend
+        backend = engine.catalog.find("mine").session.runner
         run = backend.run
         monkeypatch.setattr(
             backend, "run", lambda f, **o: served.extend(unpadded(f)) or run(f, **o)

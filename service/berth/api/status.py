@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from berth.api.errors import documented
 from berth.engine.engine import Engine
-from berth.engine.model import Model
+from berth.engine.model import LoadedModel
 
 
 class ModelEntry(TypedDict):
@@ -84,7 +84,7 @@ class _Exposition(Response):
     media_type = CONTENT_TYPE_PLAIN_0_0_4
 
 
-def _entry(model: Model) -> ModelEntry:
+def _entry(model: LoadedModel) -> ModelEntry:
     manifest = model.manifest
     return ModelEntry(
         id=model.name,

@@ -1,1 +1,30 @@
-"""Runtimes. A backend knows only tensors."""
+"""The table of backends. A backend's module is imported only when it is chosen."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Names the `Backend` class, as `module:Class`, for each device that it computes on."""
+
+    cpu: str = ""
+    cuda: str = ""
+    remote: str = ""
+    """In place of both, where another server holds the weights."""
+    settings: tuple[str, ...] = ()
+    """Those that no other backend takes."""
+    extra: str = ""
+    """Berth's extra that installs it, which is also the module that it needs."""
+
+
+BACKENDS = {
+    "onnxruntime": Registration(
+        cpu="berth.backends.onnx_runtime:CpuBackend", cuda="berth.backends.gpu:CudaBackend"
+    ),
+    "openvino": Registration(cpu="berth.backends.openvino:OpenVinoBackend", extra="openvino"),
+    "tensorrt": Registration(cuda="berth.backends.gpu:TensorRtBackend"),
+    "triton": Registration(
+        remote="berth.backends.triton:TritonBackend",
+        settings=("triton_url", "triton_tls", "triton_ca_file"),
+    ),
+}

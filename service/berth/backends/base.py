@@ -1,23 +1,97 @@
-"""What the engine needs from a runtime."""
+"""What the engine needs from a backend: rows in, and an array for each row out."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pkgutil import resolve_name
 
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.backends.settings import BackendSettings
+from berth.extras import is_installed, missing_extra
+from berth.repository.contents import Contents
+from berth.repository.layout import Reference
+from berth.repository.manifest import Manifest
+from berth.text.tensorizer import Row, Tensorizer
+
 Floats = NDArray[np.float32]
 Feeds = Mapping[str, NDArray[np.int64]]
 
+# One short text cannot keep more cores than this busy.
+_MAX_WIDE_THREADS = 8
 
-class Backend(Protocol):
+
+@dataclass(frozen=True)
+class Version:
+    """What a backend opens."""
+
+    reference: Reference
+    manifest: Manifest
+    tensorizer: Tensorizer
+    contents: Contents
+    """Its verified files. A remote backend gets no graph and no weights."""
+    max_masks: int
+    """The most that a row will have."""
+
+
+@dataclass(frozen=True)
+class Padding:
+    """How a batch is padded, beyond each row to the longest."""
+
+    lengths: Sequence[int] = ()
+    """To the first of these that holds it."""
+    rows: int | None = None
+    """To this many rows."""
+    masks: int | None = None
+    """To this many masks. A row that has more takes several runs."""
+
+
+class Session(ABC):
+    """One version, loaded by a backend."""
+
+    padding: Padding | None = None
+    """Set by a session whose matmuls run on padding, so that the scheduler charges for it."""
+
     @property
     def available(self) -> bool:
         """False while a run would raise `BackendAwayError`."""
+        return True
 
-    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
-        """Run one batch and return the graph's output. Several threads may call at once.
+    @abstractmethod
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        """For each row `[width]`, `[tokens, width]` or `[masks, width]`, by the model's head.
 
-        A run takes one core, unless it is `wide`: then the caller has kept the backend's whole
-        thread count free for it.
+        Several threads may call at once. A run takes one core, unless it is `wide`: then the
+        caller has kept the backend's `wide_threads` free for it.
         """
+
+
+class Backend(ABC):
+    """One for all of an engine's models. Its constructor raises if it cannot run here.
+
+    The defaults suit a backend that computes on this process's cores.
+    """
+
+    batch_tokens = 512
+    """On a core, a larger batch is no faster per token, and only makes its neighbours wait."""
+
+    def __init__(self, settings: BackendSettings) -> None:
+        self.settings = settings
+        self.slots = settings.threads
+        """How many batches run at once."""
+        self.wide_threads = min(settings.threads, _MAX_WIDE_THREADS)
+        """How many slots a wide run takes. With 1 there are none."""
+
+    @abstractmethod
+    def open(self, version: Version) -> Session: ...
+
+    def close(self) -> None:  # noqa: B027  Most hold nothing to close.
+        """Called once no session runs any more."""
+
+
+def start_backend(settings: BackendSettings) -> Backend:
+    if (extra := settings.registration.extra) and not is_installed(extra):
+        raise missing_extra(extra, f"--backend is {settings.backend}")
+    backend: Backend = resolve_name(settings.backend_class)(settings)
+    return backend

@@ -10,11 +10,14 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
-from berth.backends.base import Feeds, Floats
+from berth.backends.base import Backend, Feeds, Floats, Session, Version
+from berth.backends.nvidia import gpu_name, tensorrt_version
 from berth.backends.onnx_graph import OnnxGraph
 from berth.backends.onnx_runtime import create_session
-from berth.backends.profiles import Profile
-from berth.errors import BerthError, first_line
+from berth.backends.padded import GraphRunner, PaddedSession
+from berth.backends.profiles import Profile, shape_profiles
+from berth.backends.settings import BackendSettings
+from berth.errors import BerthError, first_line, flag_of
 from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest
 
@@ -24,9 +27,48 @@ TENSORRT = "TensorrtExecutionProvider"
 Providers = list[tuple[str, dict[str, Any]]]
 
 
-class GpuSession:
-    available = True
+class CudaBackend(Backend):
+    batch_tokens = 8192
+    provider = CUDA
 
+    def __init__(self, settings: BackendSettings) -> None:
+        super().__init__(settings)
+        self.slots, self.wide_threads = 2, 1  # One batch is prepared while another runs.
+        self.device = settings.device_index
+        check_built_with(self.provider)
+        self.find_libraries()
+        check_loads(self.provider, self.device)
+
+    def open(self, version: Version) -> Session:
+        check_runs_on_gpu(version.manifest)
+        providers = self.providers(version)
+        runner = GpuRunner(OnnxGraph(version.contents), providers)
+        return PaddedSession(runner, version.manifest, version.tensorizer)
+
+    def find_libraries(self) -> None:
+        self.gpu = gpu_name(self.device)
+
+    def providers(self, version: Version) -> Providers:
+        return cuda_providers(self.device)
+
+
+class TensorRtBackend(CudaBackend):
+    provider = TENSORRT
+
+    def find_libraries(self) -> None:
+        self.gpu, self.tensorrt = gpu_name(self.device), tensorrt_version()
+
+    def providers(self, version: Version) -> Providers:
+        manifest = version.manifest
+        check_padded(version.reference, manifest)
+        profiles = shape_profiles(manifest, self.settings.max_batch_size, version.max_masks)
+        key = engine_cache_key(manifest, profiles, self.gpu, self.tensorrt)
+        cache = self.settings.cache_dir / "tensorrt" / key
+        cache.mkdir(parents=True, exist_ok=True)
+        return tensorrt_providers(manifest, profiles, self.device, cache)
+
+
+class GpuRunner(GraphRunner):
     def __init__(self, graph: OnnxGraph | Path, providers: Providers) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
@@ -55,7 +97,7 @@ def check_loads(provider: str, device: int) -> None:
     os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     ort.preload_dlls()
     try:
-        GpuSession(Path(get_example("sigmoid.onnx")), [(provider, {"device_id": device})])
+        GpuRunner(Path(get_example("sigmoid.onnx")), [(provider, {"device_id": device})])
     except Exception as error:
         raise BerthError(
             f"{provider} cannot start ({first_line(error)}). It needs CUDA {ort.cuda_version} and "
@@ -85,7 +127,7 @@ def _export_arguments(manifest: Manifest) -> list[str]:
     for name, value in manifest.settings.items():
         if name != "validation_file":  # Only its digest is kept.
             text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
+            arguments += [flag_of(name), *([] if value is True else [text])]
     return arguments
 
 

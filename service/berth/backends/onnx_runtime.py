@@ -1,13 +1,14 @@
-"""Embedded ONNX Runtime."""
+"""Embedded ONNX Runtime, on the CPU."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime as ort
 
-from berth.backends.base import Feeds, Floats
+from berth.backends.base import Backend, Feeds, Floats, Session, Version
 from berth.backends.memory import release_free_memory
 from berth.backends.onnx_graph import OnnxGraph
+from berth.backends.padded import GraphRunner, PaddedSession
 
 _FATAL_ONLY = 4  # Failures are raised; the runtime need not print them as well.
 _LONG_ROW = 1024
@@ -16,10 +17,14 @@ _SHRINKING = ort.RunOptions()
 _SHRINKING.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
 
-class OnnxRuntime:
-    """A session's thread count is fixed, so there is one for narrow runs and one for wide."""
+class CpuBackend(Backend):
+    def open(self, version: Version) -> Session:
+        runner = OnnxRuntime(OnnxGraph(version.contents), self.wide_threads)
+        return PaddedSession(runner, version.manifest, version.tensorizer)
 
-    available = True
+
+class OnnxRuntime(GraphRunner):
+    """A session's thread count is fixed, so there is one for narrow runs and one for wide."""
 
     def __init__(self, graph: OnnxGraph | Path, threads: int = 1) -> None:
         """A file's weights stay mapped, so give a path only if nobody else writes to it."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import openvino
 
-from berth.backends.base import Feeds, Floats
+from berth.backends.base import Backend, Feeds, Floats, Session, Version
 from berth.backends.onnx_graph import OnnxGraph
+from berth.backends.padded import GraphRunner, PaddedSession
 
 _EXACT = {
     # Left alone, OpenVINO chooses bf16 or quantizes by itself where the CPU makes that faster.
@@ -17,10 +18,14 @@ _EXACT = {
 }
 
 
-class OpenVino:
-    """Compiled twice: with a stream for each core, and with one wide stream."""
+class OpenVinoBackend(Backend):
+    def open(self, version: Version) -> Session:
+        runner = OpenVino(OnnxGraph(version.contents), self.slots, self.wide_threads)
+        return PaddedSession(runner, version.manifest, version.tensorizer)
 
-    available = True
+
+class OpenVino(GraphRunner):
+    """Compiled twice: with a stream for each core, and with one wide stream."""
 
     def __init__(self, graph: OnnxGraph, threads: int, wide_threads: int) -> None:
         core = openvino.Core()

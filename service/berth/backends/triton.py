@@ -1,4 +1,4 @@
-"""One version of a model, computed by a pool of Triton servers."""
+"""Models that a pool of Triton servers computes."""
 
 import math
 from typing import Any
@@ -6,14 +6,43 @@ from typing import Any
 import numpy as np
 from tritonclient.grpc import InferInput
 
-from berth.backends.base import Feeds, Floats
+from berth.backends.base import Backend, Feeds, Floats, Session, Version
+from berth.backends.padded import GraphRunner, PaddedSession
+from berth.backends.probes import replay_probes
+from berth.backends.settings import BackendSettings
 from berth.backends.triton_pool import TritonPool
+from berth.backends.triton_verified import VerifiedTritonModel
+from berth.errors import BerthError
 from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest
 from berth.repository.triton_config import check_served_config
 
 
-class TritonModel:
+class TritonBackend(Backend):
+    batch_tokens = 8192
+
+    def __init__(self, settings: BackendSettings) -> None:
+        super().__init__(settings)
+        self.slots, self.wide_threads = settings.triton_batches, 1
+        if not (url := settings.triton_url):
+            raise BerthError("--backend triton needs --triton-url HOST:PORT.")
+        self._pool = TritonPool(url, tls=settings.triton_tls, ca_file=settings.triton_ca_file)
+
+    def open(self, version: Version) -> Session:
+        reference, manifest, tensorizer = version.reference, version.manifest, version.tensorizer
+        runner = VerifiedTritonModel(
+            self._pool,
+            reference,
+            lambda pool: TritonModel(pool, reference, manifest, self.settings.request_timeout),
+            lambda one: replay_probes(PaddedSession(one, manifest, tensorizer), manifest),
+        )
+        return PaddedSession(runner, manifest, tensorizer)
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class TritonModel(GraphRunner):
     """Always asks for its own version: the one whose tokenizer made the ids."""
 
     def __init__(

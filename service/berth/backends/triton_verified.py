@@ -11,14 +11,15 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
-from berth.backends.base import Backend, Feeds, Floats
+from berth.backends.base import Feeds, Floats
+from berth.backends.padded import GraphRunner
 from berth.backends.triton_pool import LoadedCopy, TritonPool
 from berth.errors import BackendAwayError, BerthError, first_line
 from berth.repository.layout import Reference
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 # For a reload that the pool's survey did not notice.
 _RECHECK_SECONDS = 30.0
 _RETRY_SECONDS = 2.0
@@ -29,46 +30,46 @@ class _Verdict(NamedTuple):
     expires: float
 
 
-class VerifiedTritonModel:
+class VerifiedTritonModel(GraphRunner):
     def __init__(
         self,
         pool: TritonPool,
         reference: Reference,
-        open_model: Callable[[TritonPool], Backend],
-        check: Callable[[Backend], None],
+        open_model: Callable[[TritonPool], GraphRunner],
+        check: Callable[[GraphRunner], None],
     ) -> None:
-        """`check` raises for a backend that gives other answers than at export."""
+        """`check` raises for a runner that gives other answers than at export."""
         self._pool, self._reference, self._open, self._check = pool, reference, open_model, check
         verdicts: weakref.WeakKeyDictionary[LoadedCopy, _Verdict] = weakref.WeakKeyDictionary()
         self._verdicts = verdicts
         self._logged: weakref.WeakSet[LoadedCopy] = weakref.WeakSet()
         for copy in pool.copies(reference):
-            self._judge(copy)
+            self._verify(copy)
         if (faults := [verdict.fault for verdict in verdicts.values()]) and all(faults):
             raise BerthError(faults[0])
         # With no replica to ask, this raises and says why.
-        self._backend = open_model(pool.only(lambda c: c in verdicts and not verdicts[c].fault))
+        self._runner = open_model(pool.only(lambda c: c in verdicts and not verdicts[c].fault))
         threading.Thread(
             target=_watch, args=(weakref.ref(self), pool), name="berth-triton-check", daemon=True
         ).start()
 
     @property
     def available(self) -> bool:
-        return self._backend.available
+        return self._runner.available
 
     def run(self, feeds: Feeds, *, wide: bool = False) -> Floats:
-        return self._backend.run(feeds, wide=wide)
+        return self._runner.run(feeds, wide=wide)
 
     def check_copies(self) -> None:
         for copy in self._pool.copies(self._reference):
             if copy not in self._verdicts or self._verdicts[copy].expires <= time.monotonic():
-                self._judge(copy)
+                self._verify(copy)
             if (verdict := self._verdicts.get(copy)) and verdict.fault and copy not in self._logged:
                 self._logged.add(copy)
                 message = "Triton at %s gets no requests for %s: %s"
                 logger.error(message, copy.address, self._reference, verdict.fault)
 
-    def _judge(self, copy: LoadedCopy) -> None:
+    def _verify(self, copy: LoadedCopy) -> None:
         earlier = self._verdicts.get(copy)
         fault, seconds = "", _RECHECK_SECONDS
         try:
@@ -83,6 +84,6 @@ class VerifiedTritonModel:
 
 
 def _watch(watched: weakref.ref[VerifiedTritonModel], pool: TritonPool) -> None:
-    while not pool.closed.wait(_LOOK_SECONDS) and (model := watched()):
+    while not pool.closed.wait(_POLL_SECONDS) and (model := watched()):
         model.check_copies()
         del model  # Or a retired model would never be freed.

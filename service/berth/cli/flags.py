@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from berth.engine.runtimes import RUNTIMES
+from berth.backends import BACKENDS
 
 DEFAULT_REPO = Path("model_repo")
 
@@ -20,7 +20,7 @@ def setting(name: str, meaning: str, **options: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=meaning, **options)
 
 
-Backend = Annotated[str, setting("backend", f"{', '.join(RUNTIMES)}.")]
+Backend = Annotated[str, setting("backend", f"{', '.join(BACKENDS)}.")]
 Device = Annotated[
     str | None, setting("device", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from berth.engine.model import Model
+from berth.engine.model import LoadedModel
 from berth.errors import (
     InvalidRequestError,
     ModelNotFoundError,
@@ -19,11 +19,11 @@ class Catalog:
 
     def __init__(self, wanted: Sequence[Reference]) -> None:
         self._wanted = wanted
-        self.models: list[Model] = []
+        self.models: list[LoadedModel] = []
         """By name, and then oldest first."""
         self.failures: dict[Reference, str] = {}
 
-    def replace(self, models: Iterable[Model], failures: dict[Reference, str]) -> None:
+    def replace(self, models: Iterable[LoadedModel], failures: dict[Reference, str]) -> None:
         self.models = sorted(models, key=lambda model: (model.name, model.version))
         self.failures = failures
 
@@ -32,11 +32,11 @@ class Catalog:
             raise NotReadyError(f"not loaded: {', '.join(missing)}. /v1/models says why.")
         if not (models := self.models):
             raise NotReadyError("no model is loaded. /v1/models says why.")
-        if self._wanted or not any(model.backend.available for model in models):
+        if self._wanted or not any(model.session.available for model in models):
             for model in models:
                 model.check_available()
 
-    def find(self, wanted: str) -> Model:
+    def find(self, wanted: str) -> LoadedModel:
         """By name, `NAME@VERSION` or source id."""
         models = self.matching(wanted) or [
             model for model in self.models if model.manifest.source.id == wanted
@@ -49,7 +49,7 @@ class Catalog:
         known = ", ".join(str(model.reference) for model in self.models) or "none"
         raise ModelNotFoundError(f"there is no model {clip(wanted)!r}. Models: {known}.")
 
-    def find_for(self, task: type[AnyTask], wanted: str | None) -> Model:
+    def find_for(self, task: type[AnyTask], wanted: str | None) -> LoadedModel:
         if wanted is not None:
             model = self.find(wanted)
             if reason := task.why_unsupported(model.manifest):
@@ -61,11 +61,11 @@ class Catalog:
         known = ", ".join(f"{model.name} ({model.manifest.task})" for model in self.models)
         raise ModelNotFoundError(f"no {task.name} model is loaded. Models: {known}.")
 
-    def matching(self, wanted: str) -> list[Model]:
+    def matching(self, wanted: str) -> list[LoadedModel]:
         return [model for model in self.models if wanted in (model.name, str(model.reference))]
 
 
-def _only(models: list[Model], context: str) -> Model:
+def _only(models: list[LoadedModel], context: str) -> LoadedModel:
     """The newest version, provided that all are versions of one name."""
     if models[0].name != models[-1].name:
         names = ", ".join(dict.fromkeys(model.name for model in models))

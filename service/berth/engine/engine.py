@@ -12,12 +12,12 @@ from pydantic import Field, ValidationError
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
+from berth.backends.base import start_backend
 from berth.engine.job import Job
 from berth.engine.loader import Loader
 from berth.engine.metrics import Metrics
-from berth.engine.model import Model
+from berth.engine.model import LoadedModel
 from berth.engine.pending import PendingBytes
-from berth.engine.runtimes import start_runtime
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.engine.trace import Trace
@@ -52,7 +52,7 @@ class Reply(TypedDict, Generic[ResultT]):
 
 @dataclass(frozen=True, slots=True)
 class _Work:
-    model: Model
+    model: LoadedModel
     task: AnyTask
     request: Request
     budget: RequestBudget
@@ -77,14 +77,14 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self._runtime = start_runtime(settings)
-        self._loader = Loader(repository, self._runtime, settings, wanted)
+        self._backend = start_backend(settings)
+        self._loader = Loader(repository, self._backend, settings, wanted)
         self.catalog = self._loader.catalog
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._large_encoders = ThreadPoolExecutor(-(-settings.threads // 4), "berth-large-encoder")
         self._scheduler = Scheduler(
-            cores=settings.slots,
-            wide_cores=settings.wide_threads,
+            cores=self._backend.slots,
+            wide_cores=self._backend.wide_threads,
             max_wait=settings.max_queue_wait,
             metrics=self.metrics,
         )
@@ -106,7 +106,7 @@ class Engine:
     def close(self) -> None:
         self._loader.close()
         self._scheduler.close()
-        self._runtime.close()
+        self._backend.close()
         for pool in (self._encoders, self._large_encoders):
             pool.shutdown(cancel_futures=True)
 

@@ -58,8 +58,8 @@ class Job:
             outputs[ticket.row_index] = output
             return len(outputs) == len(encoded.rows) and not self.future.done()
 
-    def input_tokens(self, ticket: Ticket) -> int:
-        return sum(map(len, self._inputs[ticket.input_index].rows))
+    def input_rows(self, ticket: Ticket) -> list[Row]:
+        return self._inputs[ticket.input_index].rows
 
     def decode(self, ticket: Ticket) -> None:
         encoded, outputs = self._inputs[ticket.input_index], self._outputs[ticket.input_index]

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from berth.backends.base import Backend
 from berth.backends.memory import release_free_memory
 from berth.engine.catalog import Catalog
-from berth.engine.model import Model, load_model
-from berth.engine.runtimes import Runtime
+from berth.engine.model import LoadedModel, load_model
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference, Repository
@@ -30,7 +30,7 @@ class _Failure:
     """The state of the version's files. A change to them is worth another try at once."""
     retry_at: float = 0.0
 
-    def holds_for(self, files: object) -> bool:
+    def still_applies(self, files: object) -> bool:
         return files == self.files and time.monotonic() < self.retry_at
 
 
@@ -47,14 +47,14 @@ class Loader:
     def __init__(
         self,
         repository: Repository,
-        runtime: Runtime,
+        backend: Backend,
         settings: Settings,
         wanted: Sequence[Reference],
     ) -> None:
-        self._repository, self._runtime, self._settings = repository, runtime, settings
+        self._repository, self._backend, self._settings = repository, backend, settings
         self._wanted = wanted
         self._failures: _Failures = {}
-        self._retired: list[weakref.ref[Model]] = []
+        self._retired: list[weakref.ref[LoadedModel]] = []
         self._last_seen: object = None
         self._stopping = threading.Event()
         self.catalog = Catalog(wanted)
@@ -68,7 +68,7 @@ class Loader:
 
     def refresh(self) -> None:
         before = {model.reference: model for model in self.catalog.models}
-        after: dict[Reference, Model] = {}
+        after: dict[Reference, LoadedModel] = {}
         failures: _Failures = {}
         for wanted in self._wanted or map(Reference, self._repository.names()):
             held = self.catalog.matching(str(wanted))[-1:]
@@ -102,7 +102,7 @@ class Loader:
 
     def _watch(self) -> None:
         # Behind Triton, looking again is also how models load once it is there.
-        seconds = self._settings.poll_interval or (self._runtime.remote and Settings.poll_interval)
+        seconds = self._settings.poll_interval or (self._settings.remote and Settings.poll_interval)
         while seconds and not self._stopping.wait(seconds):
             try:
                 if not self._repository.is_absent() and self._is_settled():
@@ -128,13 +128,13 @@ class Loader:
         return seen in (None, earlier)
 
     def _candidates(
-        self, wanted: Reference, held: list[Model], failures: _Failures
+        self, wanted: Reference, held: list[LoadedModel], failures: _Failures
     ) -> list[Reference]:
         """The versions to try for `wanted`, best first."""
         current = [model.reference for model in held]
         if held and wanted.version:
             return current
-        if held and self._runtime.remote:  # Here the version number changes only with a restart.
+        if held and self._settings.remote:  # Here the version number changes only with a restart.
             failures |= {r: old for r, old in self._failures.items() if _is_later(r, current[0])}
             return current
         try:
@@ -147,7 +147,9 @@ class Loader:
             failures[wanted] = _Failure("it is not in the repository")
         return found
 
-    def _get(self, reference: Reference, loaded: Model | None, failures: _Failures) -> Model | None:
+    def _get(
+        self, reference: Reference, loaded: LoadedModel | None, failures: _Failures
+    ) -> LoadedModel | None:
         """`loaded` goes on serving until another export stands in its folder, and loads."""
         name, version = reference.name, reference.version or 0
         folder, files = self._repository.version_folder(name, version), None
@@ -157,16 +159,16 @@ class Loader:
                 return loaded
         try:
             files = self._repository.file_states(name, version)
-            if (earlier := self._failures.get(reference)) and earlier.holds_for(files):
+            if (earlier := self._failures.get(reference)) and earlier.still_applies(files):
                 failures[reference] = earlier
                 return loaded
-            model = load_model(reference, folder, self._settings, self._runtime)
+            model = load_model(reference, folder, self._settings, self._backend)
         except Exception as error:  # One broken model must not stop the others.
             cause = str(error) if isinstance(error, BerthError) else first_line(error)
             if loaded:
                 cause = f"its files have changed, so it stays as it was loaded: {cause}"
             # Memory may come free, and Triton may come back, with no change to the files.
-            retry_at = 0 if self._runtime.remote else time.monotonic() + _RETRY_SECONDS
+            retry_at = 0 if self._settings.remote else time.monotonic() + _RETRY_SECONDS
             failures[reference] = _Failure(cause, files, retry_at)
             return loaded
         release_free_memory()

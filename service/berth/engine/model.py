@@ -1,16 +1,13 @@
 """One version of a model, loaded and ready to run."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from berth.backends.base import Backend, Floats
-from berth.backends.profiles import length_buckets
+from berth.backends.base import Backend, Floats, Session, Version
+from berth.backends.probes import probe_rows, replay_probes
 from berth.engine.policy import BatchLimits
-from berth.engine.probes import probe_feeds, replay_probes
-from berth.engine.runtimes import Runtime
 from berth.engine.settings import Settings
-from berth.engine.shapes import Shapes
 from berth.errors import BackendAwayError, BerthError
 from berth.repository.contents import read_verified
 from berth.repository.layout import GRAPH_FILE, PLAN_FILE, TOKENIZER_FILE, Reference
@@ -23,32 +20,32 @@ from berth.text.tokenizer import parse_tokenizer
 _SPEED_MEMORY_TOKENS = 4096
 
 
-class Model:
+class LoadedModel:
     def __init__(
         self,
         reference: Reference,
         manifest: Manifest,
         tensorizer: Tensorizer,
+        session: Session,
         backend: Backend,
-        settings: Settings,
     ) -> None:
         self.reference = reference
         self.name, self.version = reference.name, reference.version or 0
         self.manifest = manifest
         self.tensorizer = tensorizer
-        self.backend = backend
+        self.session = session
         self._tasks: dict[type[AnyTask], AnyTask] = {}
         self.task = self.bind(TASKS[manifest.task])
-        limits = manifest.limits
+        limits, settings = manifest.limits, backend.settings
         self.batch_limits = BatchLimits(
             max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
-            max_tokens=settings.batch_tokens,
+            max_tokens=settings.max_batch_tokens or backend.batch_tokens,
             paddable=limits.paddable,
+            padding=session.padding,
+            attention_length=manifest.attention_length,
         )
-        buckets = length_buckets(limits.max_length) if manifest.target == "tensorrt" else []
-        self.shapes = Shapes(limits, tensorizer, buckets)
         self.seconds_per_token = 0.0
-        """To run a token, on one core."""
+        """To run a token of `work`, on one core."""
         self.decode_seconds_per_token = 0.0
 
     def bind(self, task: type[AnyTask]) -> AnyTask:
@@ -56,33 +53,40 @@ class Model:
             self._tasks[task] = task(self.manifest, self.tensorizer)
         return self._tasks[task]
 
-    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Floats:
-        return self.shapes.run(self.backend, rows, wide=wide)
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        return self.session.run(rows, wide=wide)
 
     def check_available(self) -> None:
-        if not self.backend.available:
+        if not self.session.available:
             raise BackendAwayError(f"the backend of {self.reference} is away")
 
-    def note_speed(self, tokens: int, core_seconds: float) -> None:
-        self.seconds_per_token = _moving_mean(self.seconds_per_token, tokens, core_seconds)
+    def work(self, rows: Iterable[Row]) -> int:
+        return sum(self.batch_limits.work(len(row), len(row.mask_positions)) for row in rows)
 
-    def note_decoding(self, tokens: int, core_seconds: float) -> None:
+    def note_speed(self, batch: Sequence[Row], core_seconds: float) -> None:
+        """Padding to a longer neighbour is not known at admission, so it counts as lost speed.
+
+        A fixed batch's spare rows count as work: they are full by the time that a queue forms.
+        """
+        work = self.work(batch) * (self.batch_limits.fixed_rows or len(batch)) // len(batch)
+        self.seconds_per_token = _moving_mean(self.seconds_per_token, work, core_seconds)
+
+    def note_decoding(self, work: int, core_seconds: float) -> None:
         """Apart from running, since one batch may end an input of thousands of rows."""
-        mean = _moving_mean(self.decode_seconds_per_token, tokens, core_seconds)
+        mean = _moving_mean(self.decode_seconds_per_token, work, core_seconds)
         self.decode_seconds_per_token = mean
 
-    def seconds_for(self, tokens: float) -> float:
-        """To run and decode them, on one core."""
-        return tokens * (self.seconds_per_token + self.decode_seconds_per_token)
+    def seconds_for(self, work: float) -> float:
+        """To run and decode it, on one core."""
+        return work * (self.seconds_per_token + self.decode_seconds_per_token)
 
     def warm_up(self) -> None:
         """Check the stored answers on both kinds of run, and take a first measure of speed."""
-        replay_probes(self.backend, self.manifest, wide=True)
+        replay_probes(self.session, self.manifest, wide=True)
         started = time.perf_counter()
-        replay_probes(self.backend, self.manifest)
-        masks = (probe_feeds(probe)["attention_mask"] for probe in self.manifest.probes)
-        if tokens := sum(int(mask.sum()) for mask in masks):
-            self.note_speed(tokens, time.perf_counter() - started)
+        replay_probes(self.session, self.manifest)
+        if rows := [row for probe in self.manifest.probes for row in probe_rows(probe)]:
+            self.seconds_per_token = (time.perf_counter() - started) / self.work(rows)
 
 
 def _moving_mean(mean: float, tokens: int, seconds: float) -> float:
@@ -90,20 +94,19 @@ def _moving_mean(mean: float, tokens: int, seconds: float) -> float:
     return mean + weight * (seconds / tokens - mean)
 
 
-def load_model(reference: Reference, folder: Path, settings: Settings, runtime: Runtime) -> Model:
+def load_model(
+    reference: Reference, folder: Path, settings: Settings, backend: Backend
+) -> LoadedModel:
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
-    names = (
-        {TOKENIZER_FILE} if runtime.remote else {TOKENIZER_FILE, GRAPH_FILE, *manifest.checksums}
-    )
+    names = {TOKENIZER_FILE} | (set() if settings.remote else {GRAPH_FILE, *manifest.checksums})
     if PLAN_FILE in names:  # Only Triton loads it.
         verify_checksums(folder, manifest, only=[PLAN_FILE])
     files = read_verified(folder, manifest, sorted(names - {PLAN_FILE}))
     tensorizer = _tensorizer(files[TOKENIZER_FILE].tobytes(), manifest)
-    model = Model(
-        reference, manifest, tensorizer, runtime.open(reference, files, manifest), settings
-    )
+    version = Version(reference, manifest, tensorizer, files, settings.limits.max_masks)
+    model = LoadedModel(reference, manifest, tensorizer, backend.open(version), backend)
     model.warm_up()
     return model
 
@@ -121,3 +124,6 @@ def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
         input_names=[spec.name for spec in manifest.inputs],
         **manifest.tokenizing.model_dump(),
     )
+
+
+Model = LoadedModel

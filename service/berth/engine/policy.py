@@ -1,10 +1,13 @@
-"""Which rows run next. Plain data in, a batch out: no threads, no clock, no I/O."""
+"""Which rows run next, and on how many cores. Plain data: no threads, no clock, no I/O."""
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
+
+from berth.backends.base import Padding
+from berth.repository.manifest import USUAL_ATTENTION_LENGTH
 
 # Splitting work between idle cores stops paying at about this size.
 _SMALLEST_SHARE_TOKENS = 128
@@ -16,12 +19,36 @@ _LOOKAHEAD_REQUESTS = 256
 class BatchLimits:
     max_rows: int
     max_tokens: int
-    """Not counting padding. A row that is longer runs alone."""
+    """Counting the padding that is paid for. A row that is longer runs alone."""
     paddable: bool = True
+    padding: Padding | None = None
+    """None where padding costs only attention."""
+    attention_length: int = USUAL_ATTENTION_LENGTH
+
+    @property
+    def fixed_rows(self) -> int | None:
+        return self.padding.rows if self.padding else None
 
     def may_mix(self, shortest: int, longest: int) -> bool:
-        """Padding costs only attention, which is slight until lengths lie far apart."""
+        """Attention on padding is slight until lengths lie far apart."""
         return longest <= (2 * shortest + 32 if self.paddable else shortest)
+
+    def padded_length(self, length: int) -> int:
+        if not self.padding:
+            return length
+        return next((bucket for bucket in self.padding.lengths if bucket >= length), length)
+
+    def tokens(self, length: int, masks: int) -> int:
+        """How many are computed for a row with no longer neighbour."""
+        if not self.padding:
+            return length
+        runs = -(-masks // self.padding.masks) if self.padding.masks and masks else 1
+        return runs * self.padded_length(length)
+
+    def work(self, length: int, masks: int) -> int:
+        """A row's tokens, plus as many as would cost what its attention does."""
+        tokens = self.tokens(length, masks)
+        return tokens + tokens * self.padded_length(length) // self.attention_length
 
 
 class Batched(Hashable, Protocol):
@@ -37,6 +64,7 @@ RowT = TypeVar("RowT", bound=Sized)
 class _Waiting(Generic[RowT]):
     rows: deque[RowT]
     tokens: int
+    work: int
 
 
 class _Line(Generic[RowT]):
@@ -45,7 +73,7 @@ class _Line(Generic[RowT]):
     def __init__(self) -> None:
         self.requests: OrderedDict[Hashable, _Waiting[RowT]] = OrderedDict()
         # Admission reads this on every request of an overload, so it is kept and not searched for.
-        self.tokens_by_rows_left: Counter[int] = Counter()
+        self.work_by_rows_left: Counter[int] = Counter()
 
 
 class Queue(Generic[ModelT, RowT]):
@@ -68,7 +96,11 @@ class Queue(Generic[ModelT, RowT]):
 
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
         by_length = deque(sorted(rows, key=lambda row: (self._masks(row), len(row))))
-        waiting = _Waiting(by_length, sum(map(len, by_length)))
+        limits, waiting = model.batch_limits, _Waiting(by_length, 0, 0)
+        for row in by_length:
+            length, masks = len(row), self._masks(row)
+            waiting.tokens += limits.tokens(length, masks)
+            waiting.work += limits.work(length, masks)
         last_model = next(reversed(self._lines), model)
         line = self._lines.get(model) or self._lines.setdefault(model, _Line())
         line.requests[request] = waiting
@@ -94,30 +126,37 @@ class Queue(Generic[ModelT, RowT]):
         model, line = next(iter(self._lines.items()))
         limits = model.batch_limits
         share = max(_SMALLEST_SHARE_TOKENS, -(-self.tokens // free_cores))
-        budget = refill_budget = min(limits.max_tokens, share)
+        budget = refill_budget = limits.max_tokens
 
         batch: list[RowT] = []
         served: dict[Hashable, None] = {}
         turns = deque(islice(line.requests.items(), _LOOKAHEAD_REQUESTS))
         first = turns[0][1].rows[0]
-        shortest, longest, masks, tokens = len(first), len(first), self._masks(first), 0
-        max_rows = max(1, limits.max_rows // (masks or 1))
+        shortest = longest = limits.padded_length(len(first))
+        masks, tokens = self._masks(first), 0
+        # A graph with a fixed batch computes its spare rows anyway, so no budget leaves one empty.
+        is_fixed = bool(limits.fixed_rows)
+        max_rows = limits.max_rows if is_fixed else max(1, limits.max_rows // (masks or 1))
         while turns and len(batch) < max_rows:
             request, waiting = turns.popleft()
             row = waiting.rows[0]
-            length = len(row)
+            length = limits.padded_length(len(row))
             spread = min(shortest, length), max(longest, length)
-            room = (refill_budget if request in served else budget) - tokens
-            if batch and not (
-                length <= room and limits.may_mix(*spread) and self._masks(row) == masks
-            ):
+            own = limits.tokens(length, masks)
+            computed = tokens + own
+            if limits.padding:
+                computed = (len(batch) + 1) * limits.tokens(spread[1], masks)
+            room = refill_budget if request in served else budget
+            fits = is_fixed or (computed <= room and tokens + own <= share)
+            if batch and not (fits and limits.may_mix(*spread) and self._masks(row) == masks):
                 continue
             batch.append(row)
-            tokens += length
+            tokens += own
             shortest, longest = spread
             self._count(line, waiting, -1)
             waiting.rows.popleft()
-            waiting.tokens -= length
+            waiting.tokens -= own
+            waiting.work -= limits.work(length, masks)
             if waiting.rows:
                 self._count(line, waiting, +1)
                 served[request] = None
@@ -127,7 +166,7 @@ class Queue(Generic[ModelT, RowT]):
                 del line.requests[request]
                 served.pop(request, None)
                 # A request that ends here should not wait for a large one to fill the batch.
-                refill_budget = min(budget, max(_SMALLEST_SHARE_TOKENS, limits.max_tokens // 4))
+                refill_budget = min(budget, max(_SMALLEST_SHARE_TOKENS, budget // 4))
 
         self._last_served = list(served)
         if line.requests:
@@ -136,16 +175,40 @@ class Queue(Generic[ModelT, RowT]):
             del self._lines[model]
         return model, batch
 
-    def tokens_ahead(self, turns: float) -> Iterator[tuple[ModelT, float]]:
-        """For each model, about how many tokens run while each of its requests has `turns`."""
+    def work_ahead(self, turns: float) -> Iterator[tuple[ModelT, float]]:
+        """For each model, about how much work is done while each of its requests has `turns`."""
         for model, line in self._lines.items():
-            by_rows = line.tokens_by_rows_left.items()
-            yield model, sum(tokens * min(1, turns / rows) for rows, tokens in by_rows)
+            by_rows = line.work_by_rows_left.items()
+            yield model, sum(work * min(1, turns / rows) for rows, work in by_rows)
 
     def _count(self, line: _Line[RowT], waiting: _Waiting[RowT], sign: int) -> None:
         rows = len(waiting.rows)
         self.rows += sign * rows
         self.tokens += sign * waiting.tokens
-        line.tokens_by_rows_left[rows] += sign * waiting.tokens
-        if not line.tokens_by_rows_left[rows]:
-            del line.tokens_by_rows_left[rows]
+        line.work_by_rows_left[rows] += sign * waiting.work
+        if not line.work_by_rows_left[rows]:
+            del line.work_by_rows_left[rows]
+
+
+class Cores:
+    """Under load each batch runs on one core. One that leaves little waiting runs on `wide`."""
+
+    def __init__(self, total: int, wide: int) -> None:
+        self.total = self.free = total
+        self._wide, self._wide_running = wide, False
+
+    def take(self, queue: Queue[ModelT, RowT]) -> tuple[ModelT, list[RowT], int]:
+        """The next batch, and the cores that it holds until they are released."""
+        before = queue.tokens
+        model, batch = queue.take(self.free)
+        # On many cores, a few batches end sooner one after another wide than side by side.
+        little_waits = queue.tokens <= (before - queue.tokens) * (self._wide // 4)
+        is_wide = little_waits and not self._wide_running and self.free >= self._wide
+        cores = self._wide if is_wide else 1
+        self._wide_running |= cores > 1
+        self.free -= cores
+        return model, batch, cores
+
+    def release(self, cores: int) -> None:
+        self.free += cores
+        self._wide_running &= cores == 1

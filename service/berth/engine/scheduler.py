@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,9 +13,8 @@ import numpy as np
 from berth.backends.base import Floats
 from berth.engine.job import Job, Ticket
 from berth.engine.metrics import Metrics
-from berth.engine.model import Model
-from berth.engine.policy import Queue
-from berth.engine.shapes import unpadded
+from berth.engine.model import LoadedModel
+from berth.engine.policy import Cores, Queue
 from berth.errors import (
     BackendAwayError,
     LimitExceededError,
@@ -28,19 +27,15 @@ logger = logging.getLogger(__name__)
 
 
 class Scheduler:
-    """There is no timer: a free worker takes what waits, and batches form while all are busy.
-
-    Under load each batch runs on one core. A batch that leaves little waiting runs wide, on
-    `wide_cores`, and holds them all.
-    """
+    """There is no timer: a free worker takes what waits, and batches form while all are busy."""
 
     def __init__(self, *, cores: int, wide_cores: int, max_wait: float, metrics: Metrics) -> None:
-        self._cores = self._free_cores = cores
-        self._wide_cores = wide_cores
-        self._wide_running = False
+        self._cores = Cores(cores, wide_cores)
         self._max_wait = max_wait
         self._metrics = metrics
-        self._queue: Queue[Model, Ticket] = Queue(lambda ticket: len(ticket.row.mask_positions))
+        self._queue: Queue[LoadedModel, Ticket] = Queue(
+            lambda ticket: len(ticket.row.mask_positions)
+        )
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
@@ -53,13 +48,14 @@ class Scheduler:
         for worker in self._workers:
             worker.start()
 
-    def submit(self, model: Model, job: Job, timeout: float = math.inf) -> None:
+    def submit(self, model: LoadedModel, job: Job, timeout: float = math.inf) -> None:
         """Queue all of a job's rows, or none. Cancelling its future drops those that still wait."""
         tickets = job.tickets()
+        work = model.work(ticket.row for ticket in tickets)
         with self._changed:
             if self._closed:
                 raise NotReadyError("the server is stopping")
-            self.admit(model, len(tickets), sum(map(len, tickets)), timeout)
+            self.admit(model, len(tickets), work, timeout)
             self._queue.add(model, job.future, tickets)
             self._changed.notify()
         job.future.add_done_callback(partial(self._discard, model))
@@ -69,13 +65,13 @@ class Scheduler:
         for worker in self._workers:
             worker.join()
 
-    def admit(self, model: Model, rows: int, tokens: int, timeout: float) -> None:
+    def admit(self, model: LoadedModel, rows: int, work: int, timeout: float) -> None:
         """Raise if a request of this size would wait too long for others' work."""
         ahead = self._seconds_ahead(rows)
         own = ahead.pop(model, 0.0)
         # Models take turns, so another model delays this one by no more than this one's own work.
-        turn = own + model.seconds_for(max(tokens, model.batch_limits.max_tokens))
-        wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores
+        turn = own + model.seconds_for(max(work, model.batch_limits.max_tokens))
+        wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores.total
         # Admitted up to the deadline itself, every request would be dropped just as it ran.
         limit = min(self._max_wait, timeout / 2)
         if wait > limit:
@@ -87,26 +83,27 @@ class Scheduler:
             )
 
     def _backlog(self) -> float:
-        return sum(self._seconds_ahead(math.inf).values()) / self._cores
+        return sum(self._seconds_ahead(math.inf).values()) / self._cores.total
 
-    def _seconds_ahead(self, turns: float) -> dict[Model, float]:
+    def _seconds_ahead(self, turns: float) -> dict[LoadedModel, float]:
         with self._changed:
-            ahead = self._queue.tokens_ahead(turns)
-            return {model: model.seconds_for(tokens) for model, tokens in ahead}
+            ahead = self._queue.work_ahead(turns)
+            return {model: model.seconds_for(work) for model, work in ahead}
 
-    def _discard(self, model: Model, request: Hashable) -> None:
+    def _discard(self, model: LoadedModel, request: Hashable) -> None:
         with self._changed:
             self._queue.discard(model, request)
 
     def _work(self) -> None:
         batch: list[Ticket] = []
         try:
-            while work := self._next_batch():
-                model, batch, cores = work
+            while taken := self._next_batch():
+                model, batch, cores = taken
                 self._run(model, batch, cores)
-                self._release(cores)
+                with self._changed:
+                    self._cores.release(cores)
                 # An idle worker must not keep a model or a request alive.
-                del work, model
+                del taken, model
                 batch = []
         except BaseException:
             logger.exception("A worker died. This server must be restarted.")
@@ -115,33 +112,22 @@ class Scheduler:
                 ticket.job.fail(NotReadyError("the worker that ran this request died"))
             self._abandon_queue()
 
-    def _next_batch(self) -> tuple[Model, list[Ticket], int] | None:
+    def _next_batch(self) -> tuple[LoadedModel, list[Ticket], int] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or (self._queue.rows and self._free_cores))
+            self._changed.wait_for(lambda: self._closed or (self._queue.rows and self._cores.free))
             if self._closed:
                 return None
-            model, batch = self._queue.take(self._free_cores)
-            # On many cores, a few batches end sooner one after another wide than side by side.
-            little_waits = self._queue.tokens <= sum(map(len, batch)) * (self._wide_cores // 4)
-            idle = little_waits and not self._wide_running
-            cores = self._wide_cores if idle and self._free_cores >= self._wide_cores else 1
-            self._wide_running |= cores > 1
-            self._free_cores -= cores
-            if self._queue.rows and self._free_cores:
+            model, batch, cores = self._cores.take(self._queue)
+            if self._queue.rows and self._cores.free:
                 self._changed.notify()
             return model, batch, cores
 
-    def _release(self, cores: int) -> None:
-        with self._changed:
-            self._free_cores += cores
-            self._wide_running &= cores == 1
-
-    def _run(self, model: Model, batch: list[Ticket], cores: int) -> None:
-        started = time.perf_counter()
+    def _run(self, model: LoadedModel, batch: list[Ticket], cores: int) -> None:
+        started, rows = time.perf_counter(), [ticket.row for ticket in batch]
         for ticket in batch:
             ticket.job.started_at = ticket.job.started_at or started
         try:
-            outputs = model.run([ticket.row for ticket in batch], wide=cores > 1)
+            outputs = model.run(rows, wide=cores > 1)
         except BackendAwayError as error:
             for ticket in batch:
                 ticket.job.fail(BackendAwayError(str(error)))
@@ -156,31 +142,32 @@ class Scheduler:
                     self._run(model, [ticket], cores)
             return
 
-        seconds, tokens = time.perf_counter() - started, sum(map(len, batch))
-        model.note_speed(tokens, seconds * cores)
-        self._metrics.observe_batch(model.name, len(batch), tokens, seconds)
+        seconds = time.perf_counter() - started
+        model.note_speed(rows, seconds * cores)
+        self._metrics.observe_batch(model.name, len(rows), sum(map(len, rows)), seconds)
         self._decode(model, batch, outputs, cores)
 
-    def _decode(self, model: Model, batch: list[Ticket], outputs: Floats, cores: int) -> None:
-        started, tokens = time.perf_counter(), 0
-        all_finite = np.isfinite(outputs).all()
+    def _decode(
+        self, model: LoadedModel, batch: list[Ticket], outputs: Sequence[Floats], cores: int
+    ) -> None:
+        started, work = time.perf_counter(), 0
         for ticket, output in zip(batch, outputs, strict=True):
-            if not (all_finite or np.isfinite(unpadded(ticket.row, output)).all()):
+            if not np.isfinite(output).all():
                 self._fail(model, ticket, "its output is NaN or infinite")
             elif ticket.job.deliver(ticket, output):
-                tokens += ticket.job.input_tokens(ticket)
+                work += model.work(ticket.job.input_rows(ticket))
                 try:
                     ticket.job.decode(ticket)
                 except (LimitExceededError, OverloadedError) as error:  # The reply is too large.
                     ticket.job.fail(error)
                 except Exception as error:
                     self._fail(model, ticket, f"decoding its output raised {type(error).__name__}")
-        if tokens:
+        if work:
             seconds = time.perf_counter() - started
-            model.note_decoding(tokens, seconds * cores)
+            model.note_decoding(work, seconds * cores)
             self._metrics.observe_decoding(model.name, seconds)
 
-    def _fail(self, model: Model, ticket: Ticket, cause: str) -> None:
+    def _fail(self, model: LoadedModel, ticket: Ticket, cause: str) -> None:
         reason = f"{model.reference} failed on this input: {cause}"
         error = ModelFailedError(reason, index=ticket.input_index)
         logger.error(error, exc_info=sys.exception(), extra={"request_id": ticket.job.request_id})

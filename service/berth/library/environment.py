@@ -1,28 +1,19 @@
 """The `BERTH_*` variables, which Python's functions honour as the commands do."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
+from berth.backends import BACKENDS
+from berth.backends.settings import BackendOptions
 from berth.engine.settings import Settings
 from berth.errors import BerthError
+from berth.options import option_in, variable_of
 from berth.repository.layout import Repository
-
-
-class _Variables(BaseModel):
-    """Those of `berth predict`, by the names of their settings."""
-
-    backend: str | None = None
-    device: str | None = None
-    triton_url: str | None = None
-    triton_tls: bool | None = None
-    triton_ca_file: Path | None = None
-    cache_dir: Path | None = None
-    threads: PositiveInt | None = None
-    max_batch_size: PositiveInt | None = None
-    max_batch_tokens: PositiveInt | None = None
 
 
 def repository_at(repo: str | os.PathLike[str] | None) -> Repository:
@@ -31,19 +22,24 @@ def repository_at(repo: str | os.PathLike[str] | None) -> Repository:
 
 
 def settings_with(**arguments: Any) -> Settings:
-    """An argument that is not None stands before its variable."""
+    """An argument that is not None overrides its variable."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    unset = _Variables.model_fields.keys() - given.keys()
-    texts = {name: text for name in unset if (text := os.environ.get(f"BERTH_{name.upper()}"))}
-    try:
-        found = _Variables.model_validate(texts).model_dump(exclude_none=True)
-    except ValidationError as error:
-        fault = BerthError.from_validation(error)
-        raise BerthError(f"{fault.reason}.", field=f"BERTH_{fault.field}".upper()) from None
+    found = dict(_variables(given))
     # What is set for one backend would stop a program that names another.
     backend = (found | given).get("backend", Settings.backend)
     if backend != (os.environ.get("BERTH_BACKEND") or Settings.backend):
         found.pop("device", None)
-    if backend != "triton":
-        found = {name: value for name, value in found.items() if not name.startswith("triton")}
-    return Settings(**found | given)
+    others = {own for name in BACKENDS.keys() - {backend} for own in BACKENDS[name].settings}
+    return Settings(**{name: found[name] for name in found.keys() - others} | given)
+
+
+def _variables(given: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for field in fields(BackendOptions):
+        option, variable = option_in(field.type), variable_of(field.name)
+        if option and field.name not in given and os.getenv(variable):
+            bounded: Any = Annotated[field.type, Field(ge=option.min, le=option.max)]
+            try:
+                yield field.name, TypeAdapter(bounded).validate_python(os.environ[variable])
+            except ValidationError as error:
+                reason = BerthError.from_validation(error).reason
+                raise BerthError(f"{reason}.", field=variable) from None

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from berth.engine.runtimes import start_runtime
+from berth.backends.base import start_backend
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelNotFoundError, clip
 from berth.exporter.options import ExportOptions
@@ -72,21 +72,22 @@ def _exported(repository: Repository, source: str, settings: Settings, in_use: E
     from berth.exporter.sources.locating import locate, pinned_commit
 
     options = _default_export(source)
-    name, is_remote = options.reference.name, settings.backend == "triton"
+    name, is_remote = options.reference.name, settings.remote
     commit = pinned_commit(source)
     revision = commit or locate(source)[1].revision
-    # Triton cannot read the cache, and a pinned commit must work offline.
+    # A remote backend cannot read the cache, and a pinned commit must work offline.
     unchecked = is_remote or bool(commit)
     if same := _export_in(repository, name, revision, weights=not is_remote, unchecked=unchecked):
         return Found(repository, same)
     if is_remote:
         raise BerthError(
-            f"--backend triton runs only what is in {repository.root}, which does not hold "
-            f"{source} as it is now. Leave out --backend, or deploy it first with: berth export"
+            f"--backend {settings.backend} runs only what is in {repository.root}, which does not "
+            f"hold {source} as it is now. Leave out --backend, or deploy it first with: "
+            "berth export"
         )
     with ExportCache(settings.cache_dir, repository).claim(source, revision, in_use) as cache:
         if not (reference := _export_in(cache, name, revision)):
-            start_runtime(settings).close()  # A backend that cannot start is not worth an export.
+            start_backend(settings).close()  # A backend that cannot start is not worth an export.
             reference = export(cache, options)
         return Found(cache, reference, source)
 
@@ -131,7 +132,7 @@ def _cached(repository: Repository, wanted: str, settings: Settings) -> Found | 
     caches = ExportCache(settings.cache_dir, repository).holding(name)
     found = [(cache, m.source.id) for cache in caches if (m := newest_manifest(cache, name))]
     # A removed model's name must not come to mean a candidate.
-    if not found or settings.backend == "triton" or _used_versions(repository, name):
+    if not found or settings.remote or _used_versions(repository, name):
         return None
     (cache, source), *others = found
     if others:

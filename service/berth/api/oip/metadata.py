@@ -5,7 +5,7 @@ from typing import Any
 from berth import __version__
 from berth.api.oip.tensors import DATATYPES
 from berth.engine.engine import Engine
-from berth.engine.model import Model
+from berth.engine.model import LoadedModel
 from berth.errors import BerthError
 
 RESULT = "result"
@@ -17,7 +17,7 @@ def model_name(name: str, version: str) -> str:
     return f"{name}@{version}" if version else name
 
 
-def output_datatypes(model: Model) -> dict[str, str]:
+def output_datatypes(model: LoadedModel) -> dict[str, str]:
     return {name: DATATYPES[kind] for name, kind in ({RESULT: str} | model.task.columns).items()}
 
 
@@ -76,7 +76,7 @@ def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
 
 def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]]:
     reasons = {
-        model.reference: "" if model.backend.available else "the backend is away"
+        model.reference: "" if model.session.available else "the backend is away"
         for model in engine.catalog.models
     }
     return [
@@ -91,6 +91,6 @@ def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]
     ]
 
 
-def _width(model: Model, tensor: str) -> int:
+def _width(model: LoadedModel, tensor: str) -> int:
     """A vector's is open, since `dimensions` may cut it."""
     return -1 if model.task.columns.get(tensor) is list else 1

@@ -12,10 +12,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from berth.backends.onnx_runtime import OnnxRuntime, open_session
+from berth.backends.onnx_runtime import CpuBackend, OnnxRuntime, open_session
+from berth.backends.padded import PaddedSession
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
-from berth.engine.model import Model, load_tensorizer
+from berth.engine.model import LoadedModel, load_tensorizer
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
@@ -47,8 +48,10 @@ class Gate:
     ) -> None:
         self._wanted, self._name = wanted, wanted.name
         self._converter, self._manifest, self._sample = converter, manifest, sample
-        self._settings = Settings()
-        self._exact_folder, self._exact = exact, self._open(exact)
+        self._tensorizer = load_tensorizer(exact, manifest)
+        self._backend = CpuBackend(Settings())
+        self._exact_folder, self._exact_session = exact, self._open(exact)
+        self._exact = self._load(self._exact_session)
         self._least = self._exact.task.min_agreement if min_agreement is None else min_agreement
 
     def first_to_pass(self, precision: Literal["fp16", "int8"]) -> tuple[Path, Check]:
@@ -66,7 +69,7 @@ class Gate:
             self._converter.write(
                 folder, self._manifest, Quantization(precision, recipe.roles, seen)
             )
-            model = self._open(folder)
+            model = self._load(self._open(folder))
             try:
                 agreement = task.agreement(expected, self._answer(model, judging))
             except ModelFailedError:  # fp16 can overflow.
@@ -84,7 +87,7 @@ class Gate:
         )
 
     def _report(
-        self, outcome: str, recipe: str, agreement: float, model: Model, folder: Path
+        self, outcome: str, recipe: str, agreement: float, model: LoadedModel, folder: Path
     ) -> Check:
         speed_up = self._speed_up(model)
         size, exact_size = ((f / WEIGHTS_FILE).stat().st_size for f in (folder, self._exact_folder))
@@ -124,25 +127,26 @@ class Gate:
                 needed,
             )
 
-    def _open(self, folder: Path) -> Model:
-        tensorizer = load_tensorizer(folder, self._manifest)
-        backend = OnnxRuntime(folder / GRAPH_FILE)
-        return Model(self._wanted, self._manifest, tensorizer, backend, self._settings)
+    def _open(self, folder: Path) -> PaddedSession:
+        return PaddedSession(OnnxRuntime(folder / GRAPH_FILE), self._manifest, self._tensorizer)
 
-    def _answer(self, model: Model, inputs: Sequence[Encoded[Any]]) -> list[Any]:
+    def _load(self, session: PaddedSession) -> LoadedModel:
+        return LoadedModel(self._wanted, self._manifest, self._tensorizer, session, self._backend)
+
+    def _answer(self, model: LoadedModel, inputs: Sequence[Encoded[Any]]) -> list[Any]:
         scheduler = Scheduler(
-            cores=self._settings.threads, wide_cores=1, max_wait=np.inf, metrics=Metrics()
+            cores=self._backend.slots, wide_cores=1, max_wait=np.inf, metrics=Metrics()
         )
         with closing(scheduler):
             scheduler.submit(model, job := Job(inputs))
             return job.future.result()
 
-    def _speed_up(self, model: Model) -> float:
+    def _speed_up(self, model: LoadedModel) -> float:
         """The median of interleaved rounds."""
         tokens = np.cumsum([sum(map(len, encoded.rows)) for encoded in self._sample.judging])
         inputs = self._sample.judging[: np.searchsorted(tokens, _SPEED_TOKENS) + 1]
 
-        def seconds(model: Model) -> float:
+        def seconds(model: LoadedModel) -> float:
             started = time.perf_counter()
             self._answer(model, inputs)
             return time.perf_counter() - started
@@ -153,10 +157,10 @@ class Gate:
         folder = self._exact_folder.with_name("calibration")
         folder.mkdir()
         self._converter.write(folder, self._manifest, calibrating=True)
-        session = open_session(folder / GRAPH_FILE, self._settings.wide_threads)
+        session = open_session(folder / GRAPH_FILE, self._backend.wide_threads)
         own_output = self._manifest.outputs[0].name
         names = [output.name for output in session.get_outputs() if output.name != own_output]
-        feeds = self._exact.shapes.feeds
+        feeds = self._exact_session.feeds
         runs = [
             session.run(names, feeds(encoded.rows[:1])[0]) for encoded in self._sample.calibration
         ]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from berth.backends.base import Backend, Floats
+from berth.backends.base import Floats
 from berth.backends.cores import usable_cores
 from berth.backends.onnx_runtime import OnnxRuntime
+from berth.backends.padded import GraphRunner, PaddedSession, unpadded
+from berth.backends.probes import record_probe, relative_error, replay_probes
 from berth.engine.model import load_tensorizer
-from berth.engine.probes import record_probe, relative_error, replay_probes
-from berth.engine.shapes import Shapes, unpadded
 from berth.errors import BerthError, first_line
 from berth.exporter.checks.tokenizer import TextReference
 from berth.exporter.converters.base import Converter, Original
@@ -42,15 +42,13 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
     """Check the files as a server would load them. Returns `manifest` with the outcome."""
     logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
     info, is_exact = converter.info, manifest.precision == "fp32"
-    backend, manifest = (
-        OnnxRuntime(folder / GRAPH_FILE, usable_cores()),
-        manifest.model_copy(deep=True),
-    )
+    runner = OnnxRuntime(folder / GRAPH_FILE, usable_cores())
+    manifest = manifest.model_copy(deep=True)
 
     def up_to(length: int | None) -> tuple[Manifest, Verifier]:
         cut = manifest.model_copy(deep=True)
         cut.limits.max_length = min(cut.limits.max_length, length or cut.limits.max_length)
-        return cut, Verifier(cut, load_tensorizer(folder, cut), backend)
+        return cut, Verifier(cut, load_tensorizer(folder, cut), runner)
 
     if is_exact and (manifest.limits.fixed_length or not info.must_ignore_padding):
         manifest.limits.paddable = _is_paddable(manifest.limits, up_to(None)[1])
@@ -74,9 +72,10 @@ def check_plan(wanted: Reference, folder: Path, manifest: Manifest) -> Check:
     if manifest.limits != Limits(max_length=manifest.limits.max_length):
         raise BerthError("--target tensorrt needs a graph that takes padded batches of any shape.")
     logger.info("%s: building and checking the TensorRT plan, which can take minutes", wanted)
-    with tensorrt_plan.build_plan(folder, manifest) as backend:
-        Verifier(manifest, load_tensorizer(folder, manifest), backend).check_graph()
-        replay_probes(backend, manifest)
+    with tensorrt_plan.build_plan(folder, manifest) as runner:
+        verifier = Verifier(manifest, load_tensorizer(folder, manifest), runner)
+        verifier.check_graph()
+        replay_probes(verifier.session, manifest)
     return Check(name="tensorrt_plan", measured=dict(tensorrt_plan.built_with()))
 
 
@@ -93,9 +92,10 @@ def _is_paddable(limits: Limits, verifier: "Verifier") -> bool:
 
 
 class Verifier:
-    def __init__(self, manifest: Manifest, tensorizer: Tensorizer, backend: Backend) -> None:
-        self._manifest, self._tensorizer, self._backend = manifest, tensorizer, backend
-        self._shapes = Shapes(manifest.limits, tensorizer)
+    def __init__(self, manifest: Manifest, tensorizer: Tensorizer, runner: GraphRunner) -> None:
+        self._manifest, self._tensorizer, self._runner = manifest, tensorizer, runner
+        # With no buckets, so that a lone row has no padding.
+        self.session = PaddedSession(runner, manifest, tensorizer, buckets=())
         self._ragged = [self._row(*texts) for texts in _TEXTS]
         if not manifest.limits.paddable:  # Only rows of one length will share a batch.
             self._ragged += [self._row(text, tokens=4) for text, _ in _TEXTS]
@@ -118,7 +118,7 @@ class Verifier:
 
     def probes(self) -> list[Probe]:
         return [
-            record_probe(self._backend, self._shapes.feeds(batch)[0])
+            record_probe(self._runner, self.session.feeds(batch)[0])
             for batch in self._batches(self._ragged)
         ]
 
@@ -139,22 +139,20 @@ class Verifier:
 
     def _run(self, rows: Sequence[Row]) -> list[Floats]:
         """As a server does: a lone row wide, a batch on one core."""
-        outputs = [
-            output
-            for batch in self._batches(rows)
-            for output in self._shapes.run(self._backend, batch, wide=len(rows) == 1)
-        ]
-        return [unpadded(row, output) for row, output in zip(rows, outputs, strict=True)]
+        runs = (self.session.run(batch, wide=len(rows) == 1) for batch in self._batches(rows))
+        return [output for outputs in runs for output in outputs]
 
     def _measure_padding(self) -> dict[str, float]:
         """A row of fixed length is padded even alone, so there the padding's content is changed."""
         rows = [*self._ragged, self._shortest]
-        shapes = Shapes(self._manifest.limits, self._tensorizer, [max(map(len, rows))])
+        padding = PaddedSession(
+            self._runner, self._manifest, self._tensorizer, [max(map(len, rows))]
+        )
         words = self._longest.ids
         second_segment = self._row("a", "a").segments.max()
         errors = []
         for row in rows:
-            plain, padded = self._shapes.feeds([row])[0], dict(shapes.feeds([row])[0])
+            plain, padded = self.session.feeds([row])[0], dict(padding.feeds([row])[0])
             if self._manifest.limits.fixed_length:
                 real = plain["attention_mask"] == 1
                 padded["input_ids"] = np.where(
@@ -165,7 +163,7 @@ class Verifier:
                         real, plain["token_type_ids"], second_segment
                     )
             actual, expected = (
-                unpadded(row, self._backend.run(feeds)[0]) for feeds in (padded, plain)
+                unpadded(row, self._runner.run(feeds)[0]) for feeds in (padded, plain)
             )
             errors.append(relative_error(actual, expected))
         return {"seen": sum(error > _RAGGED_TOLERANCE["fp32"] for error in errors)}

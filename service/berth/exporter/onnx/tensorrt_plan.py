@@ -6,8 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from berth.backends.base import Backend, Feeds, Floats
+from berth.backends.base import Feeds, Floats
 from berth.backends.nvidia import gpu_name
+from berth.backends.padded import GraphRunner
 from berth.backends.profiles import shape_profiles
 from berth.errors import BerthError, first_line
 from berth.extras import is_installed, missing_extra
@@ -35,8 +36,8 @@ def built_with() -> dict[str, str]:
 
 
 @contextmanager
-def build_plan(folder: Path, manifest: Manifest) -> Iterator[Backend]:
-    """Writes the plan beside the graph, and yields a backend that runs that file."""
+def build_plan(folder: Path, manifest: Manifest) -> Iterator[GraphRunner]:
+    """Writes the plan beside the graph, and yields a runner of that file."""
     from polygraphy.backend import trt
 
     profile = trt.Profile()
@@ -51,12 +52,10 @@ def build_plan(folder: Path, manifest: Manifest) -> Iterator[Backend]:
         raise BerthError(f"TensorRT could not build the plan: {first_line(error)}") from error
     (folder / PLAN_FILE).write_bytes(plan)
     with trt.TrtRunner(trt.engine_from_bytes((folder / PLAN_FILE).read_bytes())) as runner:
-        yield _PlanBackend(runner, manifest.outputs[0].name)
+        yield _PlanRunner(runner, manifest.outputs[0].name)
 
 
-class _PlanBackend:
-    available = True
-
+class _PlanRunner(GraphRunner):
     def __init__(self, runner: Any, output: str) -> None:
         self._runner, self._output = runner, output
 

@@ -5,19 +5,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from berth.engine.probes import replay_probes
+from berth.backends.probes import replay_probes
 from berth.errors import BerthError
 from berth.repository.manifest import Probe, read_manifest
 
 # As small as the values of a real embedding of length 1.
 STORED = np.random.default_rng(0).normal(0, 0.03, 64).astype(np.float32)
+INPUTS = {"input_ids": [[1]], "attention_mask": [[1]]}
 
 
 def replay(tiny_repo, name, output):
-    probe = Probe(inputs={}, indices=list(range(64)), values=STORED.tolist())
+    probe = Probe(inputs=INPUTS, indices=list(range(64)), values=STORED.tolist())
     manifest = read_manifest(tiny_repo / name / "1")
     manifest = manifest.model_copy(update={"precision": "int8", "probes": [probe]})
-    replay_probes(SimpleNamespace(run=lambda *_, **__: output), manifest)
+    replay_probes(SimpleNamespace(run=lambda *_, **__: [output]), manifest)
 
 
 @pytest.mark.parametrize("name", ["vectors", "score"])

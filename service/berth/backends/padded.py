@@ -1,0 +1,67 @@
+"""The adapter for runtimes that run the ONNX graph, whose inputs and output are padded tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from berth.backends.base import Feeds, Floats, Padding, Session
+from berth.backends.profiles import length_buckets
+from berth.repository.manifest import Manifest
+from berth.text.tensorizer import Row, Tensorizer
+
+
+class GraphRunner(ABC):
+    """Like a `Session`, but on the graph's own tensors."""
+
+    @property
+    def available(self) -> bool:
+        return True
+
+    @abstractmethod
+    def run(self, feeds: Feeds, *, wide: bool = False) -> Floats: ...
+
+
+class PaddedSession(Session):
+    def __init__(
+        self,
+        runner: GraphRunner,
+        manifest: Manifest,
+        tensorizer: Tensorizer,
+        buckets: Sequence[int] | None = None,
+    ) -> None:
+        """`buckets` are lengths to pad to. By default only a graph for TensorRT has any."""
+        self.runner, self._tensorizer, limits = runner, tensorizer, manifest.limits
+        if buckets is None:
+            buckets = length_buckets(limits.max_length) if manifest.target == "tensorrt" else ()
+        lengths = [limits.fixed_length] if limits.fixed_length else buckets
+        self._shape = Padding(lengths, limits.fixed_batch, limits.fixed_masks)
+        # The unpadded layout drops the padding again before its first matmul.
+        self.padding = None if manifest.layout == "unpadded" else self._shape
+
+    @property
+    def available(self) -> bool:
+        return self.runner.available
+
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        parts = [self.runner.run(feeds, wide=wide) for feeds in self.feeds(rows)]
+        outputs = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        return [unpadded(*pair) for pair in zip(rows, outputs[: len(rows)], strict=True)]
+
+    def feeds(self, rows: Sequence[Row]) -> list[Feeds]:
+        """The inputs of each run."""
+        shape = self._shape
+        feeds = self._tensorizer.tensorize(
+            rows, length_buckets=shape.lengths, batch_buckets=[shape.rows] if shape.rows else ()
+        )
+        if not shape.masks:
+            return [feeds]
+        positions = feeds["mask_positions"]
+        positions = np.pad(positions, [(0, 0), (0, -positions.shape[1] % shape.masks)])
+        parts = np.split(positions, positions.shape[1] // shape.masks, axis=1)
+        return [feeds | {"mask_positions": np.ascontiguousarray(part)} for part in parts]
+
+
+def unpadded(row: Row, output: Floats) -> Floats:
+    """An output per mask or per token has the batch's padding, where any value may stand."""
+    return output[: len(row.mask_positions) or len(row)] if output.ndim == 2 else output

@@ -1,0 +1,82 @@
+"""Which backend runs, and the settings that backends read."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_cache_path
+
+from berth.backends import BACKENDS, Registration
+from berth.backends.cores import usable_cores
+from berth.errors import BerthError
+from berth.options import Option
+
+_DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """Those that `predict`, `evaluate` and `berth.load` take too."""
+
+    backend: Annotated[str, Option("Backend", f"{', '.join(BACKENDS)}.")] = "onnxruntime"
+    device: Annotated[
+        str | None, Option("Backend", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
+    ] = None
+    threads: Annotated[
+        int, Option("Backend", "Cores for inference. Default: the CPU quota.", min=1)
+    ] = field(default_factory=usable_cores)
+    max_batch_size: Annotated[int, Option("Backend", "Rows in a batch.", min=1)] = 64
+    max_batch_tokens: Annotated[
+        int | None, Option("Backend", "Default: 512 on own cores, else 8192.", min=1)
+    ] = None
+    cache_dir: Annotated[
+        Path,
+        Option("Backend", "For TensorRT's engines, and sources that predict and evaluate export."),
+    ] = field(default_factory=lambda: user_cache_path("berth"))
+    triton_url: Annotated[
+        str | None, Option("Triton", "Triton's gRPC, for every replica.", metavar="HOST:PORT")
+    ] = None
+    triton_tls: Annotated[bool, Option("Triton", "Speak TLS to Triton.")] = False
+    triton_ca_file: Annotated[
+        Path | None, Option("Triton", "Speak TLS to Triton, and trust these authorities.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.device is not None and not _DEVICE.fullmatch(self.device):
+            raise BerthError(f"--device must be cpu, cuda or cuda:N, not {self.device!r}.")
+        if self.backend not in BACKENDS:
+            known = ", ".join(BACKENDS)
+            raise BerthError(f"there is no backend {self.backend!r}. Backends: {known}.")
+        if not self.backend_class:
+            raise BerthError(f"--backend {self.backend} does not take --device {self.device}.")
+        for name, other in BACKENDS.items():
+            if name != self.backend and any(getattr(self, own) for own in other.settings):
+                raise BerthError(f"the --{name} flags need --backend {name}.")
+
+    @property
+    def registration(self) -> Registration:
+        return BACKENDS[self.backend]
+
+    @property
+    def backend_class(self) -> str:
+        registration = self.registration
+        if self.device is None:
+            return registration.remote or registration.cpu or registration.cuda
+        return registration.cpu if self.device == "cpu" else registration.cuda
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.registration.remote)
+
+    @property
+    def device_index(self) -> int:
+        return int((self.device or "").partition(":")[2] or 0)
+
+
+@dataclass(frozen=True)
+class BackendSettings(BackendOptions):
+    triton_batches: Annotated[int, Option("Triton", "Batches in flight to Triton.", min=1)] = 8
+    request_timeout: Annotated[
+        float, Option("Limits", "Seconds after which a request is dropped.", min=0.001)
+    ] = 300.0
