@@ -325,3 +325,16 @@ def test_a_new_server_with_a_key_behind_a_proxy(desktop, tiny_repo, repo, tmp_pa
         play.page.reload()
         expect(play.page.get_by_role("alert")).to_contain_text("cannot be reached")
         expect(play["#no-models"]).to_be_hidden()
+
+
+def test_a_task_that_has_no_view_gets_its_fields_and_its_json(desktop, visit):
+    def rename_tasks(route):
+        listing = route.fetch().json()
+        listing["data"] = [m | {"task": "new"} for m in listing["data"] if m["id"] == "answers"]
+        route.fulfill(json=listing)
+
+    desktop.page.route("**/v1/models", rename_tasks)
+    play = visit("answers")
+    play.field("question").fill("Where?")
+    play.field("context").fill("Under the mat.")
+    expect(play["#view"]).to_contain_text('"answers"')

@@ -21,8 +21,8 @@ import pytest
 from berth.cli.progress import showing_progress
 from berth.errors import BerthError
 from berth.files.journal import Journal
-from berth.files.rows import Row
-from berth.files.writing import Output, spreadsheet_cell
+from berth.files.rows import FileRow
+from berth.files.writing import OutputFile, spreadsheet_cell
 from tests.support.commands import json_lines, rounded, write_json_lines
 from tests.support.serving import BERTH, predictor, run_berth, wait_until
 
@@ -342,7 +342,7 @@ def test_an_input_with_no_checksum_is_checked_row_by_row(tmp_path, texts):
     with closing(Journal(tmp_path / "journal", {}, resume=False)) as journal:
         for text in "ab":
             journal.append({"text": text}, {})
-    rows = (Row("", {"text": text}) for text in texts)
+    rows = (FileRow("", {"text": text}) for text in texts)
     journal = Journal(tmp_path / "journal", {}, resume=True)
     with closing(journal), pytest.raises(BerthError, match="the same input"):
         list(journal.replay(rows))
@@ -350,7 +350,7 @@ def test_an_input_with_no_checksum_is_checked_row_by_row(tmp_path, texts):
 
 def test_two_runs_cannot_share_an_output_and_a_strangers_file_is_kept(tmp_path):
     def writing():
-        return Output(tmp_path / "out.csv", None).writing({}, resume=True, last="error")
+        return OutputFile(tmp_path / "out.csv", None).writing({}, resume=True, last="error")
 
     with writing(), pytest.raises(BerthError, match="another run is writing"), writing():
         pass

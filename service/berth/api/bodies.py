@@ -54,7 +54,7 @@ class Bodies:
         )
 
     def holding(self) -> closing[Share]:
-        """For the life of one request."""
+        """Counts one request's bytes until it is closed."""
         return closing(self._pending.open())
 
     async def read(self, request: Request, share: Share) -> bytes:

@@ -1,4 +1,4 @@
-"""Limits on HTTP connections that uvicorn lacks: their number, their pace, their headers."""
+"""Limits on HTTP connections that uvicorn lacks: their number, timeouts and header size."""
 
 import asyncio
 from http import HTTPStatus
@@ -20,8 +20,8 @@ from berth.errors import BerthError, HeadersTooLargeError, OverloadedError, Slow
 _MAX_HEADER_BYTES = 64 * 1024
 # A connection past the limit may still be a health probe, and has this long to show it.
 _SURPLUS_SECONDS = 2.0
-# A pooled client does not answer TLS's goodbye, for which the event loop would wait 30 s.
-_GOODBYE_SECONDS = 3
+# A pooled client does not answer TLS's close_notify, for which the event loop would wait 30 s.
+_TLS_CLOSE_SECONDS = 3
 
 
 class Connection(NeverUpgraded):
@@ -29,7 +29,7 @@ class Connection(NeverUpgraded):
 
     def __init__(self, settings: GatewaySettings, metrics: Metrics, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._metrics, self._patience = metrics, settings.read_timeout
+        self._metrics, self._timeout = metrics, settings.read_timeout
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
         self._running: Any = None
@@ -37,7 +37,7 @@ class Connection(NeverUpgraded):
         self._header_bytes = 0
         """Of the headers or trailers that are arriving."""
         if len(self.connections) >= settings.max_connections:
-            self._patience = min(self._patience, _SURPLUS_SECONDS)
+            self._timeout = min(self._timeout, _SURPLUS_SECONDS)
             self.app = _only_health(self.app, settings.max_connections, metrics)
             self.deadline = 0  # No keep-alive.
 
@@ -102,23 +102,23 @@ class Connection(NeverUpgraded):
         super()._start_asgi_task(cycle, app)
 
     def _start_deadline(self) -> asyncio.TimerHandle:
-        return self.loop.call_later(self._patience, self.transport.abort)
+        return self.loop.call_later(self._timeout, self.transport.abort)
 
     def _abort_once_closed(self) -> None:
         if self.transport.is_closing():
-            self.loop.call_later(_GOODBYE_SECONDS, self.transport.abort)
+            self.loop.call_later(_TLS_CLOSE_SECONDS, self.transport.abort)
         elif self in self.connections:
             self.loop.call_later(0.1, self._abort_once_closed)
 
     def _await_request(self) -> None:
-        self._reading = self._reading or self.loop.call_later(self._patience, self._time_out)
+        self._reading = self._reading or self.loop.call_later(self._timeout, self._time_out)
 
     def _time_out(self) -> None:
         self._reading = None
         if self._answering:  # A pipelined request is not read until its turn.
             self._await_request()
         elif self._in_body or self._header_bytes:
-            self._refuse(SlowClientError.after(self._patience))
+            self._refuse(SlowClientError.after(self._timeout))
         else:
             self.transport.close()
 

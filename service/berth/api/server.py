@@ -58,7 +58,7 @@ async def _serve(engine: Engine, settings: GatewaySettings, listener: socket.soc
         signal.signal(stop, server.handle_exit)
     await grpc.start()
     try:
-        # What start-up made stays for good. Searching it for garbage would stall requests.
+        # Objects from start-up live for good, and scanning them in each GC would add latency.
         gc.freeze()
         listener.listen(server.config.backlog)
         logger.info(

@@ -1,4 +1,4 @@
-"""What is served, and how it is doing."""
+"""The model list, health checks and metrics."""
 
 from typing import Annotated, Literal
 

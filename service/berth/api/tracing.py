@@ -1,4 +1,4 @@
-"""Gives each request an id, and tells its client where the time went."""
+"""Gives each request an id, and reports its latency by stage."""
 
 import logging
 import random
@@ -40,7 +40,7 @@ def log_fault(trace: Trace) -> None:
 
 
 class Traced:
-    """Stands outside FastAPI, whose own answer to a fault passes by all its middleware."""
+    """Wraps FastAPI, whose own 500 response bypasses its middleware."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

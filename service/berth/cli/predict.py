@@ -25,7 +25,7 @@ from berth.cli.terminal import describe_result
 from berth.errors import BerthError, flag_of
 
 if TYPE_CHECKING:
-    from berth.files.rows import Cells, Row
+    from berth.files.rows import Cells, FileRow
 
 
 @with_flag_groups
@@ -53,7 +53,7 @@ def predict(
     from berth.cli.progress import showing_progress
     from berth.files.columns import Columns, text_layouts
     from berth.files.reading import read_rows
-    from berth.files.writing import Output
+    from berth.files.writing import OutputFile
     from berth.library.predicting import predict_rows, sure_columns
     from berth.library.resuming import describe_model, describe_run
 
@@ -66,7 +66,7 @@ def predict(
     if resume and not output:
         raise BerthError("--resume needs --output.")
     source, options = reading.file(file), asking.options
-    destination = Output(output, source) if output else None
+    destination = OutputFile(output, source) if output else None
     for_a_person = not output and sys.stdout.isatty()
     is_piped = not typed and not source.path
     check_named_columns(source, reading.columns)
@@ -108,9 +108,9 @@ def predict(
     progress.conclude()
 
 
-def _typed_rows(typed: dict[str, list[str]], fields: dict[str, bool]) -> Iterator["Row"]:
+def _typed_rows(typed: dict[str, list[str]], fields: dict[str, bool]) -> Iterator["FileRow"]:
     """A flag that is given once goes with each of another's texts."""
-    from berth.files.rows import Row
+    from berth.files.rows import FileRow
 
     required = [field for field, is_required in fields.items() if is_required]
     if not {*required} <= typed.keys() <= fields.keys():
@@ -123,17 +123,17 @@ def _typed_rows(typed: dict[str, list[str]], fields: dict[str, bool]) -> Iterato
         raise BerthError(f"give {' and '.join(map(flag_of, typed))} equally often, or one once.")
     for index in range(count):
         cells = {field: texts[index % len(texts)] for field, texts in typed.items()}
-        yield Row(f"text {index + 1}", cells, values=cells)
+        yield FileRow(f"text {index + 1}", cells, values=cells)
 
 
-def _prefixed(result: "Cells", prefix: str, row: "Row") -> "Cells":
+def _prefixed(result: "Cells", prefix: str, row: "FileRow") -> "Cells":
     added = {prefix + name: value for name, value in result.items()}
     if taken := sorted(row.cells.keys() & {*added, f"{prefix}error"}):
         raise BerthError(f"the input already has a column {taken[0]}. Choose another --prefix.")
     return added
 
 
-def _print(row: "Row", result: "Cells", added: dict[str, Any], for_a_person: bool) -> None:
+def _print(row: "FileRow", result: "Cells", added: dict[str, Any], for_a_person: bool) -> None:
     from berth.files.json_text import encoded, to_json
 
     if for_a_person:

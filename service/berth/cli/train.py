@@ -50,7 +50,7 @@ def train(
 ) -> None:
     """Fine-tune a model on a file, into a folder that can be exported."""
     from berth.evaluation.cells import as_number
-    from berth.training.output import HELD_OUT_FILE
+    from berth.training.run_folder import HELD_OUT_FILE
     from berth.training.train import train as train_model
 
     share = as_number(held_out)

@@ -9,7 +9,7 @@ from berth.errors import BerthError
 from berth.evaluation.labels import Labels
 from berth.files.columns import Columns, Layout
 from berth.files.reading import DataFile, read_rows, unless_all_bad
-from berth.files.rows import Cells, Row, check_texts
+from berth.files.rows import Cells, FileRow, check_texts
 from berth.library.runner import Options, Runner
 from berth.tasks.base import item_of
 
@@ -74,10 +74,10 @@ def read_examples(
 ) -> Iterator[Example]:
     """`columns` holds those that the user named, by field: `text`, `label` and so on."""
     rows = read_rows(file, Columns(*scorer.layouts, given=columns))
-    return unless_all_bad(file, (read_example(row, scorer) for row in rows))
+    return unless_all_bad(file, (_example(row, scorer) for row in rows))
 
 
-def read_example(row: Row, scorer: Scorer[Any]) -> Example:
+def _example(row: FileRow, scorer: Scorer[Any]) -> Example:
     if row.fault:
         return Example(row.place, {}, None, row.fault)
     try:

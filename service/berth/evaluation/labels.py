@@ -17,10 +17,10 @@ class Labels:
     def __init__(self, names: Sequence[str] = (), numbered: Sequence[str] = ()) -> None:
         self.names = list(names)
         self.read_numbers = False
-        """Whether a number has been taken for a place in `numbered`."""
+        """Whether a number has been read as an index into `numbered`."""
         self._by_name = {_plain(name): name for name in names} | {name: name for name in names}
         self._renumbered = bool(numbered)
-        # Where 1 is a name, it cannot also be the place of the second name.
+        # If "1" is a label's name, it cannot also be an index.
         self.numbered = [] if any(as_number(name) is not None for name in names) else self.names
         for name in numbered:
             if names and _plain(name) not in self._by_name:

@@ -35,7 +35,7 @@ def read_spans(mark: Any, text: str) -> list[Span]:
 
 
 def _in_code_points(mark: dict[str, Any], text: str, start: int, end: int) -> tuple[int, int]:
-    """doccano and early Label Studio count as JavaScript does, an emoji as two. No file says so."""
+    """doccano and early Label Studio count UTF-16 units, and no file says which it used."""
     units = text.encode("utf-16-le")
     if len(units) == 2 * len(text) or not 0 <= start < end <= len(units) // 2:
         return start, end

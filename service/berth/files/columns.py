@@ -72,7 +72,7 @@ class Columns:
         )
 
     def need(self, field: str) -> bool:
-        """Whether no file will do without it, or without its parts, such as `label:spam`."""
+        """Whether every layout requires the field, or its parts, such as `label:spam`."""
         return any(
             all(any(key.partition(":")[0] == field for key in layout) for layout in group)
             for group in self._groups
@@ -110,7 +110,7 @@ class Columns:
             name = self.given.get(field)
             what = f"named {clip(name)!r}" if name else f"for the {field.replace('_', ' ')}"
             raise self._unclear(f"no column {what}", field, names)
-        # A pair stands before its half, and Berth's own names before the other usual ones.
+        # Prefer a pair to one of its texts, and Berth's own names to the other usual ones.
         whole = [a for a in fitting if not any({*a.values()} < {*b.values()} for b in fitting)]
         own = [layout for layout in whole if _OWN_NAMES.issuperset(layout.values())]
         if len(best := own or whole) > 1:
@@ -125,7 +125,7 @@ class Columns:
 
 
 def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[Layout]:
-    """A named column takes the place of the usual ones, and no optional one is added to it."""
+    """A named column replaces the usual ones, and no optional one is added to it."""
     named = {field: given[field] for layout in group for field in layout if field in given}
     if not named:
         return group

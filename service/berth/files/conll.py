@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from berth.errors import BerthError
-from berth.files.rows import Row
+from berth.files.rows import FileRow
 
 logger = logging.getLogger(__name__)
 
@@ -16,17 +16,14 @@ _TAG = re.compile(r"O|[BIMELSUW]-\S+")
 _COMMENT = re.compile(r"#[ \t]")
 # CoNLL-U also lists a contraction, such as 3-4, beside its two words.
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+(\t[^\t]*){9}")
-_HEADER = re.compile(
-    r"(?=(.*\s)?(words?|tokens?|text|form)\s)(.*\s)?(ner?|(ner?|bio|iob)?[_-]?(tag|label)s?)(\s|$)",
-    re.IGNORECASE,
-)
+_COLUMN_NAME = re.compile(r"id|words?|tokens?|text|form|lemma|pos|chunk|ner?|(\w+_)?(tag|label)s?")
 _FEWEST_LINES_OF_O = 5
 
 _Line = tuple[int, list[str]]
 
 
 def is_preamble(line: str) -> bool:
-    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line) or _HEADER.match(line))
+    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line)) or _is_header(line)
 
 
 def tags_in(line: str) -> list[str]:
@@ -52,7 +49,7 @@ def is_conll(top: Sequence[str]) -> bool:
     )
 
 
-def read_conll(lines: Iterator[str], numbers: Mapping[str, int]) -> Iterator[Row]:
+def read_conll(lines: Iterator[str], numbers: Mapping[str, int]) -> Iterator[FileRow]:
     """`numbers` says which columns, from 1, are the `text` and the `label`: else first and last."""
     width = 0
     for sentence in _sentences(lines):
@@ -62,18 +59,18 @@ def read_conll(lines: Iterator[str], numbers: Mapping[str, int]) -> Iterator[Row
         yield _row(sentence, width, numbers)
 
 
-def _row(sentence: list[_Line], width: int, numbers: Mapping[str, int]) -> Row:
+def _row(sentence: list[_Line], width: int, numbers: Mapping[str, int]) -> FileRow:
     for number, cells in sentence:
         if len(cells) != width:
             typed = "\n".join("\t".join(cells) for _, cells in sentence)
             fault = f"a word has {width} columns in this file, and here {len(cells)}"
-            return Row(f"line {number}", {"text": typed}, fault)
+            return FileRow(f"line {number}", {"text": typed}, fault)
     words, tags = (
         [cells[numbers.get(field, default) - 1] for _, cells in sentence]
         for field, default in (("text", 1), ("label", width))
     )
     labelled = {"ner_tags": tags} if width > 1 else {}
-    return Row(f"line {sentence[0][0]}", {"text": " ".join(words), "tokens": words, **labelled})
+    return FileRow(f"line {sentence[0][0]}", {"text": " ".join(words), "tokens": words, **labelled})
 
 
 def _check_columns(first: list[list[str]], width: int, numbers: Mapping[str, int]) -> None:
@@ -95,7 +92,7 @@ def _check_columns(first: list[list[str]], width: int, numbers: Mapping[str, int
 def _sentences(lines: Iterator[str]) -> Iterator[list[_Line]]:
     def is_between(numbered: tuple[int, str]) -> bool:
         number, line = numbered
-        if number == 1 and _HEADER.match(line) and not (tags_in(line) or _COMMENT.match(line)):
+        if number == 1 and _is_header(line):
             logger.warning("Line 1 is read as the header.")
             return True
         return not line.strip() or line.startswith(_DOCUMENT_START)
@@ -108,6 +105,10 @@ def _sentences(lines: Iterator[str]) -> Iterator[list[_Line]]:
         start = next((i for i, (_, line) in enumerate(block) if not _is_comment(line, width)), None)
         if start is not None:
             yield [(number, _cells(line)) for number, line in block[start:]]
+
+
+def _is_header(line: str) -> bool:
+    return len(names := _cells(line.lower())) > 1 and all(map(_COLUMN_NAME.fullmatch, names))
 
 
 def _is_comment(line: str, width: int) -> bool:

@@ -10,12 +10,14 @@ from typing import Self
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
 from berth.files.header import LONGEST_CELL, TOP_LINES, Header, find_header, number_columns
-from berth.files.rows import Row
+from berth.files.rows import FileRow
 
 logger = logging.getLogger(__name__)
 
 
-def read_delimited(lines: Iterator[str], columns: Columns, usual_delimiter: str) -> Iterator[Row]:
+def read_delimited(
+    lines: Iterator[str], columns: Columns, usual_delimiter: str
+) -> Iterator[FileRow]:
     top = list(islice(lines, TOP_LINES))
     if not (found := find_header(top, columns, usual_delimiter)):
         return
@@ -33,7 +35,9 @@ def read_delimited(lines: Iterator[str], columns: Columns, usual_delimiter: str)
     yield from _rows(records, names, "the header")
 
 
-def read_headerless(lines: Iterator[str], columns: Columns, usual_delimiter: str) -> Iterator[Row]:
+def read_headerless(
+    lines: Iterator[str], columns: Columns, usual_delimiter: str
+) -> Iterator[FileRow]:
     top = list(islice(lines, TOP_LINES))
     if not (header := number_columns(top, usual_delimiter)):
         return
@@ -58,7 +62,7 @@ def _names(cells: list[str]) -> list[str]:
     return names
 
 
-def _rows(records: "_Records", names: list[str], standard: str) -> Iterator[Row]:
+def _rows(records: "_Records", names: list[str], standard: str) -> Iterator[FileRow]:
     while (cells := records.read()) is not None:
         if not any(map(str.strip, cells)):
             continue
@@ -69,7 +73,7 @@ def _rows(records: "_Records", names: list[str], standard: str) -> Iterator[Row]
                 f"{standard} has {len(names)} cells, and this row {len(cells)}. "
                 f"A cell with {mark} needs quotes"
             )
-        yield Row(f"line {records.line}", dict(zip(names, cells, strict=False)), fault)
+        yield FileRow(f"line {records.line}", dict(zip(names, cells, strict=False)), fault)
 
 
 class _Records:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from berth.errors import BerthError, clip
-from berth.files.rows import Row
+from berth.files.rows import FileRow
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _LABEL_IN_A_TABLE = re.compile(r"__label__[^\s,;|]*[,;|]\S*")
@@ -31,7 +31,7 @@ def is_fasttext(top: Sequence[str]) -> bool:
     return True
 
 
-def read_fasttext(lines: Iterator[str]) -> Iterator[Row]:
+def read_fasttext(lines: Iterator[str]) -> Iterator[FileRow]:
     numbered = enumerate(lines, 1)
     for number, line in numbered:
         if line.startswith(_QUOTED):
@@ -39,7 +39,9 @@ def read_fasttext(lines: Iterator[str]) -> Iterator[Row]:
         if line.strip():
             line, _, comment = line.partition(_COMMENT)
             cells = {"text": _LABEL.sub("", line).strip(), "label": _LABEL.findall(line)}
-            yield Row(f"line {number}", cells | ({"comment": comment.strip()} if comment else {}))
+            yield FileRow(
+                f"line {number}", cells | ({"comment": comment.strip()} if comment else {})
+            )
 
 
 def _unquoted(number: int, lines: Iterator[str]) -> str:

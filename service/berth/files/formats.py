@@ -32,7 +32,7 @@ def detect_format(
     names = parse_header(start, columns).names
     is_header = columns.count_known(names) > 0
     is_labelled = fasttext.has_label(start) or bool(conll.tags_in(start))
-    # The next line of a pipe may come only once this one is answered.
+    # A pipe's writer may wait for an answer before it sends the next line.
     can_read_ahead = not is_pipe or conll.is_preamble(start)
     if is_labelled or (can_read_ahead and not (named or is_header)):
         top += islice(pieces, _LINES_AHEAD)

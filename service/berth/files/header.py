@@ -29,7 +29,7 @@ class Header:
 
 
 def parse_header(line: str, columns: Columns, usual_delimiter: str = ",") -> Header:
-    """With the delimiter that brings out the most of the wanted names."""
+    """Split at the delimiter that yields the most of the wanted names."""
     return max(
         (_split(line, delimiter) for delimiter in dict.fromkeys(usual_delimiter + _DELIMITERS)),
         key=lambda h: (columns.fit(h.names), columns.count_known(h.names), len(h.names)),
@@ -118,7 +118,7 @@ def _two_headers(
 
 
 def _widths(top: Sequence[str], header: Header) -> Iterator[int]:
-    """Of each record. One whose quotes do not suit the delimiter has none."""
+    """Each record's number of cells, or 0 where its quoting is invalid for this delimiter."""
     reader = csv.reader(
         (line[:LONGEST_CELL] for line in top if not _is_blank(line)),
         delimiter=header.delimiter,

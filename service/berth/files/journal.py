@@ -9,7 +9,7 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.files.json_text import encoded, from_json, to_json
-from berth.files.rows import Cells, Row
+from berth.files.rows import Cells, FileRow
 
 _NOTICE = "An unfinished run of berth predict. Run it again with --resume to carry on."
 
@@ -38,7 +38,7 @@ class Journal:
             self.close()
             raise
 
-    def replay(self, rows: Iterator[Row]) -> Iterator[Cells]:
+    def replay(self, rows: Iterator[FileRow]) -> Iterator[Cells]:
         """Take from `rows` those that are finished already, and give what was added to each."""
         end = self._file.tell()
         for line in self._file:

@@ -9,7 +9,7 @@ import ijson  # type: ignore[import-untyped]
 
 from berth.errors import BerthError, first_line
 from berth.files.json_text import encoded, from_json
-from berth.files.rows import Row
+from berth.files.rows import FileRow
 
 ROWS_UNDER_DATA = re.compile(r'\s*\{\s*("version"\s*:[^,]*,\s*)?"data"\s*:\s*\[\s*\{')
 
@@ -20,7 +20,7 @@ _TOO_DEEP = f"nested deeper than the limit of {_DEEPEST} levels"
 _STREAMING = ijson.get_backend("python")
 
 
-def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
+def read_json_lines(lines: Iterator[str]) -> Iterator[FileRow]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -29,30 +29,30 @@ def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
         except (ValueError, ArithmeticError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            yield Row(f"line {number}", {}, "not JSON Lines, which has an object per line")
+            yield FileRow(f"line {number}", {}, "not JSON Lines, which has an object per line")
         elif line.count("[") + line.count("{") > _DEEPEST and _nests_deeper(record, _DEEPEST):
-            yield Row(f"line {number}", {}, _TOO_DEEP)
+            yield FileRow(f"line {number}", {}, _TOO_DEEP)
         else:
-            yield Row(f"line {number}", record)
+            yield FileRow(f"line {number}", record)
 
 
 def _nests_deeper(value: object, levels: int) -> bool:
-    """A row that could only just be read would overflow the stack as it is written."""
+    """A row that the parser only just handles would overflow the stack when it is written."""
     if not isinstance(value, list | dict):
         return False
     parts = value.values() if isinstance(value, dict) else value
     return not levels or any(_nests_deeper(part, levels - 1) for part in parts)
 
 
-def read_json(pieces: Iterator[str]) -> Iterator[Row]:
+def read_json(pieces: Iterator[str]) -> Iterator[FileRow]:
     number = 0
     try:
         for number, record in enumerate(_records(pieces), 1):
             cells = {"text": record} if isinstance(record, str) else record
             if isinstance(cells, dict):
-                yield Row(f"row {number}", cells)
+                yield FileRow(f"row {number}", cells)
             else:
-                yield Row(f"row {number}", {}, "neither an object nor a string")
+                yield FileRow(f"row {number}", {}, "neither an object nor a string")
     except (ijson.JSONError, ArithmeticError) as error:
         place = f" after row {number}" if number else ""
         raise BerthError(f"not valid JSON{place}: {first_line(error)}") from error

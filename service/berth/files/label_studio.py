@@ -12,13 +12,13 @@ from typing import Any
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
 from berth.files.json_text import to_json
-from berth.files.rows import Cells, Row
+from berth.files.rows import Cells, FileRow
 
 _ROWS_AHEAD = 1000
 _NOT_ANNOTATED = "the task has no annotation, or was skipped"
 
 
-def with_task_fields(rows: Iterator[Row], columns: Columns) -> Iterator[Row]:
+def with_task_fields(rows: Iterator[FileRow], columns: Columns) -> Iterator[FileRow]:
     """Rows of any other kind pass as they are."""
     labelled = columns.need("label")
     controls: dict[str, list[Any]] = {}
@@ -48,8 +48,8 @@ def _annotations(task: Cells) -> Any:
     return task.get("annotations", task.get("completions"))
 
 
-def _marks(row: Row, columns: Columns) -> Cells:
-    """What was marked, by control. A row that has no one answer gets a fault."""
+def _marks(row: FileRow, columns: Columns) -> Cells:
+    """What was marked, by control. A row with no single answer gets a fault."""
     if row.fault:
         return {}
     if not _is_task(row.cells, columns):
@@ -87,14 +87,14 @@ def _by_control(annotation: Cells) -> Cells:
     return {name: sorted(values, key=to_json) for name, values in marks.items()}
 
 
-def _filled(row: Row, marks: Cells, columns: Columns) -> Row:
+def _filled(row: FileRow, marks: Cells, columns: Columns) -> FileRow:
     if not _is_task(row.cells, columns):
         row.fields = marks
         return row
     if len(marks) > 1 and "label" not in columns.given:
         names = clip(", ".join(map(repr, marks)), 200)
         raise BerthError(f"its annotations have {names}. Choose one with --label-column.")
-    # A column that was imported with the texts does not stand before the annotations.
+    # A column that was imported with the texts does not override the annotations.
     only: Cells = {"label": next(iter(marks.values()), [])} if len(marks) < 2 else {}
     row.fields = row.cells["data"] | marks | only
     return row

@@ -10,7 +10,7 @@ from berth.errors import BerthError, first_line
 from berth.extras import missing_extra
 from berth.files.journal import Journal
 from berth.files.json_text import encoded, to_json
-from berth.files.rows import Cells, Row
+from berth.files.rows import Cells, FileRow
 
 try:
     import pyarrow as pa  # type: ignore[import-untyped]
@@ -20,14 +20,14 @@ except ImportError as error:
 
 _BATCH_ROWS = 1024
 _BUFFER_BYTES = 2**20
-_MISFITS = (pa.ArrowException, OverflowError, UnicodeError)
+_TYPE_CONFLICTS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
-def read_parquet(path: Path) -> Iterator[Row]:
+def read_parquet(path: Path) -> Iterator[FileRow]:
     rows = (cells for batch in _batches(path) for cells in _with_times_as_text(batch).to_pylist())
     try:
         for number, cells in enumerate(rows, 1):
-            yield Row(f"row {number}", cells)
+            yield FileRow(f"row {number}", cells)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BerthError(f"cannot be read as Parquet: {first_line(error)}") from error
 
@@ -63,7 +63,7 @@ def _types(journal: Journal, names: list[str]) -> dict[str, Any]:
                 kinds = (types[name], pa.array([row.get(name) for row in rows]).type)
                 schemas = [pa.schema([("cell", kind)]) for kind in kinds]
                 types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-            except _MISFITS:
+            except _TYPE_CONFLICTS:
                 types[name] = None
     # Parquet has no type for an object with no keys.
     return {n: None if t == pa.null() or "struct<>" in str(t) else t for n, t in types.items()}

@@ -17,7 +17,7 @@ from berth.files.formats import detect_format
 from berth.files.header import LONGEST_CELL
 from berth.files.json_rows import read_json, read_json_lines
 from berth.files.label_studio import with_task_fields
-from berth.files.rows import Row
+from berth.files.rows import FileRow
 from berth.files.text import read_pieces, whole_lines
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "fasttext", "lines")
@@ -91,7 +91,7 @@ class DataFile:
                 deque(read_pieces(self.path, self.encoding), 0)
 
 
-def read_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read_rows(file: DataFile, columns: Columns) -> Iterator[FileRow]:
     """Every row that is not blank, in order, with either its `values` or its `fault`."""
     return unless_all_bad(file, _rows(file, columns))
 
@@ -129,7 +129,7 @@ def _check_kind(file: DataFile) -> None:
         raise BerthError("--no-header is for CSV and TSV.")
 
 
-def _rows(file: DataFile, columns: Columns) -> Iterator[Row]:
+def _rows(file: DataFile, columns: Columns) -> Iterator[FileRow]:
     with _named(file):
         _check_kind(file)
         rows, columns = _parse(file, columns)
@@ -142,7 +142,7 @@ def _rows(file: DataFile, columns: Columns) -> Iterator[Row]:
             yield row
 
 
-def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[Row], Columns]:
+def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[FileRow], Columns]:
     """The rows, and the columns that are still to be found in them."""
     if file.path and file.named_format == "parquet":
         from berth.files.parquet import read_parquet
@@ -170,7 +170,7 @@ def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[Row], Columns]:
     return readers[format](lines), columns
 
 
-def _read_lines(lines: Iterator[str]) -> Iterator[Row]:
+def _read_lines(lines: Iterator[str]) -> Iterator[FileRow]:
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield Row(f"line {number}", {"text": line.rstrip("\r\n")})
+            yield FileRow(f"line {number}", {"text": line.rstrip("\r\n")})

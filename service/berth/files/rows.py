@@ -9,7 +9,7 @@ Cells = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Row:
+class FileRow:
     place: str
     """`line 7`, or `row 7` in a format that has no lines."""
     cells: Cells

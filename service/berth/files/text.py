@@ -46,7 +46,7 @@ def _ends_line(piece: str) -> bool:
 
 
 def _place(error: UnicodeError, line: int) -> str:
-    """The decoder reads ahead of `line`, so the rest is counted in the bytes that it held."""
+    """The decoder reads ahead of `line`, so count the lines in its buffer too."""
     if not isinstance(error, UnicodeDecodeError):
         return ""
     *earlier, bad = error.object[: error.end].splitlines() or [b""]

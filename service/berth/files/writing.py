@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]\s*\S")
 _SIGNED_NUMBER = re.compile(r" *[-+][0-9.,]+([eE][-+]?[0-9]+)?%? *")
 
 
-class Output:
+class OutputFile:
     def __init__(self, path: Path, source: DataFile | None) -> None:
         """Refuses at once what would fail only after all of the work."""
         if path.suffix.lower() not in EXTENSIONS:

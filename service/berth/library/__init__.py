@@ -1,1 +1,1 @@
-"""Berth with no server: what `berth.load` and the commands that read files stand on."""
+"""Berth with no server: the base of `berth.load`, `berth predict` and `berth evaluate`."""

@@ -1,7 +1,7 @@
-"""Room for exports that were made only to look at a model. No server reads them.
+"""Exports that were made only to try a model. No server reads them.
 
-`exports/SOURCE/REVISION` is a repository of its own, so two folders of one name never meet, and a
-folder may change its task.
+`exports/SOURCE/REVISION` is a repository of its own, so two folders of one name never collide, and
+a folder may change its task.
 """
 
 import fcntl
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 class ExportCache:
     def __init__(self, cache_dir: Path, beside: Repository) -> None:
-        """`beside` is the user's repository. A cached export answers to its name only there."""
+        """`beside` is the user's repository. Only there does a bare name find a cached export."""
         self._root = cache_dir / "exports"
         self._mark = f".beside-{_digest(beside.root.resolve())}"
 

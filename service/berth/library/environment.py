@@ -25,7 +25,7 @@ def settings_with(**arguments: Any) -> Settings:
     """An argument that is not None overrides its variable."""
     given = {name: value for name, value in arguments.items() if value is not None}
     found = dict(_variables(given))
-    # What is set for one backend would stop a program that names another.
+    # Variables that are meant for one backend must not fail a call that names another.
     backend = (found | given).get("backend", Settings.backend)
     if backend != (os.environ.get("BERTH_BACKEND") or Settings.backend):
         found.pop("device", None)

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Found:
+class ResolvedModel:
     repository: Repository
     reference: Reference
     source: str | None = None
@@ -41,12 +41,12 @@ class Found:
 
 
 @contextmanager
-def find_model(repository: Repository, wanted: str, settings: Settings) -> Iterator[Found]:
+def find_model(repository: Repository, wanted: str, settings: Settings) -> Iterator[ResolvedModel]:
     """A name in the repository, or else a folder or hub id. Load it before the block ends."""
     name, names = wanted.partition("@")[0], repository.names()
     with ExitStack() as in_use:
         if name in names:
-            yield Found(repository, _present(repository, wanted))
+            yield ResolvedModel(repository, _present(repository, wanted))
         elif "/" in name or (wanted and Path(wanted).expanduser().is_dir()):
             yield _exported(repository, wanted, settings, in_use)
         elif cached := _cached(repository, wanted, settings):
@@ -67,7 +67,9 @@ def _present(repository: Repository, wanted: str) -> Reference:
     return reference
 
 
-def _exported(repository: Repository, source: str, settings: Settings, in_use: ExitStack) -> Found:
+def _exported(
+    repository: Repository, source: str, settings: Settings, in_use: ExitStack
+) -> ResolvedModel:
     from berth.exporter.export import export
     from berth.exporter.sources.locating import locate, pinned_commit
 
@@ -78,7 +80,7 @@ def _exported(repository: Repository, source: str, settings: Settings, in_use: E
     # A remote backend cannot read the cache, and a pinned commit must work offline.
     unchecked = is_remote or bool(commit)
     if same := _export_in(repository, name, revision, weights=not is_remote, unchecked=unchecked):
-        return Found(repository, same)
+        return ResolvedModel(repository, same)
     if is_remote:
         raise BerthError(
             f"--backend {settings.backend} runs only what is in {repository.root}, which does not "
@@ -89,7 +91,7 @@ def _exported(repository: Repository, source: str, settings: Settings, in_use: E
         if not (reference := _export_in(cache, name, revision)):
             start_backend(settings).close()  # A backend that cannot start is not worth an export.
             reference = export(cache, options)
-        return Found(cache, reference, source)
+        return ResolvedModel(cache, reference, source)
 
 
 def _default_export(source: str) -> ExportOptions:
@@ -105,7 +107,7 @@ def _default_export(source: str) -> ExportOptions:
 def _export_in(
     repository: Repository, name: str, revision: str, weights: bool = True, unchecked: bool = False
 ) -> Reference | None:
-    """The newest whole version that was made from `revision` with no options.
+    """The newest intact version that was made from `revision` with no options.
 
     `unchecked` allows one whose tokenizer was never checked.
     """
@@ -126,8 +128,8 @@ def _export_in(
     return None
 
 
-def _cached(repository: Repository, wanted: str, settings: Settings) -> Found | None:
-    """Programs load `OWNER/NAME` once, and `NAME` from then on."""
+def _cached(repository: Repository, wanted: str, settings: Settings) -> ResolvedModel | None:
+    """A bare name finds a cached source, as programs load `OWNER/NAME` and later `NAME`."""
     name = wanted.partition("@")[0]
     caches = ExportCache(settings.cache_dir, repository).holding(name)
     found = [(cache, m.source.id) for cache in caches if (m := newest_manifest(cache, name))]
@@ -141,4 +143,4 @@ def _cached(repository: Repository, wanted: str, settings: Settings) -> Found | 
             f"there is no model {name!r} in {repository.root}. Give its source: {sources}."
         )
     logger.warning("%s is not in %s. Using the cached export of %s.", name, repository.root, source)
-    return Found(cache, _present(cache, wanted), source)
+    return ResolvedModel(cache, _present(cache, wanted), source)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.library.finding import Found, find_model
+from berth.library.finding import ResolvedModel, find_model
 from berth.library.options import check_for_any_model, checked_task
 from berth.library.runner import Options, Runner
 from berth.repository.layout import Repository
@@ -16,14 +16,14 @@ from berth.tasks import AnyTask
 
 @dataclass(frozen=True)
 class Pending:
-    found: Found
+    found: ResolvedModel
     settings: Settings
     manifest: Manifest
     task: type[AnyTask]
 
     @contextmanager
     def running(self) -> Iterator[Runner]:
-        """As in a server, an earlier version stands in for one that cannot be loaded."""
+        """As in a server, it falls back to an earlier version if the newest cannot load."""
         with closing(Runner(self.found.repository, self.found.reference, self.settings)) as runner:
             loaded, expected = runner.model.manifest, self.manifest
             if (loaded.labels, loaded.multi_label) != (expected.labels, expected.multi_label):

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from berth.errors import BerthError
-from berth.files.rows import Cells, Row, check_texts
+from berth.files.rows import Cells, FileRow, check_texts
 from berth.library.runner import Options, Runner
-from berth.tasks import AnyTask
+from berth.tasks import AnyTask, task_for
 from berth.tasks.base import item_of
 
 
 def predict_rows(
-    runner: Runner, rows: Iterable[Row], options: Options, next_may_wait: Callable[[], bool]
-) -> Iterator[tuple[Row, Cells]]:
+    runner: Runner, rows: Iterable[FileRow], options: Options, next_may_wait: Callable[[], bool]
+) -> Iterator[tuple[FileRow, Cells]]:
     """Each row with its result, the task's plain values first; or else with an `error`."""
-    task = runner.task(options)
+    task = runner.model.bind(task_for(runner.model.manifest.task, options))
     for row, outcome in runner.run(map(_job, rows), options, next_may_wait):
         if isinstance(outcome, BerthError):
             yield row, {"error": f"{row.place}: {outcome.within_field}"}
@@ -26,11 +26,11 @@ def predict_rows(
 
 
 def sure_columns(task: type[AnyTask]) -> list[str]:
-    """Those that every answered row gets."""
+    """The columns that every answered row gets."""
     return [*task.columns, *task.result_type.__required_keys__]
 
 
-def _job(row: Row) -> tuple[Row, list[Any]]:
+def _job(row: FileRow) -> tuple[FileRow, list[Any]]:
     try:
         return row, [] if row.fault else [item_of(check_texts(row.values))]
     except BerthError as error:

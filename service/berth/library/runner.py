@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -16,8 +16,9 @@ from berth.engine.engine import Engine
 from berth.engine.settings import Settings
 from berth.errors import BerthError, InvalidRequestError, WrongTaskError
 from berth.repository.layout import Reference, Repository
+from berth.repository.manifest import Manifest
 from berth.tasks import AnyTask, task_for
-from berth.tasks.base import RequestLimits
+from berth.tasks.base import NO_LIMITS
 
 KeyT = TypeVar("KeyT")
 
@@ -29,8 +30,6 @@ _PART_JOBS = 256
 _PART_CHARACTERS = 64_000
 # One part is tokenized while another runs.
 _PARTS_IN_FLIGHT = 2
-# A server's limits shield its callers from each other, and here there is only one.
-NO_LIMITS = RequestLimits(**{field.name: 2**31 for field in fields(RequestLimits)})
 
 
 class Runner:
@@ -65,13 +64,6 @@ class Runner:
         self.stop()
         self._thread.join()
 
-    def task(self, options: Options) -> AnyTask:
-        manifest = self.model.manifest
-        task = task_for(manifest.task, options)
-        if reason := task.why_unsupported(manifest):
-            raise WrongTaskError(f"{self.model.name} {reason}")
-        return self.model.bind(task)
-
     def run(
         self,
         jobs: Iterable[tuple[KeyT, list[Any]]],
@@ -84,7 +76,7 @@ class Runner:
         """
         if "model" in options:
             raise InvalidRequestError("unknown field", field="model")
-        task = type(self.task(options))
+        task = supported_task(self.model.name, self.model.manifest, options)
         running: deque[tuple[list[KeyT], Future[list[Outcome]]]] = deque()
 
         def finished(down_to: int) -> Iterator[tuple[KeyT, Outcome]]:
@@ -128,6 +120,13 @@ class Runner:
         with closing(self._engine), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._stopping.wait())
         atexit.unregister(self.close)
+
+
+def supported_task(name: str, manifest: Manifest, options: Options) -> type[AnyTask]:
+    task = task_for(manifest.task, options)
+    if reason := task.why_unsupported(manifest):
+        raise WrongTaskError(f"{name} {reason}")
+    return task
 
 
 def _parts(

@@ -98,6 +98,10 @@ class RequestLimits:
             )
 
 
+# The limits protect a server's callers from each other, so a single caller needs none.
+NO_LIMITS = RequestLimits(**dict.fromkeys(vars(RequestLimits()), 2**31))
+
+
 class RequestBudget:
     """Checks one request against the limits while it is encoded, so that a refusal is cheap."""
 

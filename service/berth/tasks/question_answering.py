@@ -109,7 +109,7 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         room = tensorizer.room(2, request.max_length or min(DEFAULT_WINDOW, tensorizer.max_length))
         context = budget.read(tensorizer, item.context)
         whole_question = tensorizer.tokenize(item.question, room)
-        # A long question gives way to a long context, but keeps half of the window.
+        # Beside a long context, a long question is cut to half of the window.
         question = whole_question[: max(room // 2, room - len(context))]
         question = question[: request.max_question_length]
         truncated = len(question) < len(whole_question)

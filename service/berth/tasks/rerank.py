@@ -32,6 +32,9 @@ class Rerank(Task[str, RerankRequest, Scored]):
     result_type = Scored
     columns: ClassVar = {"score": float}
 
+    def activation(self, logits: Logits) -> Logits:
+        return sigmoid(logits)
+
     def characters(self, item: str, request: RerankRequest) -> int:
         return super().characters(item, request) + len(request.query)
 
@@ -45,6 +48,6 @@ class Rerank(Task[str, RerankRequest, Scored]):
         truncated = row.truncated or len(kept) < len(document)
 
         def decode(outputs: Sequence[Logits]) -> Scored:
-            return Scored(score=sigmoid(outputs[0]).item(), truncated=truncated)
+            return Scored(score=self.activation(outputs[0]).item(), truncated=truncated)
 
         return Encoded(budget.take([row]), decode)

@@ -28,7 +28,7 @@ class Tag(NamedTuple):
 
 
 def read_tags(names: Iterable[str]) -> dict[str, Tag]:
-    """Give the whole tag set: only beside `LOC-I` is `LOC-B` known not to be a plain tag."""
+    """Takes the whole tag set, since `LOC-B` is a plain tag unless there is a `LOC-I` too."""
     tags = {name: Tag(name) for name in names}
     inside = [name for name in tags if name.upper() != OUTSIDE]
     if marked := _marked(inside):

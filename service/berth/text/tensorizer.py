@@ -41,7 +41,7 @@ class Row:
 
 
 class _Template:
-    """Where a tokenizer puts its special tokens around one text or two, found by example."""
+    """Where a tokenizer puts special tokens around one text or two, read from a sample."""
 
     def __init__(self, tokenizer: Tokenizer, text: str, text_pair: str | None = None) -> None:
         encoding = tokenizer.encode(text, text_pair)

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from berth.training.course import Course, check_finite
-from berth.training.output import Output
+from berth.training.run_folder import RunFolder
+from berth.training.training_set import TrainingSet, check_finite
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +44,14 @@ class Progress(TrainerCallback):
 
 
 class Saving(TrainerCallback):
-    """By the clock, since an epoch may take a second or a day."""
+    """Saves by elapsed time, since an epoch may take a second or a day."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: RunFolder) -> None:
         self._output, self._saved = output, time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if time.monotonic() - self._saved >= _SECONDS_BETWEEN_SAVES:
-            # The line checks the loss, so a model that has diverged is not saved.
+            # Logging checks the loss, so a model that has diverged is not saved.
             control.should_log = control.should_save = True
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -60,8 +60,8 @@ class Saving(TrainerCallback):
 
 
 class Epochs(TrainerCallback):
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, dataset: TrainingSet) -> None:
+        self._dataset = dataset
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._course.epoch = int(state.epoch or 0)
+        self._dataset.epoch = int(state.epoch or 0)

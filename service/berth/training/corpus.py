@@ -60,14 +60,14 @@ def read_corpus(
     tokenized = data if is_tokenized(data) else None
     if tokenized is None:
         table = read_table(data, "data", _scorer(options, labels), columns)
-        if options.task == "classification" and not labels:
+        if options.kind.has_labels and not labels:
             labels = _labels_in(table.examples(_scorer(options, [])), options.multi_label)
         training = Part(table.name, table.examples(_scorer(options, labels)))
     elif isinstance(held_out, int | float):
         raise BerthError("a tokenized dataset cannot be scored. Give held_out, with its texts.")
     else:
         training = Part("data", [])
-    if options.task == "classification" and len(labels) < (1 if options.multi_label else 2):
+    if options.kind.has_labels and len(labels) < (1 if options.multi_label else 2):
         raise BerthError(
             f"{training.name} has too few labels to choose from: {', '.join(labels) or 'none'}."
             + (" Name them with labels." if tokenized is not None else "")

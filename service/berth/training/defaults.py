@@ -1,4 +1,4 @@
-"""Apart from the rest, so that `berth --help` imports nothing heavy."""
+"""In a module of their own, so that `berth --help` imports nothing heavy."""
 
 HELD_OUT_SHARE = 0.1
 EPOCHS = 3.0

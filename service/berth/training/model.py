@@ -14,9 +14,10 @@ from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.torch_models import load_for_training
 from berth.exporter.sources.weights import saved_class
 from berth.exporter.task_config import MULTI_LABEL, TRAINED_LENGTH
-from berth.training.course import Course
+from berth.tasks import heads
 from berth.training.new_head import new_output_layer
 from berth.training.options import TrainOptions
+from berth.training.training_set import TrainingSet
 
 logger = logging.getLogger(__name__)
 
@@ -29,41 +30,42 @@ def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str
 
 
 @contextmanager
-def learner(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> Iterator[Any]:
-    """The model to train. It is fit to be saved once this is left."""
+def trainable_model(
+    checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet
+) -> Iterator[Any]:
+    """The model to train. Save it only after the block, which rescales a new head."""
     transformers.set_seed(options.seed)
-    config = _config(checkpoint, options, course)
+    config = _config(checkpoint, options, dataset)
     model, is_new = load_for_training(checkpoint.folder, config, options.task)
-    is_sequence_task = options.task in ("classification", "regression")
-    is_new |= is_sequence_task and not _head_fits(checkpoint.config, options, course.labels)
+    is_sequence_task = options.kind.head is heads.SEQUENCE
+    is_new |= is_sequence_task and not _head_fits(checkpoint.config, options, dataset.labels)
     if is_new:
         logger.info("The head is new, so the figures before training are those of chance.")
-    with new_output_layer(model, course) if is_new and is_sequence_task else nullcontext():
+    with new_output_layer(model, dataset) if is_new and is_sequence_task else nullcontext():
         yield model
 
 
-def save(model: Any, checkpoint: Checkpoint, course: Course, folder: Path) -> None:
+def save(model: Any, checkpoint: Checkpoint, dataset: TrainingSet, folder: Path) -> None:
     model.save_pretrained(folder)
-    checkpoint.tokenizer.save(folder, segments=course.takes_segments)
-    for path in folder.glob("*.safetensors"):  # Written for their owner alone.
+    checkpoint.tokenizer.save(folder, segments=dataset.takes_segments)
+    for path in folder.glob("*.safetensors"):  # safetensors writes them with mode 600.
         shutil.copymode(folder / "config.json", path)
 
 
-def _config(checkpoint: Checkpoint, options: TrainOptions, course: Course) -> Any:
+def _config(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet) -> Any:
     config = copy.deepcopy(checkpoint.config)
-    names = course.labels or ["LABEL_0", "LABEL_1"][: 1 if options.task == "regression" else 2]
+    names = dataset.labels or ["LABEL_0", "LABEL_1"][: 1 if options.kind.has_one_output else 2]
     config.id2label = dict(enumerate(names))
     config.label2id = {name: index for index, name in enumerate(names)}
-    config.problem_type = {
-        "classification": MULTI_LABEL if options.multi_label else "single_label_classification",
-        "regression": "regression",
-    }.get(options.task)
-    setattr(config, TRAINED_LENGTH, course.max_length)
+    config.problem_type = "regression" if options.kind.has_one_output else None
+    if options.kind.has_labels:
+        config.problem_type = MULTI_LABEL if options.multi_label else "single_label_classification"
+    setattr(config, TRAINED_LENGTH, dataset.max_length)
     return config
 
 
 def _own_labels(config: Any) -> list[str]:
-    if not saved_class(config).endswith("ForSequenceClassification"):
+    if not saved_class(config).endswith(heads.SEQUENCE.saved_as):
         return []
     return [str(name) for _, name in sorted(config.id2label.items())]
 
@@ -73,6 +75,6 @@ def _head_fits(config: Any, options: TrainOptions, labels: list[str]) -> bool:
     own = _own_labels(config)
     if (config.problem_type == MULTI_LABEL) != options.multi_label:
         return False
-    if options.task == "regression":
+    if options.kind.has_one_output:
         return len(own) == 1
     return list(map(str.casefold, own)) == list(map(str.casefold, labels))

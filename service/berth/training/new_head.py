@@ -1,4 +1,4 @@
-"""A new output layer starts at its targets' own level, which small steps are slow to reach."""
+"""Initializes a new output layer from its targets' statistics, so that it converges sooner."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,24 +8,24 @@ import numpy as np
 import torch
 
 from berth.exporter.task_config import MULTI_LABEL
-from berth.training.course import Course
+from berth.training.training_set import TrainingSet
 
-_BERT_SPREAD = 0.02
+_BERT_INIT_STD = 0.02
 
 
 @contextmanager
-def new_output_layer(model: Any, course: Course) -> Iterator[None]:
+def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
     layer, problem = _output_layer(model), model.config.problem_type
-    layer.weight.data.normal_(std=_BERT_SPREAD)
+    layer.weight.data.normal_(std=_BERT_INIT_STD)
     layer.bias.data.zero_()
-    targets = np.array([lesson.targets["labels"] for lesson in course.lessons])
+    targets = np.array([item.targets["labels"] for item in dataset.items])
     if len(targets) and problem == MULTI_LABEL:
         shares = (targets.sum(axis=0) + 1) / (len(targets) + 2)
         layer.bias.data.copy_(torch.tensor(shares).logit())
     if not len(targets) or problem != "regression":
         yield
         return
-    # The layer learns standard scores, so prices go as well as stars. The scale then goes into it.
+    # Train on standardized scores, whatever their scale, then fold the scale into the layer.
     mean, spread = float(targets.mean()), float(targets.std()) or 1.0
     with layer.register_forward_hook(lambda _, __, scores: scores.float() * spread + mean):
         yield

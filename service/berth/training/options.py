@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from berth.evaluation.labels import Labels
+from berth.evaluation.scorers import SCORERS
 from berth.exporter.options import SHORTEST_LIMIT
 from berth.files.reading import DataFile
+from berth.tasks import TASKS, AnyTask
+from berth.training.featurizers import FEATURIZERS
 
 Data = str | PathLike[str] | DataFile | Iterable[Mapping[str, Any]]
 
@@ -19,7 +22,7 @@ class TrainOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    task: Literal["classification", "regression", "question_answering", "fill_mask"]
+    task: str
     labels: list[str] | None = None
     multi_label: bool = False
     max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
@@ -28,9 +31,22 @@ class TrainOptions(BaseModel):
     learning_rate: float = Field(gt=0, le=1)
     seed: int = Field(ge=0, lt=2**32)
 
+    @property
+    def kind(self) -> type[AnyTask]:
+        return TASKS[self.task]
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _check_task(cls, task: object) -> object:
+        trainable = [name for name in SCORERS if TASKS[name].head in FEATURIZERS]
+        if task not in trainable:
+            *others, last = map(repr, trainable)
+            raise ValueError(f"Input should be {', '.join(others)} or {last}")
+        return task
+
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
-        if self.task != "classification" and (self.labels is not None or self.multi_label):
+        if not self.kind.has_labels and (self.labels is not None or self.multi_label):
             raise ValueError(f"--labels and --multi-label are for classification, not {self.task}")
         for place, name in enumerate(names := self.labels or []):
             if not name.strip() or Labels(names[:place]).knows(name):
@@ -39,8 +55,8 @@ class TrainOptions(BaseModel):
 
 
 @dataclass(frozen=True)
-class Handed:
-    """What a caller in Python hands through to the Trainer."""
+class TrainerExtras:
+    """What a caller in Python passes through to the Trainer."""
 
     optimizer: Callable[[Any], Any] | None
     callbacks: Sequence[Any]

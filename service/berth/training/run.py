@@ -1,4 +1,4 @@
-"""Source, course, figures, training, figures, checkpoint: the steps of one run."""
+"""One run: load the source, score it, train it, score it again, and save it."""
 
 import json
 import logging
@@ -15,12 +15,13 @@ from berth.backends.cores import usable_cores
 from berth.errors import BerthError, clip
 from berth.exporter.sources.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
+from berth.tasks import heads
 from berth.training.corpus import Corpus, as_json_lines, digest
-from berth.training.course import Course
-from berth.training.model import choose_labels, learner, save
-from berth.training.options import Handed, TrainOptions
-from berth.training.output import HELD_OUT_FILE, Output, Report
+from berth.training.model import choose_labels, save, trainable_model
+from berth.training.options import TrainerExtras, TrainOptions
+from berth.training.run_folder import HELD_OUT_FILE, Report, RunFolder
 from berth.training.trainer import Trainer, writing_to
+from berth.training.training_set import TrainingSet
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,10 @@ def run(
     source: Source,
     corpus: Corpus,
     options: TrainOptions,
-    handed: Handed,
-    output: Output,
+    extras: TrainerExtras,
+    output: RunFolder,
 ) -> Report:
-    identity = _identity(source, corpus, options, handed)
+    identity = _identity(source, corpus, options, extras)
     report = output.earlier(identity)
     if report and "after" in report:
         logger.info("%s is already trained", output.folder)
@@ -42,19 +43,19 @@ def run(
     checkpoint = open_checkpoint(folder)
     labels = choose_labels(checkpoint, options, corpus.labels)
     corpus = corpus.respelled(labels)
-    course = Course(checkpoint, corpus, options)
-    if corpus.tokenized is not None and not handed.data_collator:
-        handed = replace(handed, data_collator=_usual_collator(checkpoint, options))
+    dataset = TrainingSet(checkpoint, corpus, options)
+    if corpus.tokenized is not None and not extras.data_collator:
+        extras = replace(extras, data_collator=_usual_collator(checkpoint, options))
     if labels:
         logger.info("Labels: %s", clip(", ".join(map(repr, labels)), 300))
     with _torch_set_up():
-        with learner(checkpoint, options, course) as model:
-            trainer = Trainer(model, course, options, handed, output, corpus.tokenized)
+        with trainable_model(checkpoint, options, dataset) as model:
+            trainer = Trainer(model, dataset, options, extras, output, corpus.tokenized)
             if saved := output.last_saved():
                 logger.info("Resuming from %s", saved)
             if not report:
                 logger.info("Scoring %d held-out rows", len(corpus.held_out.examples))
-                report = {"source": source.id, **_describe(corpus, course, options)}
+                report = {"source": source.id, **_describe(corpus, dataset, options)}
                 report |= {"run": identity, "before": trainer.score()}
                 output.begin(report)
             logger.info(
@@ -66,33 +67,35 @@ def run(
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
         report |= {"after": trainer.score(), "steps": steps, "device": str(trainer.args.device)}
     with writing_to(output), output.finishing(report) as staged:
-        save(model, checkpoint, course, staged)
+        save(model, checkpoint, dataset, staged)
         with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
             file.writelines(as_json_lines(corpus.held_out.examples))
     logger.info("Saved the model to %s", output.folder)
     return report
 
 
-def _identity(source: Source, corpus: Corpus, options: TrainOptions, handed: Handed) -> Report:
+def _identity(
+    source: Source, corpus: Corpus, options: TrainOptions, extras: TrainerExtras
+) -> Report:
     """What must not change between a run and its resumption."""
     identity = {
         **options.model_dump(),
         "source": source.revision,
         "data": digest(corpus.training.examples) if corpus.tokenized is None else _count(corpus),
         "held_out": digest(corpus.held_out.examples),
-        "arguments": dict(handed.arguments),
+        "arguments": dict(extras.arguments),
     }
     return dict(json.loads(json.dumps(identity, default=str)))
 
 
-def _describe(corpus: Corpus, course: Course, options: TrainOptions) -> Report:
+def _describe(corpus: Corpus, dataset: TrainingSet, options: TrainOptions) -> Report:
     return {
         "task": options.task,
         "labels": corpus.labels,
-        "max_length": course.max_length,
+        "max_length": dataset.max_length,
         "rows": _count(corpus),
         "held_out_rows": len(corpus.held_out.examples),
-        "scored_with": course.teacher.options,
+        "scored_with": dataset.featurizer.options,
     }
 
 
@@ -102,7 +105,7 @@ def _count(corpus: Corpus) -> int | None:
 
 
 def _usual_collator(checkpoint: Checkpoint, options: TrainOptions) -> Any:
-    if options.task == "fill_mask":
+    if options.kind.head is heads.MASK:
         return transformers.DataCollatorForLanguageModeling(checkpoint.tokenizer.reference)
     return transformers.DataCollatorWithPadding(checkpoint.tokenizer.reference)
 

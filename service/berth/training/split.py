@@ -1,4 +1,4 @@
-"""Keeps the held-out rows apart from those that are learnt."""
+"""Keeps the held-out rows apart from the training rows."""
 
 import random
 from collections import Counter, defaultdict
@@ -42,7 +42,7 @@ def without(examples: Sequence[Example], held_out: Sequence[Example]) -> list[Ex
 
 
 def subject(example: Example) -> tuple[str, ...]:
-    """What a model could learn by heart: a question's context, or else the texts in any order."""
+    """What a model could memorize: a question's context, or else the texts in any order."""
     texts = [example.texts["context"]] if "context" in example.texts else example.texts.values()
     return tuple(sorted(" ".join(text.casefold().split()) for text in texts))
 

@@ -4,22 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from berth.errors import BerthError
 from berth.evaluation.examples import Example, Scorer
 from berth.files.columns import Columns
-from berth.files.reading import DataFile, read_rows
-from berth.files.rows import Row
+from berth.files.reading import DataFile, RowT, read_rows
+from berth.files.rows import FileRow
 from berth.training.options import Data
 
-
-class _Placed(Protocol):
-    @property
-    def place(self) -> str: ...
-
-
-RowT = TypeVar("RowT", bound=_Placed)
 T = TypeVar("T")
 
 _FAULTS_SHOWN = 5
@@ -30,10 +23,10 @@ class Table:
     """Kept as it was read: labels take two passes, and a pipe gives only one."""
 
     name: str
-    rows: list[Row]
+    rows: list[FileRow]
 
     def examples(self, scorer: Scorer[Any]) -> list[Example]:
-        def example(row: Row) -> Example:
+        def example(row: FileRow) -> Example:
             if row.fault:
                 raise BerthError(row.fault)
             return Example(row.place, *scorer.read(row.values))
@@ -83,14 +76,14 @@ def _items(data: Any) -> Iterator[object]:
     return iter(data) if isinstance(data, Iterable) else (data[i] for i in range(len(data)))
 
 
-def _row(number: int, cells: object, columns: Columns) -> Row:
+def _row(number: int, cells: object, columns: Columns) -> FileRow:
     if not isinstance(cells, Mapping):
         raise BerthError(
             f"a row must be a dict of its columns, not {type(cells).__name__}. "
             "For a DataFrame, give to_dict('records')."
         )
     plain = {str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in cells.items()}
-    row = Row(f"row {number}", plain)
+    row = FileRow(f"row {number}", plain)
     try:
         row.values = columns.pick(plain)
     except BerthError as error:

@@ -15,8 +15,8 @@ from berth.library.exporting import export
 from berth.repository.layout import check_name
 from berth.training import defaults
 from berth.training.corpus import read_corpus
-from berth.training.options import Data, Handed, TrainOptions
-from berth.training.output import Output
+from berth.training.options import Data, TrainerExtras, TrainOptions
+from berth.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def train(
         raise BerthError("optimizer is a function that takes the model and makes the optimizer.")
     if name is not None:
         check_name(name)
-    folder = Output(Path(output).expanduser())
+    folder = RunFolder(Path(output).expanduser())
     folder.check(resume)
     corpus = read_corpus(data, held_out, options, columns or {})
     if data_collator and corpus.tokenized is None:
@@ -83,8 +83,8 @@ def train(
         found = locate(fspath(source), as_base=True)
         from berth.training.run import run
 
-        handed = Handed(optimizer, callbacks, data_collator, arguments or {})
-        report = run(*found, corpus, options, handed, folder)
+        extras = TrainerExtras(optimizer, callbacks, data_collator, arguments or {})
+        report = run(*found, corpus, options, extras, folder)
     if name is None:
         return report
     try:

@@ -12,9 +12,9 @@ from berth.errors import BerthError, first_line
 from berth.evaluation.examples import Metrics
 from berth.tasks.base import Logits
 from berth.training.callbacks import Epochs, Progress, Saving
-from berth.training.course import Batch, Course
-from berth.training.options import Handed, TrainOptions
-from berth.training.output import Output
+from berth.training.options import TrainerExtras, TrainOptions
+from berth.training.run_folder import RunFolder
+from berth.training.training_set import Batch, TrainingSet
 
 
 class _OneDevice(transformers.TrainingArguments):
@@ -29,22 +29,22 @@ class Trainer(transformers.Trainer):
     def __init__(
         self,
         model: Any,
-        course: Course,
+        dataset: TrainingSet,
         options: TrainOptions,
-        handed: Handed,
-        output: Output,
+        extras: TrainerExtras,
+        output: RunFolder,
         tokenized: Any,
     ) -> None:
-        self._course, self._output = course, output
+        self._dataset, self._output = dataset, output
         settings = {
             "num_train_epochs": options.epochs,
-            "per_device_train_batch_size": course.batch_size,
+            "per_device_train_batch_size": dataset.batch_size,
             "learning_rate": options.learning_rate,
             "warmup_steps": 0.1,
             "weight_decay": 0.01,
             "seed": options.seed,
             "save_strategy": "no",
-            "save_total_limit": 2,  # One is whole while the next is written.
+            "save_total_limit": 2,  # One stays complete while the next is written.
             "logging_strategy": "no",
             "logging_nan_inf_filter": False,
             "report_to": "none",
@@ -53,7 +53,7 @@ class Trainer(transformers.Trainer):
             "dataloader_pin_memory": torch.cuda.is_available(),
         }
         try:
-            arguments = _OneDevice(str(output.work), **{**settings, **handed.arguments})
+            arguments = _OneDevice(str(output.work), **{**settings, **extras.arguments})
         except (TypeError, ValueError) as error:
             raise BerthError(f"arguments: {first_line(error)}") from error
         # The Trainer refuses an optimizer whose parameters are on another device.
@@ -61,11 +61,11 @@ class Trainer(transformers.Trainer):
         super().__init__(
             model,
             arguments,
-            train_dataset=course if tokenized is None else tokenized,
-            eval_dataset=course,  # `evaluate` scores its held-out part.
-            data_collator=handed.data_collator or course.collate,
-            optimizers=(handed.optimizer(model) if handed.optimizer else None, None),
-            callbacks=[Epochs(course), Progress(), Saving(output), *handed.callbacks],
+            train_dataset=dataset if tokenized is None else tokenized,
+            eval_dataset=dataset,  # `evaluate` scores its held-out part.
+            data_collator=extras.data_collator or dataset.collate,
+            optimizers=(extras.optimizer(model) if extras.optimizer else None, None),
+            callbacks=[Epochs(dataset), Progress(), Saving(output), *extras.callbacks],
         )
         self.remove_callback(transformers.PrinterCallback)
 
@@ -75,7 +75,7 @@ class Trainer(transformers.Trainer):
 
     def score(self) -> Metrics:
         """What `berth evaluate` would say of the model as it is now, on the held-out rows."""
-        return self._course.score(self._run)
+        return self._dataset.score(self._run)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """For a caller's `eval_strategy`, and the callbacks that rest on it."""
@@ -103,7 +103,7 @@ class Trainer(transformers.Trainer):
 
 
 @contextmanager
-def writing_to(output: Output) -> Iterator[None]:
+def writing_to(output: RunFolder) -> Iterator[None]:
     """Neither safetensors nor torch raises `OSError` for a full disk."""
     try:
         yield
@@ -117,7 +117,7 @@ def writing_to(output: Output) -> Iterator[None]:
 def _only_masks(model: Any, inputs: Batch) -> Iterator[None]:
     """Takes `mask_positions` out of `inputs`, and shows the head only those tokens.
 
-    Scores over the vocabulary for all the others would be the largest tensor by far.
+    Logits over the vocabulary for all the others would be the largest tensor by far.
     """
     if (positions := inputs.pop("mask_positions", None)) is None:
         yield

@@ -1,6 +1,5 @@
 """Cohere's rerank, in both of its versions."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -8,9 +7,8 @@ from pydantic import BaseModel, Field
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import CompatCall
 from berth.errors import InvalidRequestError, clip
-from berth.tasks.base import Count, Encoded, Logits, RequestBudget, Text
-from berth.tasks.regression import Scored
-from berth.tasks.rerank import Rerank, RerankRequest
+from berth.tasks.base import Count, Logits, Text
+from berth.tasks.rerank import Rerank
 
 _NAMES = {
     "model": "model",
@@ -41,13 +39,8 @@ class _Fields(BaseModel):
 class _RawRerank(Rerank):
     """Scores are the model's logits."""
 
-    def encode(self, item: str, request: RerankRequest, budget: RequestBudget) -> Encoded[Scored]:
-        encoded = super().encode(item, request, budget)
-
-        def decode(outputs: Sequence[Logits]) -> Scored:
-            return Scored(score=outputs[0].item(), truncated=encoded.decode(outputs)["truncated"])
-
-        return Encoded(encoded.rows, decode)
+    def activation(self, logits: Logits) -> Logits:
+        return logits
 
 
 async def rerank(call: CompatCall) -> object:

@@ -43,7 +43,7 @@ def _subwords(value: Any, request: Fields, _: Manifest) -> bool:
 
 
 def _all_scores(value: Any, request: Fields, manifest: Manifest) -> bool:
-    """As in transformers, `top_k` stands before it."""
+    """As in transformers, `top_k` overrides it."""
     return bool(value) or "top_k" in request or len(manifest.labels) < 2
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -38,7 +39,7 @@ _STATUSES = {
 }
 # The message travels in a header, which clients limit to 8 KB.
 _LONGEST_MESSAGE = 2000
-# A message's size is known only once it is in memory. The others wait in their client.
+# A message's size is known only once it is in memory. So few are read at a time.
 _READS_PER_CONNECTION = 4
 _OPEN_METHODS = ("/grpc.health.v1.Health/", f"/{INFERENCE}/ServerLive", f"/{INFERENCE}/ServerReady")
 
@@ -59,13 +60,13 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                 given = metadata.get("authorization", "").encode(errors="replace")
                 check_bearer(given, key, self._gateway.engine.metrics)
         except UnauthorizedError as error:
-            return grpc.stream_stream_rpc_method_handler(_refusing(error, trace))
+            return grpc.stream_stream_rpc_method_handler(partial(_refuse, error, trace))
         handler = await continuation(details)
         service, _, method = details.method.removeprefix("/").partition("/")
         if service != INFERENCE or method not in vars(InferenceService) or not handler:
             return handler
 
-        # The same on the wire as a unary call, for whose message gRPC would wait without limit.
+        # A stream is the same on the wire as a unary call, and lets the read have a timeout.
         async def call(_messages: Any, context: Any) -> Any:
             self.in_progress += 1
             context.add_done_callback(self._note_end)
@@ -111,11 +112,8 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         self.in_progress -= 1
 
 
-def _refusing(error: BerthError, trace: Trace) -> Callable[[Any, Any], Awaitable[None]]:
-    async def refuse(_messages: Any, context: Any) -> None:
-        await _abort(context, error, trace)
-
-    return refuse
+async def _refuse(error: BerthError, trace: Trace, _messages: Any, context: Any) -> None:
+    await _abort(context, error, trace)
 
 
 async def _abort(context: Any, error: BerthError, trace: Trace) -> NoReturn:  # type: ignore[misc]

@@ -22,17 +22,17 @@ _FLUSH_SECONDS = 1
 
 class GrpcListener:
     def __init__(self, gateway: Gateway, settings: GatewaySettings) -> None:
-        patience = int(settings.read_timeout * 1000)
+        timeout_ms = int(settings.read_timeout * 1000)
         options = {
             "grpc.max_receive_message_length": settings.max_body_bytes,
             "grpc.so_reuseport": 0,  # Or two servers would silently share a port.
             "grpc.max_allowed_incoming_connections": settings.max_connections,
             "grpc.max_concurrent_streams": settings.max_connections,
             "grpc.http2.bdp_probe": 0,  # Or whole messages are buffered before they are read.
-            "grpc.server_handshake_timeout_ms": patience,
+            "grpc.server_handshake_timeout_ms": timeout_ms,
             # A client that no longer reads answers no ping either.
-            "grpc.keepalive_time_ms": patience,
-            "grpc.keepalive_timeout_ms": patience,
+            "grpc.keepalive_time_ms": timeout_ms,
+            "grpc.keepalive_timeout_ms": timeout_ms,
         }
         if settings.max_connection_age:
             options["grpc.max_connection_age_ms"] = settings.max_connection_age * 1000

@@ -92,5 +92,5 @@ def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]
 
 
 def _width(model: LoadedModel, tensor: str) -> int:
-    """A vector's is open, since `dimensions` may cut it."""
+    """A vector's width is dynamic, since `dimensions` may cut it."""
     return -1 if model.task.columns.get(tensor) is list else 1

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from berth.errors import BerthError
 from berth.files.columns import Columns, text_layouts
 from berth.files.reading import DataFile, read_rows
-from berth.files.rows import Row, check_texts
+from berth.files.rows import FileRow, check_texts
 from berth.tasks import AnyTask
 from berth.tasks.base import Encoded, RequestBudget, RequestLimits
 
@@ -54,10 +54,10 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
     return Sample(rows[::step], judging, is_own=path is not None)
 
 
-def _rows(task: AnyTask, path: Path | None) -> Iterable[Row]:
+def _rows(task: AnyTask, path: Path | None) -> Iterable[FileRow]:
     if path:
         return read_rows(DataFile(path), Columns(text_layouts(task.fields)))
-    return [Row("built in", record, values=record) for record in _built_in(task)]
+    return [FileRow("built in", record, values=record) for record in _built_in(task)]
 
 
 def built_in_texts() -> dict[str, Any]:

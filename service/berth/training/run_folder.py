@@ -31,13 +31,13 @@ _CHANGES = {
 Report = dict[str, Any]
 
 
-class Output:
+class RunFolder:
     def __init__(self, folder: Path) -> None:
         self.folder, self.work = folder, folder / _WORK
         self._staged = self.work / "model"
 
     def check(self, resume: bool) -> None:
-        """Refuse a folder that holds anything to lose."""
+        """Refuse a folder whose files the run would overwrite."""
         if not self.folder.exists():
             return
         if not self.folder.is_dir():

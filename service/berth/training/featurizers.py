@@ -1,0 +1,176 @@
+"""Turns examples into training rows and evaluation items, tokenized as in serving."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from berth.errors import BerthError
+from berth.evaluation.answers import Answer
+from berth.evaluation.cells import shown
+from berth.evaluation.examples import Example
+from berth.evaluation.masks import MASKED_SHARE, Guess, guesses, masked_rows
+from berth.tasks import AnyTask, heads
+from berth.tasks.base import NO_LIMITS, Encoded, Logits, RequestBudget
+from berth.text import windows
+from berth.text.tensorizer import SPECIAL, Row
+from berth.text.tokenizer import Integers
+
+_CONTEXT = 1
+# BERT's recipe: of the chosen tokens these become the mask, these any token, and the rest stay.
+_MASKED, _SWAPPED = 0.8, 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class TrainRow:
+    row: Row
+    targets: dict[str, Any]
+    """By the names under which transformers' models take them."""
+
+
+@dataclass(frozen=True, slots=True)
+class EvalItem:
+    rows: list[Row]
+    result: Callable[[Iterable[Logits]], Any]
+    """From each row's output to what the task's scorer takes."""
+
+
+class Featurizer(ABC):
+    def __init__(self, task: AnyTask, examples: Iterable[Example]) -> None:
+        self.task = task
+        self.options = self._options_for(examples)
+        """Of the requests that the model is scored on."""
+
+    @abstractmethod
+    def train_rows(self, example: Example) -> list[TrainRow]: ...
+
+    def for_epoch(self, item: TrainRow, seed: Sequence[int]) -> TrainRow:
+        """The row as one epoch sees it."""
+        return item
+
+    def eval_item(self, example: Example) -> EvalItem:
+        encoded = self._encode(example)
+        return EvalItem(encoded.rows, lambda outputs: encoded.decode(list(outputs)))
+
+    def _options_for(self, examples: Iterable[Example]) -> dict[str, Any]:
+        return {}
+
+    def _encode(self, example: Example) -> Encoded[Any]:
+        for field, text in example.texts.items():
+            if field in ("question", "context") and not text:
+                raise BerthError(f"the {field} is empty")
+        request = self.task.request_type(inputs=[example.texts], **self.options)
+        return self.task.encode(request.inputs[0], request, RequestBudget(NO_LIMITS))
+
+
+class WholeTexts(Featurizer):
+    """Classification and regression."""
+
+    def train_rows(self, example: Example) -> list[TrainRow]:
+        gold, manifest = example.gold, self.task.manifest
+        if manifest.multi_label:
+            gold = np.array([name in gold for name in manifest.labels], np.float32)
+        elif manifest.labels:
+            gold = manifest.labels.index(gold)
+        elif abs(gold) > np.finfo(np.float32).max ** 0.25:
+            raise BerthError(f"the score {gold:g} is too large to learn. Scale the scores down")
+        return [TrainRow(row, {"labels": gold}) for row in self._encode(example).rows]
+
+
+class Spans(Featurizer):
+    """A window that lacks the answer learns to point at its first token, which stands for none."""
+
+    def _options_for(self, examples: Iterable[Example]) -> dict[str, Any]:
+        return {} if all(example.gold for example in examples) else {"allow_no_answer": True}
+
+    def train_rows(self, example: Example) -> list[TrainRow]:
+        rows = self._encode(example).rows
+        start, end = _place(example.texts["context"], example.gold) if example.gold else (0, 0)
+        covered = [
+            row.positions[
+                (row.sources == _CONTEXT) & (row.offsets[:, 0] < end) & (row.offsets[:, 1] > start)
+            ]
+            for row in rows
+        ]
+        # An answer that no window holds whole is taken from the one that has most of it.
+        most = max(map(len, covered))
+        if example.gold and not most:
+            raise BerthError("the tokenizer makes no token of the answer")
+        spans = (found[[0, -1]].tolist() if len(found) == most > 0 else (0, 0) for found in covered)
+        return [
+            TrainRow(row, {"start_positions": first, "end_positions": last})
+            for row, (first, last) in zip(rows, spans, strict=True)
+        ]
+
+
+class Masking(Featurizer):
+    """Fill-mask trains on plain text, with other tokens masked in each epoch."""
+
+    def train_rows(self, example: Example) -> list[TrainRow]:
+        tensorizer = self.task.tensorizer
+        tokens = tensorizer.tokenize(example.texts["text"])
+        # Windows of one size leave no scrap at the end, and need less padding.
+        count = max(1, -(-len(tokens) // tensorizer.room(1)))
+        spans = windows.sliding(len(tokens), max(1, -(-len(tokens) // count)), 0)
+        rows = (tensorizer.join(tokens[span]) for span in spans)
+        return [TrainRow(row, {}) for row in rows if len(self._known(row))]
+
+    def for_epoch(self, item: TrainRow, seed: Sequence[int]) -> TrainRow:
+        random, row = np.random.default_rng(seed), item.row
+        known = self._known(row)
+        count = max(1, round(MASKED_SHARE * len(known)))
+        places = np.sort(random.choice(known, count, replace=False))
+        chance, ids = random.random(count), row.ids.copy()
+        ids[places] = np.select(
+            [chance < _MASKED, chance < _MASKED + _SWAPPED],
+            [
+                self.task.manifest.special_tokens.require_mask(),
+                random.integers(self.task.tensorizer.tokenizer.get_vocab_size(), size=count),
+            ],
+            row.ids[places],
+        )
+        masked = replace(row, ids=ids, mask_positions=places.tolist())
+        return TrainRow(masked, {"labels": row.ids[places]})
+
+    def eval_item(self, example: Example) -> EvalItem:
+        special, text = self.task.manifest.special_tokens, example.texts["text"]
+        masked = list(masked_rows(self.task.tensorizer, special, text, example.gold))
+
+        def result(outputs: Iterable[Logits]) -> list[Guess]:
+            answered = zip(outputs, masked, strict=True)
+            return [guess for logits, (_, ids) in answered for guess in guesses(logits, ids)]
+
+        return EvalItem([row for row, _ in masked], result)
+
+    def _known(self, row: Row) -> Integers:
+        unknown_id = self.task.manifest.special_tokens.unknown_id
+        return np.flatnonzero((row.sources != SPECIAL) & (row.ids != unknown_id))
+
+
+FEATURIZERS: dict[heads.HeadKind, type[Featurizer]] = {
+    heads.SEQUENCE: WholeTexts,
+    heads.ANSWER: Spans,
+    heads.MASK: Masking,
+}
+
+
+def _place(context: str, answers: list[Answer]) -> tuple[int, int]:
+    """The span of the first answer that occurs in the context.
+
+    Offsets in files are often slightly off, so the nearest match is taken. With no offset, a
+    whole word is preferred to a part of one.
+    """
+    for written, stated in answers:
+        text = written.strip()
+        starts = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]
+        if not starts:
+            continue
+        if stated is None:
+            word = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
+            stated = word.start() if word else 0
+        _, start = min((abs(start - stated), start) for start in starts)
+        return start, start + len(text)
+    raise BerthError(f"the answer {shown(answers[0].text)} is not in the context")
