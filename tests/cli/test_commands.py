@@ -1,30 +1,37 @@
+import inspect
+import re
+import shlex
 import socket
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 import typer
+from typer.testing import CliRunner
 
+import berth
 from berth.cli.app import app
+from berth.exporter.options import ExportOptions
 from tests.support.serving import export_to, run_berth, running_server
 
 FREE_PORTS = {"BERTH_HTTP_PORT": "0", "BERTH_GRPC_PORT": "0"}
 
 
 def test_export_list_and_remove(tmp_path, checkpoints):
-    def berth(*arguments):
+    def run(*arguments):
         outcome = run_berth(*arguments, cwd=tmp_path)
         assert outcome.returncode == 0, outcome.stderr
         return outcome
 
-    exported = berth("export", checkpoints["topics"], "--name=mine", "--labels=x,y,z")
+    exported = run("export", checkpoints["topics"], "--name=mine", "--labels=x,y,z")
     assert "Published mine@1 to model_repo" in exported.stderr
-    _, row = berth("models").stdout.splitlines()
+    _, row = run("models").stdout.splitlines()
     assert row.split()[:4] == ["mine", "1", "classification", "fp32"]
     assert "ragged_batch, " in row
     assert row.endswith("transformers")
-    assert berth("remove", "mine").stdout == "Removed mine@1\n"
-    assert "no models" in berth("models").stdout
+    assert run("remove", "mine").stdout == "Removed mine@1\n"
+    assert "no models" in run("models").stdout
 
 
 def test_serve_exports_a_source_once(repo, checkpoints):
@@ -78,6 +85,44 @@ def test_every_serve_flag_is_a_variable():
     flags = [p for p in typer.main.get_command(app).commands["serve"].params if p.name != "sources"]
     assert [flag.envvar for flag in flags] == [f"BERTH_{flag.name.upper()}" for flag in flags]
     assert "port" not in [flag.name for flag in flags]  # Kubernetes sets BERTH_PORT itself.
+
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_every_flag_and_an_example_that_parses(name):
+    shown, command = CliRunner().invoke(app, [name, "--help"]).stdout, COMMANDS[name]
+    flags = [p.opts[0] for p in command.params if p.param_type_name == "option"]
+    assert sorted(re.findall(r"^  (--[\w-]+)", shown, re.M)) == sorted([*flags, "--help"])
+    [example] = re.findall(rf"^ +berth {name}(.*)", shown, re.M)
+    assert not command.make_context(name, shlex.split(example)).args
+    ungrouped = shown.partition("\nOptions:")[2].partition("\n\n")[0]
+    assert 0 < ungrouped.count("\n  --") <= 12
+
+
+def test_exports_keywords_are_its_flags_and_the_keys_of_a_plan():
+    keywords = inspect.signature(berth.export).parameters
+    assert {p.name for p in COMMANDS["export"].params} == {*keywords, "plan"}
+    keys = {field.alias.replace("-", "_") for field in ExportOptions.model_fields.values()}
+    assert keys == keywords.keys() - {"repo", "if_changed"}
+    assert str(keywords["max_length"]) == "max_length: int | None = None"
+    with pytest.raises(TypeError, match="unexpected keyword argument 'validation_file'"):
+        berth.export("a/b", validation_file="rows.jsonl")
+
+
+def test_a_type_checker_sees_exports_keywords(tmp_path):
+    calls = [
+        'export(source=Path("a"), labels=("x",), validate=Path("b"), if_changed=True).upper()',
+        'export("a", precision="int4")',
+        'export("a", max_lenght=8)',
+    ]
+    program = "\n".join(["from pathlib import Path; from berth import export", *calls])
+    env = {"MYPYPATH": str(Path(berth.__file__).parents[1])}
+    flags = ["--follow-imports=silent", "--config-file=", "-c", program]
+    outcome = run_berth(*flags, command=[sys.executable, "-m", "mypy"], env=env, cwd=tmp_path)
+    errors = re.findall(r":(\d+): error: .*\[(.*)\]", outcome.stdout)
+    assert errors == [("3", "arg-type"), ("4", "call-arg")]
 
 
 def test_an_empty_key_variable_does_not_leave_the_server_open(tiny_repo):

@@ -7,11 +7,11 @@ import typer
 from berth import __version__
 from berth.cli.evaluate import evaluate
 from berth.cli.export import export
+from berth.cli.help import GroupedCommand
 from berth.cli.logs import log_to_terminal
 from berth.cli.models import models
 from berth.cli.predict import predict
 from berth.cli.remove import remove
-from berth.cli.repeats import CheckedCommand
 from berth.cli.serve import serve
 from berth.cli.train import train
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (export, serve, predict, evaluate, models, remove, train):
-    app.command(cls=CheckedCommand)(command)
+    app.command(cls=GroupedCommand)(command)
 
 
 def _show_version(asked: bool) -> None:

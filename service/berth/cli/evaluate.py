@@ -16,8 +16,8 @@ from berth.cli.flag_groups import (
     ModelName,
     check_named_columns,
     split_commas,
-    with_flag_groups,
 )
+from berth.cli.flags import with_flag_groups
 from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import describe_metrics, printable
 from berth.errors import BerthError, clip
@@ -42,7 +42,12 @@ def evaluate(
     asking: TaskFlags,
     engine: EngineFlags,
 ) -> None:
-    """Score a model on labelled data, with its task's usual metrics."""
+    """Score a model on labelled data, with its task's usual metrics.
+
+    \b
+    Example:
+      berth evaluate tickets test.csv --label-column team
+    """
     from berth.cli.progress import showing_progress
     from berth.evaluation.examples import read_examples
     from berth.evaluation.labels import Labels

@@ -1,17 +1,18 @@
 """`berth export`"""
 
+import inspect
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import typer
 from pydantic import ValidationError
 
-from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.cli.flags import DEFAULT_REPO, Repo, as_flag
 from berth.errors import BerthError
-from berth.exporter.options import ExportOptions
+from berth.exporter.options import ExportArguments, ExportOptions
 from berth.exporter.plan import read_plan
+from berth.options import option_in, set_parameters
 from berth.repository.layout import Repository
-from berth.tasks import TASKS
 
 
 def export(
@@ -24,69 +25,16 @@ def export(
         typer.Option(metavar="FILE", help="Export the models in a TOML plan that are out of date."),
     ] = None,
     repo: Repo = DEFAULT_REPO,
-    task: Annotated[
-        str | None, typer.Option(help=f"{', '.join(TASKS)}. Default: read from the checkpoint.")
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="Default: the last part of SOURCE.")] = None,
-    version: Annotated[int | None, typer.Option(help="Default: the next number.")] = None,
-    max_length: Annotated[
-        int | None, typer.Option(help="Tokens in a row. Default: the checkpoint's limit.")
-    ] = None,
-    labels: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Class names, in the order of the outputs.")
-    ] = None,
-    multi_label: Annotated[
-        bool | None, typer.Option("--multi-label", help="Score each label on its own.")
-    ] = None,
-    precision: Annotated[str | None, typer.Option(help="fp32 (the default), fp16 or int8.")] = None,
-    target: Annotated[
-        str | None, typer.Option(help="onnx (the default), or tensorrt, which needs a GPU.")
-    ] = None,
-    validate: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="JSON Lines to judge fp16 or int8 on, against fp32."),
-    ] = None,
-    min_agreement: Annotated[
-        float | None, typer.Option(help="The share of answers that must equal fp32's.")
-    ] = None,
-    tokenizer: Annotated[
-        str | None,
-        typer.Option(help="A hub id, folder or vocabulary. Default: the model's folder."),
-    ] = None,
-    casing: Annotated[
-        str | None, typer.Option(help="For a bare vocabulary: cased or uncased.")
-    ] = None,
-    inputs: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="For an ONNX file: each input's role, in their order."),
-    ] = None,
-    outputs: Annotated[
-        str | None,
-        typer.Option(metavar="A[,B]", help="For an ONNX file: the output to serve, or start,end."),
-    ] = None,
-    if_changed: Annotated[
-        bool, typer.Option("--if-changed", help="Do nothing if the newest version is up to date.")
-    ] = False,
+    **flags: Any,
 ) -> None:
-    """Add a version of a model to the repository."""
-    flags = {
-        "source": source,
-        "task": task,
-        "name": name,
-        "version": version,
-        "max-length": max_length,
-        "labels": labels,
-        "multi-label": multi_label,
-        "precision": precision,
-        "target": target,
-        "validate": validate,
-        "min-agreement": min_agreement,
-        "tokenizer": tokenizer,
-        "casing": casing,
-        "inputs": inputs,
-        "outputs": outputs,
-    }
-    given = {key: value for key, value in flags.items() if value is not None}
+    """Add a version of a model to the repository.
+
+    \b
+    Example:
+      berth export cross-encoder/ms-marco-MiniLM-L6-v2 --name relevance
+    """
+    if_changed, flags = flags.pop("if_changed"), {"source": source, **flags}
+    given = {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
     if plan and given:
         raise BerthError(f"--plan takes {', '.join(given)} from the plan, not from the command.")
     if not plan and not source:
@@ -100,6 +48,20 @@ def export(
 
     for options in wanted:
         try:
-            export_one(Repository(repo), options, skip_if_current=if_changed or bool(plan))
+            export_one(Repository(repo), options, skip_if_current=bool(if_changed or plan))
         except BerthError as error:
             raise BerthError(f"{options.source}: {error}" if plan else str(error)) from error
+
+
+def _flags() -> list[inspect.Parameter]:
+    """Typer only parses them. `ExportOptions` has the defaults and the checks, as for a plan."""
+    flags = []
+    for name, parameter in inspect.signature(ExportArguments).parameters.items():
+        if option := option_in(parameter.annotation):
+            declared = get_args(parameter.annotation)[0]
+            kind = next((k for k in (bool, int, float) if declared in (k, k | None)), str)
+            flags.append(parameter.replace(annotation=as_flag(name, kind, option), default=None))
+    return flags
+
+
+set_parameters(export, [*inspect.signature(export).parameters.values()][:-1] + _flags())

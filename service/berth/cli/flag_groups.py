@@ -1,17 +1,16 @@
 """The flags of the commands that run a model on a file."""
 
-import functools
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
-from berth.cli import flags
+from berth.backends.settings import BackendOptions
+from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.engine.settings import Settings
 from berth.errors import InvalidRequestError
 from berth.repository.layout import Repository
@@ -27,30 +26,10 @@ ModelName = Annotated[
 Column = Annotated[str | None, Option(metavar="NAME", help="Default: found by its usual names.")]
 
 
-def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of each parameter that is a dataclass, in that parameter's place."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def grouping(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{member: given.pop(member) for member in members[name]})
-        command(**given)
-
-    flat = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name in own
-        for parameter in members.get(name, {name: own[name]}).values()
-    ]
-    grouping.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    grouping.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return grouping
-
-
 @dataclass(frozen=True)
 class FileFlags:
+    group = "Input file"
+
     format: Annotated[
         str | None,
         Option(
@@ -82,24 +61,15 @@ class FileFlags:
 
 
 @dataclass(frozen=True)
-class EngineFlags:
-    repo: flags.Repo = flags.DEFAULT_REPO
-    backend: flags.Backend = Settings.backend
-    device: flags.Device = None
-    triton_url: flags.TritonUrl = None
-    triton_tls: flags.TritonTls = False
-    triton_ca_file: flags.TritonCaFile = None
-    cache_dir: flags.CacheDir = None
-    threads: flags.Threads = None
-    max_batch_size: flags.MaxBatchSize = Settings.max_batch_size
-    max_batch_tokens: flags.MaxBatchTokens = None
+class EngineFlags(BackendOptions):
+    repo: Repo = DEFAULT_REPO
 
     @contextmanager
     def finding(self, model: str, options: dict[str, Any]) -> Iterator["Pending"]:
         """A fault in one of `options` is reported by the name of its flag."""
         from berth.library.pending import pending_model
 
-        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given = asdict(self)
         repository = Repository(given.pop("repo"))
         try:
             with pending_model(repository, model, Settings(**given), options) as pending:

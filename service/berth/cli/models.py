@@ -11,7 +11,12 @@ _HEADINGS = ["NAME", "VERSION", "TASK", "PRECISION", "SOURCE", "CHECKS"]
 
 
 def models(repo: Repo = DEFAULT_REPO) -> None:
-    """List the repository's models and versions."""
+    """List the repository's models and versions.
+
+    \b
+    Example:
+      berth models --repo /srv/models
+    """
     repository = Repository(repo)
     rows = [
         [name, str(version), *_describe(repository, name, version)]

@@ -18,8 +18,8 @@ from berth.cli.flag_groups import (
     FileFlags,
     ModelName,
     check_named_columns,
-    with_flag_groups,
 )
+from berth.cli.flags import with_flag_groups
 from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import describe_result
 from berth.errors import BerthError, flag_of
@@ -49,7 +49,12 @@ def predict(
     asking: TaskFlags,
     engine: EngineFlags,
 ) -> None:
-    """Run a model on a text, a file or standard input, with no server."""
+    """Run a model on a text, a file or standard input, with no server.
+
+    \b
+    Example:
+      berth predict tickets inbox.csv --output labelled.csv
+    """
     from berth.cli.progress import showing_progress
     from berth.files.columns import Columns, text_layouts
     from berth.files.reading import read_rows

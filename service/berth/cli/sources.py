@@ -32,8 +32,8 @@ def _check_replaces_nothing(options: ExportOptions, repository: Repository) -> N
     name = options.reference.name
     if (newest := newest_manifest(repository, name)) is None:
         return
-    mend = f"To serve it as it is: berth serve --model {name}"
+    fix = f"To serve it as it is: berth serve --model {name}"
     if newest.settings:
-        raise BerthError(f"{name} was exported with options ({', '.join(newest.settings)}). {mend}")
+        raise BerthError(f"{name} was exported with options ({', '.join(newest.settings)}). {fix}")
     if options.source == name != newest.source.id and not Path(name).is_dir():
-        raise BerthError(f"{name} is a model in the repository, not a source. {mend}")
+        raise BerthError(f"{name} is a model in the repository, not a source. {fix}")

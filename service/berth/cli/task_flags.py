@@ -50,6 +50,7 @@ def _options() -> dict[str, dict[str, FieldInfo]]:
 
 @dataclass(init=False)
 class TaskFlags:
+    group = "Task"
     __signature__ = Signature([_flag(name, by_task) for name, by_task in _options().items()])
     options: dict[str, Any]
 

@@ -1,17 +1,20 @@
 """`berth train`"""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from berth.cli.flag_groups import Column, FileFlags, split_commas, with_flag_groups
-from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.cli.flag_groups import Column, FileFlags, split_commas
+from berth.cli.flags import DEFAULT_REPO, Repo, with_flag_groups
 from berth.cli.terminal import describe_metrics
 from berth.errors import flag_of
 from berth.training import defaults
+
+_tuning = partial(Option, rich_help_panel="Hyperparameters")
 
 
 @with_flag_groups
@@ -36,19 +39,24 @@ def train(
         bool, Option("--multi-label", help="A row has any number of labels.")
     ] = False,
     max_length: Annotated[
-        int | None, Option(help="Tokens in a row. Default: 512, or the model's limit if lower.")
+        int | None, _tuning(help="Tokens in a row. Default: 512, or the model's limit if lower.")
     ] = None,
-    epochs: Annotated[float, Option(help="Passes over the rows.")] = defaults.EPOCHS,
-    batch_size: Annotated[int | None, Option(help="Default: 16, or fewer for long rows.")] = None,
-    learning_rate: Annotated[float, Option(help="At its peak.")] = defaults.LEARNING_RATE,
-    seed: Annotated[int, Option(help="For the split, the head, the order and the masks.")] = 0,
+    epochs: Annotated[float, _tuning(help="Passes over the rows.")] = defaults.EPOCHS,
+    batch_size: Annotated[int | None, _tuning(help="Default: 16, or fewer for long rows.")] = None,
+    learning_rate: Annotated[float, _tuning(help="At its peak.")] = defaults.LEARNING_RATE,
+    seed: Annotated[int, _tuning(help="For the split, the head, the order and the masks.")] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --output.")] = False,
     name: Annotated[str | None, Option(help="Export the result under this name.")] = None,
     repo: Repo = DEFAULT_REPO,
     label_column: Column = None,
     reading: FileFlags,
 ) -> None:
-    """Fine-tune a model on a file, into a folder that can be exported."""
+    """Fine-tune a model on a file, into a folder that can be exported.
+
+    \b
+    Example:
+      berth train roberta-base rows.csv --task classification --output tickets
+    """
     from berth.evaluation.cells import as_number
     from berth.training.run_folder import HELD_OUT_FILE
     from berth.training.train import train as train_model

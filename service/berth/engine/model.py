@@ -124,6 +124,3 @@ def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
         input_names=[spec.name for spec in manifest.inputs],
         **manifest.tokenizing.model_dump(),
     )
-
-
-Model = LoadedModel

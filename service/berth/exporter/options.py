@@ -1,12 +1,15 @@
-"""What the user asks of one export: the flags of `berth export`, and the keys of a plan."""
+"""What the user asks of one export: by flags, by the keys of a plan, or by keywords."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from berth.errors import BerthError
+from berth.options import Option
 from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
 from berth.tasks import TASKS
@@ -19,10 +22,17 @@ def _split_commas(labels: object) -> object:
     return [label.strip() for label in labels.split(",")] if isinstance(labels, str) else labels
 
 
-_Names = Annotated[list[str] | None, BeforeValidator(_split_commas)]
+PathLike = str | os.PathLike[str]
+Names = Sequence[str] | None
+_NameList = Annotated[list[str] | None, BeforeValidator(_split_commas)]
+
+_model, _precision = partial(Option, "Model"), partial(Option, "Precision and target")
+_tokenizer, _onnx = partial(Option, "Tokenizer"), partial(Option, "An ONNX file")
 
 
-class ExportOptions(BaseModel):
+class _Declared(BaseModel):
+    """The options, with the types that a caller may give."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -31,21 +41,60 @@ class ExportOptions(BaseModel):
         validate_by_name=True,
     )
 
+    task: Annotated[
+        str | None, _model(f"{', '.join(TASKS)}. Default: read from the checkpoint.")
+    ] = None
+    name: Annotated[str | None, _model("Default: the last part of SOURCE.")] = None
+    version: Annotated[
+        int | None, _model("Default: the next number."), Field(ge=1, le=MAX_VERSION)
+    ] = None
+    max_length: Annotated[
+        int | None,
+        _model("Tokens in a row. Default: the checkpoint's limit."),
+        Field(ge=SHORTEST_LIMIT),
+    ] = None
+    labels: Annotated[Names, _model("Class names, in the outputs' order.", metavar="A,B")] = None
+    multi_label: Annotated[bool, _model("Score each label on its own.")] = False
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8"], _precision("fp32 (the default), fp16 or int8.")
+    ] = "fp32"
+    target: Annotated[
+        Literal["onnx", "tensorrt"], _precision("onnx (the default), or tensorrt, on a GPU.")
+    ] = "onnx"
+    validation_file: Annotated[
+        PathLike | None, _precision("Rows to judge fp16 or int8 on, against fp32.", metavar="FILE")
+    ] = Field(default=None, alias="validate")
+    min_agreement: Annotated[
+        float | None, _precision("The share of answers that must equal fp32's."), Field(ge=0, le=1)
+    ] = None
+    tokenizer: Annotated[
+        PathLike | None, _tokenizer("A hub id, folder or vocabulary. Default: the model's folder.")
+    ] = None
+    casing: Annotated[
+        Literal["cased", "uncased"] | None, _tokenizer("For a bare vocabulary: cased or uncased.")
+    ] = None
+    inputs: Annotated[Names, _onnx("Each input's role, in their order.", metavar="A,B")] = None
+    outputs: Annotated[Names, _onnx("The output to serve, or start,end.", metavar="A[,B]")] = None
+
+
+class ExportArguments(_Declared):
+    """The keywords of `berth.export`. Those with an `Option` are the flags of `berth export`."""
+
+    repo: PathLike | None = None
+    if_changed: Annotated[
+        bool, Option("Options", "Do nothing if the newest version is up to date.")
+    ] = False
+
+
+class ExportOptions(_Declared):
+    """One checked export, and a table of a plan. Paths and lists have one type each here."""
+
     source: str = Field(min_length=1)
-    name: str | None = None
-    version: int | None = Field(None, ge=1, le=MAX_VERSION)
-    task: str | None = None
-    max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
-    labels: _Names = None
-    multi_label: bool = False
-    precision: Literal["fp32", "fp16", "int8"] = "fp32"
-    target: Literal["onnx", "tensorrt"] = "onnx"
-    validation_file: Path | None = Field(None, alias="validate", strict=False)
-    min_agreement: float | None = Field(None, ge=0, le=1)
-    tokenizer: str | None = Field(None, min_length=1)
-    casing: Literal["cased", "uncased"] | None = None
-    inputs: _Names = None
-    outputs: _Names = None
+    labels: _NameList = None
+    validation_file: Path | None = Field(default=None, alias="validate", strict=False)
+    tokenizer: str | None = Field(default=None, min_length=1)
+    inputs: _NameList = None
+    outputs: _NameList = None
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -1,61 +1,55 @@
 """`berth.export`"""
 
+import inspect
 import os
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, cast, get_args
 
 from pydantic import ValidationError
 
 from berth.errors import BerthError
 from berth.exporter import export as exporter
-from berth.exporter.options import ExportOptions
+from berth.exporter.options import ExportArguments, ExportOptions, Names, PathLike
 from berth.library.environment import repository_at
+from berth.options import option_in, set_parameters
+
+P = ParamSpec("P")
 
 
-def export(
-    source: str | os.PathLike[str],
-    *,
-    repo: str | os.PathLike[str] | None = None,
-    task: str | None = None,
-    name: str | None = None,
-    version: int | None = None,
-    max_length: int | None = None,
-    labels: Sequence[str] | None = None,
-    multi_label: bool = False,
-    precision: Literal["fp32", "fp16", "int8"] = "fp32",
-    target: Literal["onnx", "tensorrt"] = "onnx",
-    validate: str | os.PathLike[str] | None = None,
-    min_agreement: float | None = None,
-    tokenizer: str | os.PathLike[str] | None = None,
-    casing: Literal["cased", "uncased"] | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    if_changed: bool = False,
-) -> str:
+class _Export(Protocol[P]):
+    def __call__(self, source: PathLike, *args: P.args, **keywords: P.kwargs) -> str: ...
+
+
+def _with_keywords_of(arguments: Callable[P, object]) -> Callable[[Callable[..., str]], _Export[P]]:
+    """Shows them in place of `**keywords`, to type checkers and to `help`."""
+
+    def decorate(function: Callable[..., str]) -> _Export[P]:
+        keywords = [
+            p.replace(annotation=get_args(p.annotation)[0]) if option_in(p.annotation) else p
+            for p in inspect.signature(arguments).parameters.values()
+        ]
+        set_parameters(function, [inspect.signature(function).parameters["source"], *keywords])
+        return cast(_Export[P], function)
+
+    return decorate
+
+
+@_with_keywords_of(ExportArguments)
+def export(source: PathLike, **keywords: Any) -> str:
     """Add a version of a model to `repo`, as `berth export` does. Returns `NAME@VERSION`."""
-    given = {
-        "source": os.fspath(source),
-        "task": task,
-        "name": name,
-        "version": version,
-        "max_length": max_length,
-        "labels": _listed(labels),
-        "multi_label": multi_label,
-        "precision": precision,
-        "target": target,
-        "validate": validate,
-        "min_agreement": min_agreement,
-        "tokenizer": None if tokenizer is None else os.fspath(tokenizer),
-        "casing": casing,
-        "inputs": _listed(inputs),
-        "outputs": _listed(outputs),
-    }
+    repo, if_changed = keywords.pop("repo", None), keywords.pop("if_changed", False)
+    given = {name: _as_in_a_plan(name, value) for name, value in keywords.items()}
     try:
-        options = ExportOptions.model_validate(given)
+        options = ExportOptions.model_validate({"source": os.fspath(source), **given})
     except ValidationError as error:
         raise BerthError.from_validation(error) from None
     return str(exporter.export(repository_at(repo), options, skip_if_current=if_changed))
 
 
-def _listed(names: Sequence[str] | None) -> list[str] | str | None:
-    return names if isinstance(names, str | None) else list(names)
+def _as_in_a_plan(name: str, value: Any) -> Any:
+    if not (parameter := inspect.signature(export).parameters.get(name)):
+        raise TypeError(f"export() got an unexpected keyword argument {name!r}")
+    if parameter.annotation == Names and not isinstance(value, str | None):
+        return list(value)
+    is_path = parameter.annotation == PathLike | None and isinstance(value, os.PathLike)
+    return os.fspath(value) if is_path else value

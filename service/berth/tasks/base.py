@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, Union, get_args, get_origin
@@ -13,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 from berth.errors import LimitExceededError, flag_of
+from berth.options import Option
 from berth.repository.manifest import Manifest
 from berth.tasks.heads import HeadKind
 from berth.text.tensorizer import Row, Tensorizer
@@ -79,16 +81,20 @@ NOT_EMPTY = Field(min_length=1, fail_fast=True)
 Texts = Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
 
 
+_limit = partial(Option, "Limits", min=1)
+
+
 @dataclass(frozen=True)
 class RequestLimits:
-    max_inputs: int = 1024
-    max_request_tokens: int = 1024 * 512
-    max_top_k: int = 100
-    max_masks: int = 64
-    max_labels: int = 256
-    max_reply_bytes: int = 64 * _MEBIBYTE
-    max_pending_reply_bytes: int = 256 * _MEBIBYTE
-    """Of all requests together."""
+    max_inputs: Annotated[int, _limit("Inputs in a request.")] = 1024
+    max_request_tokens: Annotated[int, _limit("Tokens in all of a request's rows.")] = 1024 * 512
+    max_top_k: Annotated[int, _limit("Answers or candidates that a request may ask for.")] = 100
+    max_masks: Annotated[int, _limit("Masks in a text.")] = 64
+    max_labels: Annotated[int, _limit("Labels in a zero-shot request.")] = 256
+    max_reply_bytes: Annotated[int, _limit("Bytes in a reply.")] = 64 * _MEBIBYTE
+    max_pending_reply_bytes: Annotated[int, _limit("Bytes in all unsent replies.")] = (
+        256 * _MEBIBYTE
+    )
 
     def check_reply(self, size: int) -> None:
         if size > self.max_reply_bytes:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import CompatCall
-from berth.engine.model import Model
+from berth.engine.model import LoadedModel
 from berth.errors import LimitExceededError, WrongTaskError
 from berth.repository.manifest import Vectors
 from berth.tasks import AnyTask
@@ -75,7 +75,7 @@ class _Scored(Classification):
 @dataclass(frozen=True)
 class _Query:
     call: CompatCall
-    model: Model
+    model: LoadedModel
     given: dict[str, Any]
     """The inputs and the parameters, side by side."""
 
