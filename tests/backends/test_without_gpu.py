@@ -120,7 +120,7 @@ def test_the_engine_cache_is_keyed_by_all_that_an_engine_depends_on(tiny_repo):
     assert len({gpu.engine_cache_key(**usual | change) for change in changes * 2}) == len(changes)
 
 
-def test_graphs_that_do_not_suit_a_gpu_are_refused_with_the_mend(tiny_repo, checkpoints):
+def test_graphs_that_do_not_suit_a_gpu_are_refused_with_the_fix(tiny_repo, checkpoints):
     manifest = read_manifest(tiny_repo / "topics/1")
     with pytest.raises(BerthError, match=f"berth export {checkpoints['topics']} --target tensorrt"):
         gpu.check_padded(Reference("topics", 1), manifest)

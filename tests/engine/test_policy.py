@@ -1,18 +1,37 @@
 import math
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.backends.base import Padding
-from berth.engine.policy import BatchLimits, Cores, Queue
+from berth.engine import policy
+from berth.engine.policy import BatchLimits, Cores
 
 
 @dataclass(frozen=True)
 class Model:
     name: str = "model"
     batch_limits: BatchLimits = field(default=BatchLimits(max_rows=4, max_tokens=200), hash=False)
+
+
+class Queue(policy.Queue):
+    """Its rows are strings or lists, of a token for each item."""
+
+    def __init__(self, masks=lambda _: 0):
+        super().__init__()
+        self._masks = masks
+
+    def add(self, model, request, rows):
+        size = model.batch_limits.size
+        sized = [SimpleNamespace(row=row, size=size(len(row), self._masks(row))) for row in rows]
+        super().add(model, request, sized)
+
+    def take(self, free_cores=1):
+        model, batch = super().take(free_cores)
+        return model, [sized.row for sized in batch]
 
 
 def drain(queue, free_cores=1):

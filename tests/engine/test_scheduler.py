@@ -171,10 +171,10 @@ def test_a_fixed_batchs_spare_rows_do_not_count_as_lost_speed(repo):
     export_fixture(repo, "mindspore_masks")
     with open_engine(repo) as engine:
         model, speeds = engine.catalog.models[0], []
-        limits, row = model.manifest.limits, model.tensorizer.numberize("a")
+        limits, size = model.manifest.limits, model.batch_limits.size(3, masks=1)
         for rows in (1, limits.fixed_batch):
             model.seconds_per_token = 0
-            model.note_speed([row] * rows, 1.0)
+            model.note_speed([size] * rows, 1.0)
             speeds.append(model.seconds_per_token)
     assert speeds == [pytest.approx(1 / (limits.fixed_batch * limits.fixed_length), rel=0.05)] * 2
 

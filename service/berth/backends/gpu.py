@@ -147,9 +147,9 @@ def tensorrt_providers(
     half = manifest.precision == "fp16"
     options = {
         "device_id": device,
-        "trt_profile_min_shapes": shapes("least"),
-        "trt_profile_opt_shapes": shapes("usual"),
-        "trt_profile_max_shapes": shapes("most"),
+        "trt_profile_min_shapes": shapes("min"),
+        "trt_profile_opt_shapes": shapes("opt"),
+        "trt_profile_max_shapes": shapes("max"),
         "trt_fp16_enable": half,
         "trt_engine_cache_enable": True,
         "trt_engine_cache_path": str(cache),

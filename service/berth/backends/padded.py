@@ -46,7 +46,7 @@ class PaddedSession(Session):
     def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
         parts = [self.runner.run(feeds, wide=wide) for feeds in self.feeds(rows)]
         outputs = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        return [unpadded(*pair) for pair in zip(rows, outputs[: len(rows)], strict=True)]
+        return [unpadded(row, outputs[index]) for index, row in enumerate(rows)]
 
     def feeds(self, rows: Sequence[Row]) -> list[Feeds]:
         """The inputs of each run."""

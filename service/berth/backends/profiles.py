@@ -7,31 +7,31 @@ from berth.repository.manifest import Manifest
 Shape = tuple[int, ...]
 
 _SHORTEST_BUCKET = 16
-_USUAL = {"batch": 8, "sequence": 128, "masks": 1}
+_OPT = {"batch": 8, "sequence": 128, "masks": 1}
 
 
 @dataclass(frozen=True)
 class Profile:
-    least: Shape
-    usual: Shape
-    most: Shape
+    min: Shape
+    opt: Shape
+    max: Shape
 
 
 def shape_profiles(manifest: Manifest, max_rows: int, max_masks: int) -> dict[str, Profile]:
     """For each input. The range always holds the manifest's probes."""
     length = manifest.limits.max_length
-    most = {"batch": max_rows, "sequence": length, "masks": min(max_masks, length)}
+    largest = {"batch": max_rows, "sequence": length, "masks": min(max_masks, length)}
     for probe in manifest.probes:
         for spec in manifest.inputs:
             rows = probe.inputs[spec.name]
             for axis, size in zip(spec.shape, (len(rows), len(rows[0])), strict=True):
-                most[str(axis)] = max(most[str(axis)], size)
-    usual = {axis: min(size, most[axis]) for axis, size in _USUAL.items()}
+                largest[str(axis)] = max(largest[str(axis)], size)
+    opt = {axis: min(size, largest[axis]) for axis, size in _OPT.items()}
     return {
         spec.name: Profile(
-            least=(1,) * len(spec.shape),
-            usual=tuple(usual[str(axis)] for axis in spec.shape),
-            most=tuple(most[str(axis)] for axis in spec.shape),
+            min=(1,) * len(spec.shape),
+            opt=tuple(opt[str(axis)] for axis in spec.shape),
+            max=tuple(largest[str(axis)] for axis in spec.shape),
         )
         for spec in manifest.inputs
     }

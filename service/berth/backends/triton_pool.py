@@ -1,7 +1,7 @@
 """The Triton servers behind one name: which there are, what each has ready, and whose turn it is.
 
 gRPC's own balancing resolves a name again only after a disconnect, and knows nothing of model
-versions. So the pool keeps a client for each address, and surveys them itself.
+versions. So the pool keeps a client for each address, and polls them itself.
 """
 
 import asyncio
@@ -25,9 +25,9 @@ from berth.repository.layout import Reference
 
 logger = logging.getLogger(__name__)
 
-_SURVEY_SECONDS = 1.0
-_SURVEY_TIMEOUT_SECONDS = 5.0
-_AWAY = {str(grpc.StatusCode[name]) for name in ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")}
+_POLL_SECONDS = 1.0
+_POLL_TIMEOUT_SECONDS = 5.0
+_UNAVAILABLE = {str(grpc.StatusCode[name]) for name in ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")}
 
 T = TypeVar("T")
 
@@ -45,8 +45,8 @@ class _Replica:
     address: str
     client: Any
     ready: dict[Reference, LoadedCopy] = field(default_factory=dict)
-    answering: bool = True
-    asking: asyncio.Task[None] | None = None
+    healthy: bool = True
+    health_check: asyncio.Task[None] | None = None
     calls: set[asyncio.Future[Any]] = field(default_factory=set)
 
 
@@ -70,12 +70,12 @@ class TritonPool:
             target=self._loop.run_forever, name="berth-triton", daemon=True
         )
         self._thread.start()
-        self._wait_for(self._first_survey())
-        self._surveys = asyncio.run_coroutine_threadsafe(self._keep_surveying(), self._loop)
+        self._wait_for(self._first_poll())
+        self._polls = asyncio.run_coroutine_threadsafe(self._keep_polling(), self._loop)
 
     def close(self) -> None:
         self.closed.set()
-        self._wait_for(self._hang_up())
+        self._wait_for(self._disconnect())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
@@ -92,10 +92,10 @@ class TritonPool:
         return any(map(self._accepts, self.copies(model)))
 
     def call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
-        """Run `action(client)` on a replica that has `model`, and once more if that one is away."""
+        """Run `action(client)` on a replica that has `model`, and once more if that one is down."""
         return self._wait_for(self._call(model, action))
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()
@@ -125,31 +125,31 @@ class TritonPool:
             replica.calls.add(call)
             await asyncio.wait([call])
             replica.calls.remove(call)
-            if not call.cancelled() and not _means_away(call.exception()):
+            if not call.cancelled() and not _is_unavailable(call.exception()):
                 return call.result()
             # It may only have been full. Whether it stays in the pool is for its index to say.
-            self._start_asking(replica)
+            self._start_health_check(replica)
         if replica:
             raise BackendAwayError(f"Triton at {self.url} did not take the batch")
         if self.copies(model):
             raise BackendAwayError(f"Triton at {self.url} has no verified copy of {model}")
-        if any(other.answering for other in self._replicas):
+        if any(other.healthy for other in self._replicas):
             raise BackendAwayError(f"Triton at {self.url} does not have {model} ready")
         raise BackendAwayError(f"Triton at {self.url} is away")
 
-    async def _keep_surveying(self) -> None:
+    async def _keep_polling(self) -> None:
         while True:
-            await asyncio.sleep(_SURVEY_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             try:
-                await self._survey()
+                await self._poll()
             except Exception:
                 logger.exception("Could not survey Triton at %s", self.url)
 
-    async def _first_survey(self) -> None:
-        await self._survey()
-        await asyncio.gather(*map(self._start_asking, self._replicas))
+    async def _first_poll(self) -> None:
+        await self._poll()
+        await asyncio.gather(*map(self._start_health_check, self._replicas))
 
-    async def _survey(self) -> None:
+    async def _poll(self) -> None:
         known = {replica.address: replica for replica in self._replicas}
         addresses = await self._resolve() or list(known)  # A name that fails keeps its last ones.
         self._replicas[:] = [  # In place: views share the list.
@@ -161,13 +161,13 @@ class TritonPool:
             self._retired.remove(replica)
             await replica.client.close()
         for replica in self._replicas + self._retired:
-            self._start_asking(replica)
+            self._start_health_check(replica)
 
-    def _start_asking(self, replica: _Replica) -> asyncio.Task[None]:
+    def _start_health_check(self, replica: _Replica) -> asyncio.Task[None]:
         """Each on its own, so that a replica that hangs delays no other."""
-        if replica.asking is None or replica.asking.done():
-            replica.asking = asyncio.create_task(self._ask(replica))
-        return replica.asking
+        if replica.health_check is None or replica.health_check.done():
+            replica.health_check = asyncio.create_task(self._check_health(replica))
+        return replica.health_check
 
     async def _resolve(self) -> list[str]:
         try:
@@ -192,35 +192,35 @@ class TritonPool:
             address, InferenceServerClient(address, creds=self._credentials, channel_args=options)
         )
 
-    async def _ask(self, replica: _Replica) -> None:
+    async def _check_health(self, replica: _Replica) -> None:
         try:
             index = await replica.client.get_model_repository_index(
-                client_timeout=_SURVEY_TIMEOUT_SECONDS
+                client_timeout=_POLL_TIMEOUT_SECONDS
             )
         except InferenceServerException as error:
-            if replica.answering:
+            if replica.healthy:
                 logger.warning("Triton at %s is away: %s", replica.address, error.message())
-            replica.ready, replica.answering = {}, False
+            replica.ready, replica.healthy = {}, False
             # One that refuses may still be finishing its work. One that hangs never will.
             if error.status() == str(grpc.StatusCode.DEADLINE_EXCEEDED):
                 for call in replica.calls:
                     call.cancel()
             return
-        if not replica.answering:
+        if not replica.healthy:
             logger.info("Triton at %s is back", replica.address)
         counts, ready = await _inference_counts(replica.client), {}
         for model in (_reference(entry) for entry in index.models if entry.state == "READY"):
             loaded = replica.ready.get(model) or LoadedCopy(replica.address)
-            # The count starts again when Triton, or just the model, is loaded between two surveys.
+            # The count starts again when Triton, or just the model, is loaded between two polls.
             if (count := counts.get(model, loaded.inferences)) < loaded.inferences:
                 loaded = LoadedCopy(replica.address)
             loaded.inferences, ready[model] = count, loaded
-        replica.ready, replica.answering = ready, True
+        replica.ready, replica.healthy = ready, True
 
 
 async def _inference_counts(client: Any) -> dict[Reference, int]:
     with suppress(InferenceServerException):  # An operator may have restricted this API.
-        statistics = await client.get_inference_statistics(client_timeout=_SURVEY_TIMEOUT_SECONDS)
+        statistics = await client.get_inference_statistics(client_timeout=_POLL_TIMEOUT_SECONDS)
         return {_reference(entry): entry.inference_count for entry in statistics.model_stats}
     return {}
 
@@ -229,5 +229,5 @@ def _reference(entry: Any) -> Reference:
     return Reference(entry.name, int(entry.version))
 
 
-def _means_away(error: BaseException | None) -> bool:
-    return isinstance(error, InferenceServerException) and error.status() in _AWAY
+def _is_unavailable(error: BaseException | None) -> bool:
+    return isinstance(error, InferenceServerException) and error.status() in _UNAVAILABLE

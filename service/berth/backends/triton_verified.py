@@ -20,13 +20,13 @@ from berth.repository.layout import Reference
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-# For a reload that the pool's survey did not notice.
+# For a reload that the pool's poll did not notice.
 _RECHECK_SECONDS = 30.0
 _RETRY_SECONDS = 2.0
 
 
 class _Verdict(NamedTuple):
-    fault: str
+    failure: str
     expires: float
 
 
@@ -45,10 +45,10 @@ class VerifiedTritonModel(GraphRunner):
         self._logged: weakref.WeakSet[LoadedCopy] = weakref.WeakSet()
         for copy in pool.copies(reference):
             self._verify(copy)
-        if (faults := [verdict.fault for verdict in verdicts.values()]) and all(faults):
-            raise BerthError(faults[0])
+        if (failures := [verdict.failure for verdict in verdicts.values()]) and all(failures):
+            raise BerthError(failures[0])
         # With no replica to ask, this raises and says why.
-        self._runner = open_model(pool.only(lambda c: c in verdicts and not verdicts[c].fault))
+        self._runner = open_model(pool.only(lambda c: c in verdicts and not verdicts[c].failure))
         threading.Thread(
             target=_watch, args=(weakref.ref(self), pool), name="berth-triton-check", daemon=True
         ).start()
@@ -64,23 +64,24 @@ class VerifiedTritonModel(GraphRunner):
         for copy in self._pool.copies(self._reference):
             if copy not in self._verdicts or self._verdicts[copy].expires <= time.monotonic():
                 self._verify(copy)
-            if (verdict := self._verdicts.get(copy)) and verdict.fault and copy not in self._logged:
+            verdict = self._verdicts.get(copy)
+            if verdict and verdict.failure and copy not in self._logged:
                 self._logged.add(copy)
                 message = "Triton at %s gets no requests for %s: %s"
-                logger.error(message, copy.address, self._reference, verdict.fault)
+                logger.error(message, copy.address, self._reference, verdict.failure)
 
     def _verify(self, copy: LoadedCopy) -> None:
         earlier = self._verdicts.get(copy)
-        fault, seconds = "", _RECHECK_SECONDS
+        failure, seconds = "", _RECHECK_SECONDS
         try:
             self._check(self._open(self._pool.only(lambda other: other is copy)))
         except BackendAwayError:
             return
         except BerthError as error:
-            fault = str(error)
+            failure = str(error)
         except Exception as error:  # It may pass, and is no reason to drop a copy that was right.
-            fault, seconds = earlier.fault if earlier else first_line(error), _RETRY_SECONDS
-        self._verdicts[copy] = _Verdict(fault, time.monotonic() + seconds)
+            failure, seconds = earlier.failure if earlier else first_line(error), _RETRY_SECONDS
+        self._verdicts[copy] = _Verdict(failure, time.monotonic() + seconds)
 
 
 def _watch(watched: weakref.ref[VerifiedTritonModel], pool: TritonPool) -> None:

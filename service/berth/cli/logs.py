@@ -1,4 +1,4 @@
-"""Where progress and faults are written."""
+"""Where progress and errors are written."""
 
 import logging
 import os

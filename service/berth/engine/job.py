@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from berth.engine.policy import BatchLimits, RowSize
 from berth.tasks.base import Encoded, Logits
 from berth.text.tensorizer import Row
 
@@ -20,9 +21,7 @@ class Ticket:
     input_index: int
     row_index: int
     row: Row
-
-    def __len__(self) -> int:
-        return len(self.row)
+    size: RowSize
 
 
 class Job:
@@ -39,17 +38,21 @@ class Job:
         self.future: Future[list[Any]] = Future()
         self.queued_at = time.perf_counter()
         self.started_at: float | None = None
+        self.work = [0] * len(inputs)
+        """Each input's, once its tickets are made."""
         self._inputs, self._count_result = inputs, count_result
         self._outputs: list[dict[int, Logits]] = [{} for _ in inputs]
         self._results: dict[int, Any] = {}
         self._lock = threading.Lock()
 
-    def tickets(self) -> list[Ticket]:
-        return [
-            Ticket(self, input_index, row_index, row)
-            for input_index, encoded in enumerate(self._inputs)
-            for row_index, row in enumerate(encoded.rows)
-        ]
+    def tickets(self, limits: BatchLimits) -> list[Ticket]:
+        tickets = []
+        for input_index, encoded in enumerate(self._inputs):
+            for row_index, row in enumerate(encoded.rows):
+                size = limits.size(len(row), len(row.mask_positions))
+                self.work[input_index] += size.work
+                tickets.append(Ticket(self, input_index, row_index, row, size))
+        return tickets
 
     def deliver(self, ticket: Ticket, output: Logits) -> bool:
         """Returns whether the ticket's input is now ready to decode."""
@@ -57,9 +60,6 @@ class Job:
         with self._lock:
             outputs[ticket.row_index] = output
             return len(outputs) == len(encoded.rows) and not self.future.done()
-
-    def input_rows(self, ticket: Ticket) -> list[Row]:
-        return self._inputs[ticket.input_index].rows
 
     def decode(self, ticket: Ticket) -> None:
         encoded, outputs = self._inputs[ticket.input_index], self._outputs[ticket.input_index]

@@ -71,8 +71,8 @@ class Loader:
         after: dict[Reference, LoadedModel] = {}
         failures: _Failures = {}
         for wanted in self._wanted or map(Reference, self._repository.names()):
-            held = self.catalog.matching(str(wanted))[-1:]
-            for reference in self._candidates(wanted, held, failures):
+            serving = self.catalog.matching(str(wanted))[-1:]
+            for reference in self._candidates(wanted, serving, failures):
                 model = after.get(reference) or self._get(
                     reference, before.get(reference), failures
                 )
@@ -81,9 +81,9 @@ class Loader:
                     break
             else:
                 # What is there may be half copied.
-                if held and wanted not in failures:
-                    after[held[0].reference] = held[0]
-        self.catalog.replace(after.values(), {ref: fault.cause for ref, fault in failures.items()})
+                if serving and wanted not in failures:
+                    after[serving[0].reference] = serving[0]
+        self.catalog.replace(after.values(), {ref: f.cause for ref, f in failures.items()})
         self._log_failures(failures)
         for reference, old in before.items():
             if reference not in after:
@@ -101,7 +101,7 @@ class Loader:
         self._failures = failures
 
     def _watch(self) -> None:
-        # Behind Triton, looking again is also how models load once it is there.
+        # Behind Triton, polling is also how models load once it is there.
         seconds = self._settings.poll_interval or (self._settings.remote and Settings.poll_interval)
         while seconds and not self._stopping.wait(seconds):
             try:
@@ -128,13 +128,13 @@ class Loader:
         return seen in (None, earlier)
 
     def _candidates(
-        self, wanted: Reference, held: list[LoadedModel], failures: _Failures
+        self, wanted: Reference, serving: list[LoadedModel], failures: _Failures
     ) -> list[Reference]:
         """The versions to try for `wanted`, best first."""
-        current = [model.reference for model in held]
-        if held and wanted.version:
+        current = [model.reference for model in serving]
+        if serving and wanted.version:
             return current
-        if held and self._settings.remote:  # Here the version number changes only with a restart.
+        if serving and self._settings.remote:  # Here the version changes only with a restart.
             failures |= {r: old for r, old in self._failures.items() if _is_later(r, current[0])}
             return current
         try:

@@ -1,12 +1,12 @@
 """One version of a model, loaded and ready to run."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from berth.backends.base import Backend, Floats, Session, Version
 from berth.backends.probes import probe_rows, replay_probes
-from berth.engine.policy import BatchLimits
+from berth.engine.policy import BatchLimits, RowSize
 from berth.engine.settings import Settings
 from berth.errors import BackendAwayError, BerthError
 from berth.repository.contents import read_verified
@@ -45,7 +45,7 @@ class LoadedModel:
             attention_length=manifest.attention_length,
         )
         self.seconds_per_token = 0.0
-        """To run a token of `work`, on one core."""
+        """To run a token of `RowSize.work`, on one core."""
         self.decode_seconds_per_token = 0.0
 
     def bind(self, task: type[AnyTask]) -> AnyTask:
@@ -60,15 +60,13 @@ class LoadedModel:
         if not self.session.available:
             raise BackendAwayError(f"the backend of {self.reference} is away")
 
-    def work(self, rows: Iterable[Row]) -> int:
-        return sum(self.batch_limits.work(len(row), len(row.mask_positions)) for row in rows)
-
-    def note_speed(self, batch: Sequence[Row], core_seconds: float) -> None:
+    def note_speed(self, batch: Sequence[RowSize], core_seconds: float) -> None:
         """Padding to a longer neighbour is not known at admission, so it counts as lost speed.
 
         A fixed batch's spare rows count as work: they are full by the time that a queue forms.
         """
-        work = self.work(batch) * (self.batch_limits.fixed_rows or len(batch)) // len(batch)
+        rows = self.batch_limits.fixed_rows or len(batch)
+        work = sum(size.work for size in batch) * rows // len(batch)
         self.seconds_per_token = _moving_mean(self.seconds_per_token, work, core_seconds)
 
     def note_decoding(self, work: int, core_seconds: float) -> None:
@@ -85,8 +83,9 @@ class LoadedModel:
         replay_probes(self.session, self.manifest, wide=True)
         started = time.perf_counter()
         replay_probes(self.session, self.manifest)
-        if rows := [row for probe in self.manifest.probes for row in probe_rows(probe)]:
-            self.seconds_per_token = (time.perf_counter() - started) / self.work(rows)
+        rows = (row for probe in self.manifest.probes for row in probe_rows(probe))
+        if work := sum(self.batch_limits.size(len(row), 0).work for row in rows):
+            self.seconds_per_token = (time.perf_counter() - started) / work
 
 
 def _moving_mean(mean: float, tokens: int, seconds: float) -> float:

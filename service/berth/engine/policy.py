@@ -1,10 +1,10 @@
 """Which rows run next, and on how many cores. Plain data: no threads, no clock, no I/O."""
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from berth.backends.base import Padding
 from berth.repository.manifest import USUAL_ATTENTION_LENGTH
@@ -13,6 +13,17 @@ from berth.repository.manifest import USUAL_ATTENTION_LENGTH
 _SMALLEST_SHARE_TOKENS = 128
 # How many requests are searched for rows to fill a batch with.
 _LOOKAHEAD_REQUESTS = 256
+
+
+class RowSize(NamedTuple):
+    """What a row costs beside no longer neighbour, with the padding that is paid for."""
+
+    masks: int
+    length: int
+    tokens: int
+    """Its length, times the runs that its masks take."""
+    work: int
+    """Its tokens, plus as many as would cost what its attention does."""
 
 
 @dataclass(frozen=True)
@@ -33,22 +44,12 @@ class BatchLimits:
         """Attention on padding is slight until lengths lie far apart."""
         return longest <= (2 * shortest + 32 if self.paddable else shortest)
 
-    def padded_length(self, length: int) -> int:
-        if not self.padding:
-            return length
-        return next((bucket for bucket in self.padding.lengths if bucket >= length), length)
-
-    def tokens(self, length: int, masks: int) -> int:
-        """How many are computed for a row with no longer neighbour."""
-        if not self.padding:
-            return length
-        runs = -(-masks // self.padding.masks) if self.padding.masks and masks else 1
-        return runs * self.padded_length(length)
-
-    def work(self, length: int, masks: int) -> int:
-        """A row's tokens, plus as many as would cost what its attention does."""
-        tokens = self.tokens(length, masks)
-        return tokens + tokens * self.padded_length(length) // self.attention_length
+    def size(self, length: int, masks: int) -> RowSize:
+        tokens = length
+        if padding := self.padding:
+            length = next((bucket for bucket in padding.lengths if bucket >= length), length)
+            tokens = length * (-(-masks // padding.masks) if padding.masks and masks else 1)
+        return RowSize(masks, length, tokens, tokens + tokens * length // self.attention_length)
 
 
 class Batched(Hashable, Protocol):
@@ -56,8 +57,13 @@ class Batched(Hashable, Protocol):
     def batch_limits(self) -> BatchLimits: ...
 
 
+class Measured(Protocol):
+    @property
+    def size(self) -> RowSize: ...
+
+
 ModelT = TypeVar("ModelT", bound=Batched)
-RowT = TypeVar("RowT", bound=Sized)
+RowT = TypeVar("RowT", bound=Measured)
 
 
 @dataclass(slots=True)
@@ -82,12 +88,7 @@ class Queue(Generic[ModelT, RowT]):
     What arrives while a batch runs goes ahead of that batch's model and requests.
     """
 
-    def __init__(self, masks: Callable[[RowT], int] = lambda _: 0) -> None:
-        """Each of a row's `masks` costs an output as wide as the vocabulary.
-
-        So only rows with equally many share a batch, which holds no more masks than it may rows.
-        """
-        self._masks = masks
+    def __init__(self) -> None:
         self._lines: OrderedDict[ModelT, _Line[RowT]] = OrderedDict()
         self._last_served: list[Hashable] = []
         """The requests in the latest batch that have rows left. Their model's line is the last."""
@@ -95,12 +96,10 @@ class Queue(Generic[ModelT, RowT]):
         self.tokens = 0
 
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
-        by_length = deque(sorted(rows, key=lambda row: (self._masks(row), len(row))))
-        limits, waiting = model.batch_limits, _Waiting(by_length, 0, 0)
-        for row in by_length:
-            length, masks = len(row), self._masks(row)
-            waiting.tokens += limits.tokens(length, masks)
-            waiting.work += limits.work(length, masks)
+        waiting = _Waiting(deque(sorted(rows, key=lambda row: row.size)), 0, 0)
+        for row in waiting.rows:
+            waiting.tokens += row.size.tokens
+            waiting.work += row.size.work
         last_model = next(reversed(self._lines), model)
         line = self._lines.get(model) or self._lines.setdefault(model, _Line())
         line.requests[request] = waiting
@@ -131,32 +130,29 @@ class Queue(Generic[ModelT, RowT]):
         batch: list[RowT] = []
         served: dict[Hashable, None] = {}
         turns = deque(islice(line.requests.items(), _LOOKAHEAD_REQUESTS))
-        first = turns[0][1].rows[0]
-        shortest = longest = limits.padded_length(len(first))
-        masks, tokens = self._masks(first), 0
-        # A graph with a fixed batch computes its spare rows anyway, so no budget leaves one empty.
+        shortest = longest = turns[0][1].rows[0].size
+        masks, tokens = shortest.masks, 0
+        # Each mask costs an output as wide as the vocabulary. So only rows with equally many share
+        # a batch, which holds no more masks than it may rows. But a fixed batch computes its spare
+        # rows anyway, so nothing is saved by leaving one empty.
         is_fixed = bool(limits.fixed_rows)
         max_rows = limits.max_rows if is_fixed else max(1, limits.max_rows // (masks or 1))
         while turns and len(batch) < max_rows:
             request, waiting = turns.popleft()
-            row = waiting.rows[0]
-            length = limits.padded_length(len(row))
-            spread = min(shortest, length), max(longest, length)
-            own = limits.tokens(length, masks)
-            computed = tokens + own
-            if limits.padding:
-                computed = (len(batch) + 1) * limits.tokens(spread[1], masks)
+            size = waiting.rows[0].size
+            low, high, total = min(shortest, size), max(longest, size), tokens + size.tokens
+            computed = (len(batch) + 1) * high.tokens if limits.padding else total
             room = refill_budget if request in served else budget
-            fits = is_fixed or (computed <= room and tokens + own <= share)
-            if batch and not (fits and limits.may_mix(*spread) and self._masks(row) == masks):
+            fits = is_fixed or (computed <= room and total <= share)
+            if batch and not (
+                fits and size.masks == masks and limits.may_mix(low.length, high.length)
+            ):
                 continue
-            batch.append(row)
-            tokens += own
-            shortest, longest = spread
+            shortest, longest, tokens = low, high, total
             self._count(line, waiting, -1)
-            waiting.rows.popleft()
-            waiting.tokens -= own
-            waiting.work -= limits.work(length, masks)
+            batch.append(waiting.rows.popleft())
+            waiting.tokens -= size.tokens
+            waiting.work -= size.work
             if waiting.rows:
                 self._count(line, waiting, +1)
                 served[request] = None

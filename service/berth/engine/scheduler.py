@@ -33,9 +33,7 @@ class Scheduler:
         self._cores = Cores(cores, wide_cores)
         self._max_wait = max_wait
         self._metrics = metrics
-        self._queue: Queue[LoadedModel, Ticket] = Queue(
-            lambda ticket: len(ticket.row.mask_positions)
-        )
+        self._queue: Queue[LoadedModel, Ticket] = Queue()
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
@@ -50,12 +48,11 @@ class Scheduler:
 
     def submit(self, model: LoadedModel, job: Job, timeout: float = math.inf) -> None:
         """Queue all of a job's rows, or none. Cancelling its future drops those that still wait."""
-        tickets = job.tickets()
-        work = model.work(ticket.row for ticket in tickets)
+        tickets = job.tickets(model.batch_limits)
         with self._changed:
             if self._closed:
                 raise NotReadyError("the server is stopping")
-            self.admit(model, len(tickets), work, timeout)
+            self.admit(model, len(tickets), sum(job.work), timeout)
             self._queue.add(model, job.future, tickets)
             self._changed.notify()
         job.future.add_done_callback(partial(self._discard, model))
@@ -143,7 +140,7 @@ class Scheduler:
             return
 
         seconds = time.perf_counter() - started
-        model.note_speed(rows, seconds * cores)
+        model.note_speed([ticket.size for ticket in batch], seconds * cores)
         self._metrics.observe_batch(model.name, len(rows), sum(map(len, rows)), seconds)
         self._decode(model, batch, outputs, cores)
 
@@ -151,11 +148,12 @@ class Scheduler:
         self, model: LoadedModel, batch: list[Ticket], outputs: Sequence[Floats], cores: int
     ) -> None:
         started, work = time.perf_counter(), 0
+        all_finite = np.isfinite(np.concatenate(outputs, axis=None)).all()
         for ticket, output in zip(batch, outputs, strict=True):
-            if not np.isfinite(output).all():
+            if not (all_finite or np.isfinite(output).all()):
                 self._fail(model, ticket, "its output is NaN or infinite")
             elif ticket.job.deliver(ticket, output):
-                work += model.work(ticket.job.input_rows(ticket))
+                work += ticket.job.work[ticket.input_index]
                 try:
                     ticket.job.decode(ticket)
                 except (LimitExceededError, OverloadedError) as error:  # The reply is too large.

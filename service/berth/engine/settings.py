@@ -11,7 +11,7 @@ from berth.tasks.base import RequestLimits
 @dataclass(frozen=True)
 class Settings(BackendSettings):
     poll_interval: Annotated[
-        float, Option("Options", "Seconds between looks for new versions; 0 for none.", min=0)
+        float, Option("Options", "Seconds between polls for new versions; 0 for none.", min=0)
     ] = 2.0
     max_queue_wait: Annotated[
         float, Option("Limits", "Seconds of expected wait past which to refuse.", min=0)

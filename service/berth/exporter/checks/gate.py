@@ -52,7 +52,9 @@ class Gate:
         self._backend = CpuBackend(Settings())
         self._exact_folder, self._exact_session = exact, self._open(exact)
         self._exact = self._load(self._exact_session)
-        self._least = self._exact.task.min_agreement if min_agreement is None else min_agreement
+        self._min_agreement = (
+            self._exact.task.min_agreement if min_agreement is None else min_agreement
+        )
 
     def first_to_pass(self, precision: Literal["fp16", "int8"]) -> tuple[Path, Check]:
         """The folder of the reduced graph, and what was measured."""
@@ -75,14 +77,14 @@ class Gate:
             except ModelFailedError:  # fp16 can overflow.
                 agreement = 0.0
             outcome = f"{precision} ({recipe.name}): {agreement:.2%} the same {task.agreement_on}"
-            if agreement >= self._least:
+            if agreement >= self._min_agreement:
                 return folder, self._report(outcome, recipe.name, agreement, model, folder)
             logger.info("%s: %s, which is too few", self._name, outcome)
             best = max(best, agreement)
             shutil.rmtree(folder)
         raise BerthError(
             f"{precision} kept at best {best:.2%} of fp32's {task.agreement_on}, and "
-            f"--min-agreement is {self._least:g}, so nothing was published. "
+            f"--min-agreement is {self._min_agreement:g}, so nothing was published. "
             "Export in fp32, or lower --min-agreement."
         )
 
@@ -99,7 +101,7 @@ class Gate:
             name="agreement",
             measured={
                 "agreement": agreement,
-                "min_agreement": self._least,
+                "min_agreement": self._min_agreement,
                 "recipe": recipe,
                 "rows": len(self._sample.judging),
                 "sample": "own" if self._sample.is_own else "built-in",
@@ -117,13 +119,13 @@ class Gate:
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",
                 self._name,
             )
-        # The rule of three: n rows without a fault show a fault rate below 3/n, at 95% confidence.
-        needed = round(3 / max(1 - self._least, 1e-4))
+        # The rule of three: n correct rows show an error rate below 3/n, at 95% confidence.
+        needed = round(3 / max(1 - self._min_agreement, 1e-4))
         if len(self._sample.judging) < needed:
             logger.warning(
                 "%s: the sample is too small to be sure of %g agreement. That takes %d rows.",
                 self._name,
-                self._least,
+                self._min_agreement,
                 needed,
             )
 

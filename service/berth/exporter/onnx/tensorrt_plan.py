@@ -43,7 +43,7 @@ def build_plan(folder: Path, manifest: Manifest) -> Iterator[GraphRunner]:
     profile = trt.Profile()
     profiles = shape_profiles(manifest, MAX_BATCH_SIZES["tensorrt"], RequestLimits.max_masks)
     for name, shapes in profiles.items():
-        profile.add(name, min=shapes.least, opt=shapes.usual, max=shapes.most)
+        profile.add(name, min=shapes.min, opt=shapes.opt, max=shapes.max)
     try:
         # Strongly typed: the graph says what runs in fp16, in TensorRT 10 as in 11.
         network = trt.network_from_onnx_path(str(folder / GRAPH_FILE), strongly_typed=True)
