@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 import pytest
 import typer
-from typer.testing import CliRunner
 
 import berth
 from berth.cli.app import app
@@ -92,7 +91,8 @@ COMMANDS = typer.main.get_command(app).commands
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_shows_every_flag_and_an_example_that_parses(name):
-    shown, command = CliRunner().invoke(app, [name, "--help"]).stdout, COMMANDS[name]
+    command = COMMANDS[name]
+    shown = command.get_help(typer.Context(command))
     flags = [p.opts[0] for p in command.params if p.param_type_name == "option"]
     assert sorted(re.findall(r"^  (--[\w-]+)", shown, re.M)) == sorted([*flags, "--help"])
     [example] = re.findall(rf"^ +berth {name}(.*)", shown, re.M)
