@@ -1,0 +1,1 @@
+"""A family, a task and a backend that Berth does not have, each in one module."""

@@ -1,0 +1,43 @@
+"""How far a classifier's best logit lies above a runner-up's."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from berth.tasks import heads
+from berth.tasks.base import Count, Encoded, Request, Task, Texts, share_equal
+
+
+class MarginRequest(Request):
+    inputs: Texts
+    behind: Count = Field(1, description="How many places behind the best the runner-up is.")
+
+
+class Lead(TypedDict):
+    margin: float
+    truncated: bool
+
+
+class Margin(Task[str, MarginRequest, Lead]):
+    name = route = "margin"
+    head = heads.SEQUENCE
+    summary = "Say how sure a classifier is"
+    request_type = MarginRequest
+    result_type = Lead
+    columns: ClassVar = {"margin": float}
+    agreement_on = "rounded margins"
+    min_agreement = 0.9
+
+    def encode(self, item, request, budget):
+        [row] = rows = budget.take([self.tensorizer.numberize(item)])
+
+        def decode(outputs):
+            logits = np.sort(outputs[0])[::-1]
+            return Lead(margin=float(logits[0] - logits[request.behind]), truncated=row.truncated)
+
+        return Encoded(rows, decode)
+
+    def agreement(self, expected, actual):
+        return share_equal(*([round(r["margin"]) for r in side] for side in (expected, actual)))
