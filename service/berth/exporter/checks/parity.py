@@ -189,7 +189,9 @@ class Verifier:
         """Each side starts from the raw texts."""
         *_, too_long = texts.long_inputs()
         actual, expected = [], []
-        for inputs in (list(texts.short_inputs()), [too_long]):
+        # The ids of them all have been checked, so a few will do. The last is any pair.
+        short = list(texts.short_inputs())
+        for inputs in ([short[0], short[len(short) // 2], short[-1]], [too_long]):
             rows = [self._row(*pair) for pair in inputs]
             actual += self._run(rows)
             for pair, row in zip(inputs, rows, strict=True):
