@@ -1,7 +1,5 @@
 """Every error that a user is meant to see, with the status and code that transports report."""
 
-from typing import Self
-
 from pydantic import ValidationError
 
 _PLAIN_WORDS = {
@@ -30,39 +28,11 @@ class BerthError(Exception):
     ) -> None:
         """`path` leads further into the field, as `.text` does."""
         super().__init__(*reason)
-        self.reason = str(self)
+        self._reason = str(self)
         self.field = "inputs" if field is None and index is not None else field
         self.index, self._path, self._joiner = index, path, joiner
         if where := (self.field or "") + ("" if index is None else f"[{index}]") + path:
-            self.args = (f"{where}{joiner}{self.reason}",)
-
-    @classmethod
-    def from_validation(cls, error: ValidationError) -> Self:
-        """The first fault, without repeating the user's text."""
-        fault = error.errors(include_url=False, include_input=False)[0]
-        steps = [step if isinstance(step, int) else clip(step) for step in fault["loc"]]
-        field = str(steps.pop(0)) if steps and isinstance(steps[0], str) else None
-        index = int(steps.pop(0)) if field and steps and isinstance(steps[0], int) else None
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-        said = fault["ctx"]["error"] if fault["type"] == "value_error" else fault["msg"]
-        return cls(_PLAIN_WORDS.get(fault["type"], said), field=field, index=index, path=path)
-
-    @property
-    def is_about_an_input(self) -> bool:
-        return self.field == "inputs" and self.index is not None
-
-    @property
-    def within_field(self) -> str:
-        """The message, for a caller that names the field or the input itself."""
-        return f"{self._path.removeprefix('.')}: {self.reason}" if self._path else self.reason
-
-    def at(self, field: str | None, index: int | None) -> Self:
-        """The same error, under another name or place."""
-        path, joiner = self._path, self._joiner
-        return type(self)(self.reason, field=field, index=index, path=path, joiner=joiner)
-
-    def as_flag(self) -> Self:
-        return self.at(self.field and flag_of(self.field), self.index)
+            self.args = (f"{where}{joiner}{self._reason}",)
 
 
 class InvalidJsonError(BerthError):
@@ -149,8 +119,30 @@ def unexpected(error: Exception) -> BerthError:
     return BerthError(f"Berth failed with {type(error).__name__}. See its log.")
 
 
-def describe_invalid(error: ValidationError) -> str:
-    return str(BerthError.from_validation(error))
+def invalid(error: ValidationError, kind: type[BerthError] = InvalidRequestError) -> BerthError:
+    """The first fault, without repeating the user's text."""
+    fault = error.errors(include_url=False, include_input=False)[0]
+    steps = [step if isinstance(step, int) else clip(step) for step in fault["loc"]]
+    field = str(steps.pop(0)) if steps and isinstance(steps[0], str) else None
+    index = int(steps.pop(0)) if field and steps and isinstance(steps[0], int) else None
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    said = fault["ctx"]["error"] if fault["type"] == "value_error" else fault["msg"]
+    return kind(_PLAIN_WORDS.get(fault["type"], said), field=field, index=index, path=path)
+
+
+def moved(error: BerthError, field: str | None, index: int | None) -> BerthError:
+    """The same error, under another name or place."""
+    path, joiner = error._path, error._joiner
+    return type(error)(error._reason, field=field, index=index, path=path, joiner=joiner)
+
+
+def under_flag(error: BerthError) -> BerthError:
+    return moved(error, error.field and flag_of(error.field), error.index)
+
+
+def within_field(error: BerthError) -> str:
+    """The message, for a caller that names the field or the input itself."""
+    return f"{error._path.removeprefix('.')}: {error._reason}" if error._path else error._reason
 
 
 def flag_of(name: str) -> str:

@@ -36,7 +36,7 @@ def assert_refused(repo):
     [
         ("paddle_ernie", {"task": None}, "give --task"),
         ("paddle_ernie", {"casing": None}, "Give --casing uncased or --casing cased"),
-        ("optimum_masks", {"tokenizer": None, "casing": None}, "no tokenizer. Give --tokenizer"),
+        ("optimum_masks", {"tokenizer": None, "casing": None}, "no tokenizer.*--tokenizer"),
         ("paddle_ernie", {"tokenizer": "absent.txt"}, "there is no file absent.txt"),
         ("paddle_ernie", {"labels": "a,b,c"}, "3 names, but the model has 2"),
         ("paddle_ernie", {"max_length": 10**6}, "limit of 48 tokens"),

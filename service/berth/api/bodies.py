@@ -16,8 +16,8 @@ from berth.errors import (
     BodyTooLargeError,
     ClientLeftError,
     InvalidJsonError,
-    InvalidRequestError,
     LimitExceededError,
+    invalid,
 )
 
 _VALUES_PER_INPUT = 32
@@ -112,4 +112,4 @@ def read_fields(kind: type[FieldsT], given: object) -> FieldsT:
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        raise InvalidRequestError.from_validation(error) from None
+        raise invalid(error) from None

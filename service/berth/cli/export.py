@@ -8,7 +8,7 @@ import typer
 from pydantic import ValidationError
 
 from berth.cli.flags import DEFAULT_REPO, Repo, as_flag
-from berth.errors import BerthError
+from berth.errors import BerthError, invalid, under_flag
 from berth.exporter.options import ExportArguments, ExportOptions
 from berth.exporter.plan import read_plan
 from berth.options import option_in, set_parameters
@@ -42,7 +42,7 @@ def export(
     try:
         wanted = read_plan(plan) if plan else [ExportOptions.model_validate(given)]
     except ValidationError as error:
-        raise BerthError.from_validation(error).as_flag() from error
+        raise under_flag(invalid(error, BerthError)) from error
 
     from berth.exporter.export import export as export_one
 

@@ -12,7 +12,7 @@ from typer import Option
 from berth.backends.settings import BackendOptions
 from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.engine.settings import Settings
-from berth.errors import InvalidRequestError
+from berth.errors import InvalidRequestError, under_flag
 from berth.repository.layout import Repository
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class EngineFlags(BackendOptions):
             with pending_model(repository, model, Settings(**given), options) as pending:
                 yield pending
         except InvalidRequestError as error:
-            raise error.as_flag() if error.field in options else error from None
+            raise under_flag(error) if error.field in options else error from None
 
 
 def check_named_columns(file: "DataFile", named: dict[str, str]) -> None:

@@ -53,7 +53,9 @@ class Catalog:
         if wanted is not None:
             model = self.find(wanted)
             if reason := task.why_unsupported(model.manifest):
-                raise WrongTaskError(f"model: {model.name} {reason} Use /v1/{model.task.route}.")
+                raise WrongTaskError(
+                    f"{model.name} {reason} Use /v1/{model.task.route}.", field="model"
+                )
             return model
         if fitting := [model for model in self.models if not task.why_unsupported(model.manifest)]:
             return _only(fitting, "this request fits")
@@ -69,5 +71,5 @@ def _only(models: list[LoadedModel], context: str) -> LoadedModel:
     """The newest version, provided that all are versions of one name."""
     if models[0].name != models[-1].name:
         names = ", ".join(dict.fromkeys(model.name for model in models))
-        raise InvalidRequestError(f"model: {context} several models. Name one of: {names}.")
+        raise InvalidRequestError(f"{context} several models. Name one of: {names}.", field="model")
     return models[-1]

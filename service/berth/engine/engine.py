@@ -25,6 +25,7 @@ from berth.errors import (
     DeadlineExceededError,
     InvalidRequestError,
     NotReadyError,
+    invalid,
 )
 from berth.repository.layout import Reference, Repository
 from berth.tasks import AnyTask
@@ -198,4 +199,4 @@ def _validate(task: type[AnyTask], payload: object, budget: RequestBudget) -> Re
     try:
         return task.request_type.model_validate(payload)
     except ValidationError as error:
-        raise InvalidRequestError.from_validation(error) from None
+        raise invalid(error) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from berth.errors import BerthError
+from berth.errors import BerthError, within_field
 from berth.evaluation.labels import Labels
 from berth.files.columns import Columns, Layout
 from berth.files.reading import DataFile, read_rows, unless_all_bad
@@ -56,7 +56,7 @@ class Scorer(ABC, Generic[GoldT]):
         jobs = ((e, [] if e.fault else self.inputs(e.texts)) for e in examples)
         for example, outcome in runner.run(jobs, options):
             if isinstance(outcome, BerthError):
-                yield replace(example, fault=outcome.within_field), None
+                yield replace(example, fault=within_field(outcome)), None
             else:
                 yield example, outcome[0] if len(outcome) == 1 else outcome
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from berth.decoding import read_text
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError, invalid
 from berth.exporter.options import ExportOptions
 
 
@@ -25,7 +25,7 @@ def read_plan(path: Path) -> list[ExportOptions]:
         raise BerthError(f"{path} is not TOML: {error}") from error
     except ValidationError as error:
         raise BerthError(
-            f"{path}: {describe_invalid(error)}. "
+            f"{path}: {invalid(error)}. "
             "Each [[models]] table has a source, and flags of berth export as its other keys."
         ) from error
     models = [_anchored(options, path.parent) for options in plan.models]

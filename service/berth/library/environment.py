@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from berth.backends import BACKENDS
 from berth.backends.settings import BackendOptions
 from berth.engine.settings import Settings
-from berth.errors import BerthError
+from berth.errors import BerthError, invalid, within_field
 from berth.options import option_in, variable_of
 from berth.repository.layout import Repository
 
@@ -41,5 +41,5 @@ def _variables(given: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             try:
                 yield field.name, TypeAdapter(bounded).validate_python(os.environ[variable])
             except ValidationError as error:
-                reason = BerthError.from_validation(error).reason
+                reason = within_field(invalid(error))
                 raise BerthError(f"{reason}.", field=variable) from None

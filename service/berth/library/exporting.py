@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, Protocol, cast, get_args
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError
+from berth.errors import BerthError, invalid
 from berth.exporter import export as exporter
 from berth.exporter.options import ExportArguments, ExportOptions, Names, PathLike
 from berth.library.environment import repository_at
@@ -42,7 +42,7 @@ def export(source: PathLike, **keywords: Any) -> str:
     try:
         options = ExportOptions.model_validate({"source": os.fspath(source), **given})
     except ValidationError as error:
-        raise BerthError.from_validation(error) from None
+        raise invalid(error, BerthError) from None
     return str(exporter.export(repository_at(repo), options, skip_if_current=if_changed))
 
 

@@ -13,7 +13,7 @@ from berth.exporter.options import ExportOptions
 from berth.library.cache import ExportCache
 from berth.repository.layout import TOKENIZER_FILE, Reference, Repository, check_name
 from berth.repository.manifest import Manifest, newest_manifest, read_manifest, verify_checksums
-from berth.repository.publishing import _used_versions
+from berth.repository.publishing import used_versions
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ def _cached(repository: Repository, wanted: str, settings: Settings) -> Resolved
     caches = ExportCache(settings.cache_dir, repository).holding(name)
     found = [(cache, m.source.id) for cache in caches if (m := newest_manifest(cache, name))]
     # A removed model's name must not come to mean a candidate.
-    if not found or settings.remote or _used_versions(repository, name):
+    if not found or settings.remote or used_versions(repository, name):
         return None
     (cache, source), *others = found
     if others:

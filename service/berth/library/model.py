@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from berth.errors import BerthError, InvalidRequestError, WrongTaskError
+from berth.errors import BerthError, InvalidRequestError, WrongTaskError, moved
 from berth.library.environment import repository_at, settings_with
 from berth.library.finding import find_model
 from berth.library.runner import Runner
@@ -48,7 +48,7 @@ class Model(Generic[ResultT]):
         results = []
         for index, outcome in runner.run(jobs, options):
             if isinstance(outcome, BerthError):
-                raise outcome.at("inputs", index)
+                raise moved(outcome, "inputs", index)
             results += outcome
         return results
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from berth.engine.model import load_tensorizer
-from berth.errors import BerthError, InvalidRequestError
+from berth.errors import BerthError, InvalidRequestError, invalid
 from berth.library.runner import Options, supported_task
 from berth.repository.manifest import Manifest
 from berth.tasks import TASKS, AnyTask, all_tasks
@@ -57,4 +57,4 @@ def _request(task: type[AnyTask], options: Options, text: str) -> Request:
     try:
         return task.request_type.model_validate({**options, "inputs": [item]})
     except ValidationError as error:
-        raise InvalidRequestError.from_validation(error) from None
+        raise invalid(error) from None

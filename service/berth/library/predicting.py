@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from berth.errors import BerthError
+from berth.errors import BerthError, within_field
 from berth.files.rows import Cells, FileRow, check_texts
 from berth.library.runner import Options, Runner
 from berth.tasks import AnyTask, task_for
@@ -17,7 +17,7 @@ def predict_rows(
     task = runner.model.bind(task_for(runner.model.manifest.task, options))
     for row, outcome in runner.run(map(_job, rows), options, next_may_wait):
         if isinstance(outcome, BerthError):
-            yield row, {"error": f"{row.place}: {outcome.within_field}"}
+            yield row, {"error": f"{row.place}: {within_field(outcome)}"}
         elif row.fault:
             yield row, {"error": f"{row.place}: {row.fault}"}
         else:

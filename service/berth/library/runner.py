@@ -106,7 +106,7 @@ class Runner:
         try:
             reply = await self._engine.predict(task, {**options, "inputs": inputs})
         except BerthError as error:
-            if not error.is_about_an_input:
+            if error.field != "inputs" or error.index is None:
                 raise
             if len(jobs) == 1:
                 return [error]

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError
 
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError, invalid
 from berth.repository.layout import MANIFEST_FILE, Repository
 
 FORMAT = 1
@@ -142,7 +142,7 @@ def read_manifest(folder: Path) -> Manifest:
     except OSError as error:
         raise BerthError(f"cannot read {path}: {error.strerror}") from error
     except ValidationError as error:
-        raise BerthError(f"{path} is damaged: {describe_invalid(error)}") from error
+        raise BerthError(f"{path} is damaged: {invalid(error)}") from error
 
 
 def newest_manifest(repository: Repository, name: str) -> Manifest | None:

@@ -27,7 +27,7 @@ _Ledger = TypeAdapter(dict[str, list[int]])
 def check_publishable(repository: Repository, wanted: Reference, manifest: Manifest) -> None:
     """Raise if `publish` would refuse. Export asks before its slow steps, too."""
     name = wanted.name
-    if wanted.version in _used_versions(repository, name):
+    if wanted.version in used_versions(repository, name):
         raise BerthError(
             f"{wanted} has been used, and a version number is never used again. "
             "Leave out --version to take the next one."
@@ -54,7 +54,7 @@ def publish(repository: Repository, wanted: Reference, built: Path) -> Reference
     root.mkdir(parents=True, exist_ok=True)
     with _sole_writer(repository):
         check_publishable(repository, wanted, manifest)
-        version = wanted.version or max(_used_versions(repository, name), default=0) + 1
+        version = wanted.version or max(used_versions(repository, name), default=0) + 1
         (built / CONFIG_FILE).write_text(render_config(name, manifest), encoding="utf-8")
         files = {path.name: _stage(path, root) for path in list(built.iterdir())}
         ledger = _stage_ledger(repository, name, version)
@@ -138,12 +138,12 @@ def _read_ledger(repository: Repository) -> dict[str, list[int]]:
         ) from error
 
 
-def _used_versions(repository: Repository, name: str) -> set[int]:
+def used_versions(repository: Repository, name: str) -> set[int]:
     return {*_read_ledger(repository).get(name, []), *repository.versions(name)}
 
 
 def _stage_ledger(repository: Repository, name: str, *new_versions: int) -> Path:
-    used = sorted({*_used_versions(repository, name), *new_versions})
+    used = sorted({*used_versions(repository, name), *new_versions})
     staged = repository.root / f"{_STAGING}{LEDGER_FILE}"
     staged.write_bytes(_Ledger.dump_json(_read_ledger(repository) | {name: used}))
     _sync(staged)

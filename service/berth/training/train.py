@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError
+from berth.errors import BerthError, invalid, under_flag
 from berth.exporter.sources.locating import locate
 from berth.extras import is_installed, missing_extra
 from berth.library.exporting import export
@@ -67,7 +67,7 @@ def train(
             }
         )
     except ValidationError as error:
-        raise BerthError(f"{BerthError.from_validation(error).as_flag()}.") from error
+        raise BerthError(f"{under_flag(invalid(error))}.") from error
     if optimizer is not None and not callable(optimizer):
         raise BerthError("optimizer is a function that takes the model and makes the optimizer.")
     if name is not None:

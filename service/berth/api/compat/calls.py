@@ -13,7 +13,7 @@ from berth.api.endpoints import Endpoint, Gateway
 from berth.api.replies import json_response
 from berth.engine.engine import Engine, Reply
 from berth.engine.trace import Trace
-from berth.errors import InvalidRequestError, LimitExceededError
+from berth.errors import InvalidRequestError, LimitExceededError, moved
 from berth.tasks import AnyTask
 from berth.tasks.base import Text
 from berth.text.tensorizer import Row
@@ -50,7 +50,7 @@ class CompatCall:
         try:
             reply = await self.engine.predict(task, request, self.trace, on_rows=rows.append)
         except InvalidRequestError as error:
-            raise error.at(given_as.get(error.field or "", error.field), error.index) from None
+            raise moved(error, given_as.get(error.field or "", error.field), error.index) from None
         for index, result in enumerate(reply["results"]):
             self.truncated += result["truncated"]
             side = manifest.tokenizing.truncation_side if result["truncated"] else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError
+from berth.errors import BerthError, invalid, within_field
 from berth.files.columns import Columns, text_layouts
 from berth.files.reading import DataFile, read_rows
 from berth.files.rows import FileRow, check_texts
@@ -42,7 +42,7 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
             [item] = request.inputs
             inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))
         except ValidationError as error:
-            fault = BerthError.from_validation(error).within_field
+            fault = within_field(invalid(error))
             raise BerthError(f"{path}, {row.place}: {fault}") from error
         except BerthError as error:
             raise BerthError(f"{path}, {row.place}: {error}") from error

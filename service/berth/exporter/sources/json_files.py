@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from berth.decoding import read_text
-from berth.errors import BerthError, describe_invalid
+from berth.errors import BerthError, invalid
 
 T = TypeVar("T")
 
@@ -17,4 +17,4 @@ def read_json(kind: type[T], path: Path, absent: str | None = None) -> T:
     try:
         return TypeAdapter(kind).validate_json(content)
     except ValidationError as error:
-        raise BerthError(f"Berth cannot honour {path}: {describe_invalid(error)}.") from error
+        raise BerthError(f"Berth cannot honour {path}: {invalid(error)}.") from error

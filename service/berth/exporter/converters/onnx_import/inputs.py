@@ -33,9 +33,9 @@ def recognise_inputs(graph: ir.Graph, given: list[str] | None) -> dict[str, Inpu
     """By role."""
     values = list(graph.inputs)
     names = ", ".join(str(value.name) for value in values)
-    mend = f"Give --inputs a role for each of {names}, in that order. Roles: {', '.join(ROLES)}."
+    fix = f"Give --inputs a role for each of {names}, in that order. Roles: {', '.join(ROLES)}."
     if given is not None and (len(given) != len(values) or not set(given) <= ROLES.keys()):
-        raise BerthError(f"--inputs {','.join(given)} does not fit the graph. {mend}")
+        raise BerthError(f"--inputs {','.join(given)} does not fit the graph. {fix}")
     roles = list(given) if given else [_by_name(value) or _by_use(value) for value in values]
 
     inputs = {}
@@ -46,10 +46,10 @@ def recognise_inputs(graph: ir.Graph, given: list[str] | None) -> dict[str, Inpu
         unexplained = not known and (role in roles or any(_lookups(value)))
         fits = len(sizes) == rank or sizes[rank:] == (1,)
         if unexplained or role in inputs or not fits or value.dtype is None:
-            raise BerthError(f"the role of the graph's input {value.name} is not clear. {mend}")
+            raise BerthError(f"the role of the graph's input {value.name} is not clear. {fix}")
         inputs[role] = Input(str(value.name), value.dtype, sizes, presumed=not known)
     if "input_ids" not in inputs:
-        raise BerthError(f"none of the graph's inputs is known to take token ids. {mend}")
+        raise BerthError(f"none of the graph's inputs is known to take token ids. {fix}")
     return inputs
 
 

@@ -38,16 +38,16 @@ def load_graph(path: Path) -> ir.Model:
 def check_full_precision(model: ir.Model) -> None:
     """Berth reduces precision itself: with a scale for each token, and judged against fp32."""
     operators = {node.op_type for node in model.graph.all_nodes()}
-    mend = "Give the fp32 file, and add --precision"
+    fix = "Give the fp32 file, and add --precision"
     if any(operator.startswith("DynamicQuantize") for operator in operators):
         raise BerthError(
             "the file is quantized with one scale for a whole batch, so an answer would depend on "
-            f"its batch neighbours. {mend} int8."
+            f"its batch neighbours. {fix} int8."
         )
     if any(word in operator for operator in operators for word in _QUANTIZED_OPERATORS):
-        raise BerthError(f"the file is quantized, and has no fp32 to be judged by. {mend} int8.")
+        raise BerthError(f"the file is quantized, and has no fp32 to be judged by. {fix} int8.")
     if any(value.dtype in _HALVES for value in model.graph.initializers.values()):
-        raise BerthError(f"the file is in 16 bits, and has no fp32 to be judged by. {mend} fp16.")
+        raise BerthError(f"the file is in 16 bits, and has no fp32 to be judged by. {fix} fp16.")
 
 
 def table_widths(graph: ir.Graph) -> set[int]:

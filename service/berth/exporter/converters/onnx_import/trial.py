@@ -87,9 +87,9 @@ class Trial:
                 return size, self._run(size, self._token)
             except Exception as error:
                 failures.append(f"{size.sequence} tokens: {first_line(error)}")
-        mend = "" if "sequence" in self._declared else "give its traced length as --max-length, or "
+        fix = "" if "sequence" in self._declared else "give its traced length as --max-length, or "
         raise BerthError(
-            f"the graph does not run on {failures[0]}\nTo mend this, {mend}check --inputs."
+            f"the graph does not run on {failures[0]}\nTo fix this, {fix}check --inputs."
         )
 
     def _runs(self, size: Size, output: Output) -> bool:
