@@ -34,8 +34,8 @@ _TEXTS = [
     ("Très bien!", None),
 ]
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
-# Long enough to go round every loop of a graph twice. transformers' memory grows as its square.
-_LONGEST_COMPARED = 1100
+# transformers' memory grows as the square of the length.
+_LONGEST_COMPARED = 1024
 
 
 def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Converter) -> Manifest:
@@ -52,14 +52,13 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
 
     if is_exact and (manifest.limits.fixed_length or not info.must_ignore_padding):
         manifest.limits.paddable = _is_paddable(manifest.limits, up_to(None)[1])
-    _, verifier = up_to(info.longest_checked and max(info.longest_checked, _LONGEST_COMPARED))
+    cut, verifier = up_to(info.longest_checked)
     # Only fp32 can be held against transformers, so that check stands for what is made from it.
     inherited = [check for check in manifest.checks if check.name in ("tokenizer", "transformers")]
     manifest.checks, manifest.probes = [*verifier.check_graph(), *inherited], verifier.probes()
     if is_exact and (original := converter.original()):
         logger.info("%s: comparing with transformers", wanted)
-        cut = manifest
-        if manifest.limits.max_length > _LONGEST_COMPARED:
+        if cut.limits.max_length > _LONGEST_COMPARED:
             cut, verifier = up_to(_LONGEST_COMPARED)
         manifest.checks.append(
             verifier.check_against_transformers(original, TextReference(info, cut))

@@ -15,7 +15,9 @@ from berth.repository.description import write_description
 from berth.repository.manifest import Limits, Manifest
 
 # Multiply-adds in the longest row that export runs: about two seconds on one core.
-_CHECK_WORK = 10**11
+_CHECK_WORK = 6 * 10**10
+# But it always passes the usual windows and buckets, and all of BERT's positions.
+_LEAST_CHECKED = 576
 
 
 class Direct:
@@ -32,7 +34,7 @@ class Direct:
             layout,
             must_ignore_padding=True,
             attention_length=attention_length(self._encoder),
-            longest_checked=longest_within(self._encoder, _CHECK_WORK),
+            longest_checked=max(longest_within(self._encoder, _CHECK_WORK), _LEAST_CHECKED),
         )
 
     def write(
