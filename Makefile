@@ -50,7 +50,7 @@ check-install:
 	$(PYTHON) -m venv --clear .venv-unpinned
 	timeout 180 .venv-unpinned/bin/pip install --dry-run --quiet .
 
-# The image, the compose file, the chart and the alerts. docs/deployment.md lists what it needs.
+# The image, the compose file, the chart and the alerts. docs/status.md lists what it needs.
 check-deploy: $(VENV)/.dev
 	$(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
