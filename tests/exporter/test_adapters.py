@@ -6,6 +6,7 @@ import shutil
 import peft
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import berth
 from berth.errors import BerthError
@@ -49,12 +50,16 @@ REFUSED = {
 
 @pytest.fixture
 def train(tmp_path):
-    def train(family="bert", task="classification", base_task=None, labels=3, **lora):
+    def train(family="bert", task="classification", base_task=None, labels=3, *, tokens=(), **lora):
         """The adapter's folder, and the model that it came from."""
         base = make_checkpoint(tmp_path / "base", family, base_task)
         (base / "modules.json").unlink(missing_ok=True)
         oracle = Oracle(base, base_task)
         model = MODEL_CLASSES[task].from_pretrained(base, num_labels=labels)
+        if tokens:
+            oracle.tokenizer.add_tokens(list(tokens))
+            oracle.tokenizer.save_pretrained(tmp_path / "model")
+            model.resize_token_embeddings(len(oracle.tokenizer))
         targets = None if family == "deberta-v2" else "all-linear"
         lora = {"task_type": TASK_TYPES.get(task), "target_modules": targets} | lora
         oracle.model = peft.get_peft_model(model, peft.LoraConfig(**lora)).eval()
@@ -97,6 +102,45 @@ def test_every_honoured_setting(train, assert_right):
     assert_right(*train(**HONOURED))
 
 
+def test_added_tokens(train, assert_right):
+    assert_right(*train(tokens=["<e1>", "the key"]))
+
+
+def test_a_base_whose_pickled_tensors_are_transposed_views(train, assert_right, tmp_path):
+    folder, oracle = train()
+    stored = tmp_path / "base/model.safetensors"
+    views = {name: w.t().contiguous().t() for name, w in load_file(stored).items()}
+    torch.save(views, stored.with_name("pytorch_model.bin"))
+    stored.unlink()
+    assert_right(folder, oracle)
+
+
+@pytest.mark.parametrize("key", ["modules_to_save", "target_modules"])
+def test_a_changed_table_that_is_tied_is_refused(train, repo, key):
+    lora = {"target_modules": ["query"], key: ["word_embeddings"]}
+    with pytest.raises(BerthError, match=r"word_embeddings.*is tied"):
+        export_to(repo, train("bert", "fill_mask", "fill_mask", **lora)[0])
+
+
+def test_an_adapter_for_embeddings_does_not_take_its_bases_head(train, repo):
+    folder, oracle = train("bert", None, "fill_mask", task_type="FEATURE_EXTRACTION")
+    with pytest.raises(BerthError, match="does not say what its task is"):
+        export_to(repo, folder)
+    export_to(repo, folder, task="embedding")
+    with open_engine(repo) as engine:
+        [result] = predictor(engine, "model")("the key")
+    expected = oracle.run("the key")[1].last_hidden_state[0].mean(0)
+    assert result["embedding"] == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("place", ["model", "base"])
+def test_an_adapter_hides_no_other_head(train, repo, tmp_path, place):
+    folder, _ = train("bert", None, None, task_type="FEATURE_EXTRACTION")
+    (tmp_path / place / "config_setfit.json").write_text("{}")
+    with pytest.raises(BerthError, match="SetFit"):
+        export_to(repo, folder, task="embedding")
+
+
 def test_an_adapter_beside_full_weights_goes_onto_them(train, assert_right, tmp_path, caplog):
     folder, oracle = train(base_task="classification")
     shutil.copytree(tmp_path / "base", folder, dirs_exist_ok=True)
@@ -133,7 +177,7 @@ def test_what_is_not_understood_is_named(train, repo):
 
 def test_a_head_that_was_not_saved_is_never_random(train, repo):
     folder, _ = train("deberta-v2")  # peft leaves out DeBERTa's pooler, which was random.
-    with pytest.raises(BerthError, match="no trained classification head"):
+    with pytest.raises(BerthError, match=r"no trained classification head.*modules_to_save"):
         export_to(repo, folder)
 
 

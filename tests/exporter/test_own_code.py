@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from berth.errors import BerthError
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.sources.torch_models import load_model
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import TOKENIZER_OF, edit_json, make_checkpoint
 from tests.support.oracle import Oracle
@@ -149,6 +150,15 @@ def test_every_head(original, repo, folder, caplog, family, task):
     export_to(repo, folder)
     assert assert_same(repo, own, task).checks[-1].name == "transformers"
     assert "anew" not in caplog.text
+
+
+def test_an_original_that_transformers_has_saved_again(original, repo, folder, tmp_path):
+    own, again = original("gte", "classification"), tmp_path / "again/model"
+    load_model(
+        folder, open_checkpoint(folder).config, "classification", strict=True
+    ).save_pretrained(again)
+    export_to(repo, again, tokenizer=str(folder))
+    assert_same(repo, own, "classification")
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,13 @@ def test_a_known_family_gets_the_fast_graph_from_the_oldest_format(assert_right,
     assert_right(oracle, "fill_mask")
 
 
+def test_transposed_views_are_stored_once(repo, folder):
+    stored = load_file(folder / "model.safetensors")
+    as_pickle(folder, {name: weight.t().contiguous().t() for name, weight in stored.items()})
+    export_to(repo, folder)
+    assert (repo / "model/1/encoder.json").stat().st_size < 50_000
+
+
 def test_shards_in_bfloat16(assert_right, tmp_path):
     folder = make_checkpoint(tmp_path / "model", edit=lambda model: model.bfloat16())
     oracle = Oracle(folder, "classification")

@@ -9,7 +9,7 @@ from transformers.models.mpnet.modeling_mpnet import MPNetEncoder
 from berth.errors import BerthError
 from berth.exporter.sources.checkpoint import open_checkpoint
 from berth.model.families import deberta, mpnet
-from tests.support.checkpoints import make_checkpoint
+from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers
 from tests.support.serving import export_to, open_engine, predictor
@@ -47,7 +47,9 @@ def test_mpnets_buckets():
         ("deberta-v2", "regression", {"pos_att_type": "c2p", "type_vocab_size": 2}),
         ("deberta-v2", "regression", {"pos_att_type": ["p2c"], "pooler_hidden_act": "tanh"}),
         ("deberta-v2", "regression", {"position_buckets": -1, "max_relative_positions": 10}),
-        ("deberta-v2", "regression", {"relative_attention": False, "norm_rel_ebd": "none"}),
+        ("deberta-v2", "regression", {"relative_attention": False}),
+        ("deberta-v2", "regression", {"pos_att_type": None}),
+        ("deberta-v2", "fill_mask", {"legacy": False, "tie_word_embeddings": False}),
         ("modernbert", "regression", {"classifier_pooling": "mean", **BIASES}),
         ("modernbert", "fill_mask", {"decoder_bias": False, "tie_word_embeddings": False}),
         (
@@ -84,3 +86,10 @@ def test_modernberts_heads_share_names_but_are_not_taken_for_each_other(tmp_path
     folder = make_checkpoint(tmp_path / "model", "modernbert", num_labels=2)
     with pytest.raises(BerthError, match="no trained question_answering head"):
         export_to(repo, folder, task="question_answering")
+
+
+def test_a_null_rope_theta_is_named(tmp_path, repo):
+    folder = make_checkpoint(tmp_path / "model", "modernbert")
+    edit_json(folder / "config.json", rope_parameters=None, local_rope_theta=None)
+    with pytest.raises(BerthError, match="local_rope_theta meant global_rope_theta"):
+        export_to(repo, folder)

@@ -16,6 +16,7 @@ from berth.exporter.sources import layout
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.weights import Weights
 from berth.model.spec import Floats
+from berth.tasks.heads import MASK
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
@@ -27,12 +28,13 @@ _CLASSES = {
 # These only chose what was trained, which the saved weights show, or go with a refused variant.
 _IDLE = {
     *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "bias"),
-    *("modules_to_save", "r", "rank_pattern", "lora_dropout", "eva_config", "inference_mode"),
+    *("r", "rank_pattern", "lora_dropout", "eva_config", "inference_mode"),
     *("peft_version", "runtime_config", "megatron_core", "qalora_group_size"),
 }
 _FACTORS = re.compile(r"(.+)\.lora_(embedding_A|A\.weight)")
 # LoRA's factors, and the spare copies of biases that peft saves.
 _NOT_WHOLE = re.compile(r"\.(lora_|original_module\.|modules_to_save\.)")
+_WORDS = re.compile(r"(word|tok)_embeddings\.weight$")
 _OUTPUT_LAYERS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
 
 
@@ -44,6 +46,7 @@ class Adapter(BaseModel):
     revision: str | None = None
     task_type: Literal["SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION"] | None = None
     auto_mapping: dict[str, str] | None = None
+    modules_to_save: list[str] | None = None
     lora_alpha: float = 8
     alpha_pattern: dict[str, float] | None = None
     use_rslora: bool = False
@@ -80,6 +83,11 @@ def merge(folder: Path, base: Path, merged: Path) -> None:
     weights, own = Weights(base).read_all(), Weights(folder, files=WEIGHT_FILES).read_all()
     own = {re.sub(r"^base_model\.model\.|\.base_layer", "", name): w for name, w in own.items()}
     config = _config(adapter, folder if (folder / layout.CONFIG).exists() else base, own)
+    # peft would change the table, and leave the decoder that is tied to it as it was.
+    changed = [*(adapter.modules_to_save or ()), *(n for n in own if "lora_embedding" in n)]
+    is_tied = config["architectures"][0].endswith(MASK.saved_as)
+    if is_tied and (table := next((name for name in changed if "embed" in name), None)):
+        raise BerthError(f"the adapter changes {table}, which is tied. {layout.MERGE}")
     # A checkpoint with a head puts a prefix before its encoder's names, and one without does not.
     spellings = {name.partition(".")[2]: name for name in weights} | {n: n for n in weights}
 
@@ -94,17 +102,21 @@ def merge(folder: Path, base: Path, merged: Path) -> None:
         module, is_table = match[1], match[2] == "embedding_A"
         a, b = own[match[0]], own.get(f"{module}.lora_{match[2].replace('A', 'B')}")
         name = in_base(f"{module}.weight")
-        if is_table and config["architectures"][0].endswith("ForMaskedLM"):
-            raise BerthError(f"the adapter changes {module}, which is tied. {layout.MERGE}")
+        if name not in weights and module == "pooler.dense":
+            continue  # Of a bare encoder, whose embeddings never read it.
         try:
             change = np.matmul(b, a) * np.float32(adapter.scale(module, len(a)))  # type: ignore[arg-type]
             weights[name] = weights[name] + (change.T if is_table else change)
         except (KeyError, ValueError) as error:
-            raise BerthError(f"the adapter's {module} does not fit its base, {base}.") from error
+            raise BerthError(
+                f"the adapter's {module} does not fit its base, {base}. "
+                f"Is that the right one? If so: {layout.MERGE}"
+            ) from error
 
     # A base's pooling belongs to the adapter only if that has no head.
     has_modules = (folder / "modules.json").exists() or adapter.task_type in _CLASSES
-    _copy(folder if has_modules else base, layout.MODULE_FILES, merged)
+    layout.check_served_whole(modules := folder if has_modules else base)
+    _copy(modules, [*layout.MODULE_FILES, f"[0-9]_*/{layout.PICKLE}"], merged)
     _copy(folder if layout.has_tokenizer(folder) else base, layout.TOKENIZER_FILES, merged)
     (merged / layout.CONFIG).write_text(json.dumps(config), encoding="utf-8")
     save_file(weights, merged / layout.SAFETENSORS, metadata={"format": "pt"})
@@ -117,6 +129,10 @@ def _config(adapter: Adapter, folder: Path, own: dict[str, Floats]) -> dict[str,
     after = (adapter.auto_mapping or {}).get("base_model_class", before)
     if ending := _CLASSES.get(adapter.task_type or ""):
         after = before if before.endswith(ending) else f"Peft{ending}"
+    elif adapter.task_type:
+        after = "PeftModel"  # The base's head has not seen the changed encoder.
+    if table := next(filter(_WORDS.search, own), None):  # Tokens may have been added.
+        config["vocab_size"] = len(own[table])
     outputs = next((len(own[name]) for name in _OUTPUT_LAYERS if name in own), None)
     if outputs and (after != before or outputs != len(config.get("id2label") or "01")):
         stale = ("num_labels", "label2id", "problem_type")

@@ -62,18 +62,22 @@ def check_settings(folder: Path, *, as_base: bool = False) -> None:
     if (folder / ADAPTER).exists():
         raise BerthError(f"{folder} holds an adapter, which cannot be a base. {MERGE}")
     if not as_base:
-        if any((folder / name).exists() for name in SETFIT):
-            raise BerthError(
-                "this is a SetFit model, whose labels come from a head that Berth cannot serve "
-                "(model_head.pkl). To serve only its embeddings, export a copy without "
-                f"{' and '.join(SETFIT)}."
-            )
-        check_modules(folder)
+        check_served_whole(folder)
     if "vocab_size" not in (values := read_config(folder)) and "image_size" in values:
         raise BerthError(f"a {values['model_type']} model is not a text encoder.")
     for path in folder.glob(f"*/{ADAPTER}"):
         if not path.parent.name.startswith("checkpoint-"):
             logger.warning("The adapter in %s is left out. To apply it, export that.", path.parent)
+
+
+def check_served_whole(folder: Path) -> None:
+    if any((folder / name).exists() for name in SETFIT):
+        raise BerthError(
+            "this is a SetFit model, whose labels come from a head that Berth cannot serve "
+            "(model_head.pkl). To serve only its embeddings, export a copy without "
+            f"{' and '.join(SETFIT)}."
+        )
+    check_modules(folder)
 
 
 def check_says_its_task(folder: Path) -> None:

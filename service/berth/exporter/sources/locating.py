@@ -63,6 +63,7 @@ def locate(source: str, *, as_base: bool = False) -> tuple[Path, Source]:
 def _locate(source: str, *, own_tokenizer: bool, as_base: bool) -> Located:
     folder, hub_id = _find(source, "folder")
     if adapter := None if as_base else read_adapter(folder):
+        layout.check_served_whole(folder)
         base, revision = _locate_base(folder, hub_id, adapter, own_tokenizer=own_tokenizer)
         return Located(folder, None, Source(id=hub_id or source, revision=revision), base)
     layout.check_settings(folder, as_base=as_base)

@@ -76,7 +76,8 @@ class Weights:
         if tuple(tensor.shape) != shape:
             raise wrong_shape(name, tensor.shape, shape)
         self._read.add(name)
-        return np.asarray(tensor.load(), np.float32)
+        # A pickle keeps torch's strides, which writers of raw bytes would ignore.
+        return np.asarray(tensor.load(), np.float32, order="C")
 
     def read_all(self) -> dict[str, Floats]:
         return {
@@ -101,6 +102,11 @@ class MissingWeightError(BerthError):
 
 
 def missing_head(config: Any, task: str) -> BerthError:
+    if saved_class(config) == "PeftForSequenceClassification":
+        return BerthError(
+            f"the adapter has no trained {task} head, or only part of one. peft does not save "
+            'a new pooler unless it is told to: train with modules_to_save=["pooler"].'
+        )
     return BerthError(
         f"the checkpoint ({saved_class(config)}) has no trained {task} head. "
         "Fine-tune it first, or choose a checkpoint that was."

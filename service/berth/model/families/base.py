@@ -58,7 +58,7 @@ class Family(ABC):
     """A pattern: what a model with a head puts before the names of its encoder's weights."""
     words_name: ClassVar = "embeddings.word_embeddings"
     decoder_name: ClassVar[str]
-    idle_weights: ClassVar[tuple[str, ...]] = ()
+    idle_weights: tuple[str, ...] = ()
     """Modules that a checkpoint may hold and a task not read, such as pretraining's heads."""
     lookalike_heads: ClassVar[tuple[str, ...]] = ("sequence", "token")
     """Heads whose weights have the same names, so that only the saved class tells them apart."""
@@ -122,6 +122,10 @@ class Family(ABC):
         return self.hidden
 
     @property
+    def is_tied(self) -> bool:
+        return bool(self.config.tie_word_embeddings)
+
+    @property
     def epsilon(self) -> float:
         return float(self.config.layer_norm_eps)
 
@@ -175,7 +179,7 @@ class Family(ABC):
     def decoder(self, shared_bias: str | None) -> Linear:
         """One that is tied to the word embeddings takes their name, and is stored once."""
         name, words = self.decoder_name, self.words.weight
-        tied = self.config.tie_word_embeddings and f"{name}.weight" not in self.weights
+        tied = self.is_tied and f"{name}.weight" not in self.weights
         weight = words if tied else self.weights.read(f"{name}.weight", *words.shape)
         bias_name = f"{name}.bias" if f"{name}.bias" in self.weights else shared_bias
         bias = self.weights.read(bias_name, len(words)) if bias_name else None

@@ -53,7 +53,7 @@ class PostNorm(Family):
 class Bert(PostNorm):
     prefix = "bert"
     decoder_name = "cls.predictions.decoder"
-    idle_weights: ClassVar[tuple[str, ...]] = (
+    idle_weights: tuple[str, ...] = (
         "pooler.dense",
         "cls.predictions",
         "cls.seq_relationship",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.model.families.base import ACTIVATIONS
+from berth.model.families.base import ACTIVATIONS, Weights
 from berth.model.families.bert import PostNorm
 from berth.model.spec import (
     Attention,
@@ -26,7 +26,8 @@ from berth.model.spec import (
 class DebertaV2(PostNorm):
     prefix = "deberta"
     decoder_name = "cls.predictions.decoder"
-    idle_weights = (
+    idle_weights: tuple[str, ...] = (
+        "pooler.dense",
         "cls.predictions",
         "lm_predictions",
         "mask_predictions",
@@ -35,6 +36,15 @@ class DebertaV2(PostNorm):
         "embeddings.word_embeddings._weight",
     )
     activation_keys = ("hidden_act", "pooler_hidden_act", "conv_act")
+
+    def __init__(self, config: Any, weights: Weights) -> None:
+        super().__init__(config, weights)
+        self._norms_distances = "layer_norm" in getattr(config, "norm_rel_ebd", "").lower()
+        # transformers makes these even where no score uses them.
+        if config.relative_attention:
+            self.idle_weights += ("encoder.rel_embeddings",)
+        if self._norms_distances:
+            self.idle_weights += ("encoder.LayerNorm",)
 
     @classmethod
     def why_unsupported(cls, config: Any) -> str | None:
@@ -46,6 +56,10 @@ class DebertaV2(PostNorm):
     @property
     def embedding_size(self) -> int:
         return int(getattr(self.config, "embedding_size", self.hidden))
+
+    @property
+    def is_tied(self) -> bool:
+        return super().is_tied or not self.config.legacy  # The new head has no decoder.
 
     def embeddings(self) -> Embeddings:
         steps: list[Step] = [self.norm("embeddings.LayerNorm")]
@@ -116,7 +130,7 @@ class DebertaV2(PostNorm):
     def _distance_embeddings(self) -> Floats:
         shape = 2 * self._buckets_a_side, self.hidden
         rows = self.weights.read("encoder.rel_embeddings.weight", *shape)
-        if "layer_norm" not in getattr(self.config, "norm_rel_ebd", "").lower():
+        if not self._norms_distances:
             return rows
         norm, centred = self.norm("encoder.LayerNorm"), rows - rows.mean(axis=1, keepdims=True)
         spread = np.sqrt(rows.var(axis=1, keepdims=True) + norm.epsilon)

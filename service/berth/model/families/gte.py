@@ -48,7 +48,7 @@ _REPLACED = ("auto_map", "rope_theta", "rope_scaling")
 
 
 class Gte(RotaryBert):
-    prefix = "gte|new"
+    prefix = r"new\.gte|gte|new"  # transformers saves a loaded original with both.
     decoder_name = "lm_head.decoder"
     idle_weights = ("pooler.dense", "lm_head")
     has_biases = True

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from berth.errors import BerthError
 from berth.model.families.base import ACTIVATIONS, Family, rotary, split, why_not_static_rotary
 from berth.model.spec import Embeddings, Head, Layer, Linear, Norm, Pool, Rotary
 
@@ -14,9 +15,15 @@ class ModernBert(Family):
     idle_weights = ("head", "decoder")
     lookalike_heads = ("sequence", "token", "answer")
     activation_keys = ("hidden_activation", "classifier_activation")
+    has_segments = False
 
     @classmethod
     def why_unsupported(cls, config: Any) -> str | None:
+        if not all(config.rope_parameters[kind]["rope_theta"] for kind in config.layer_types):
+            raise BerthError(
+                "config.json has a null rope_theta, which transformers no longer reads. "
+                "A null local_rope_theta meant global_rope_theta: write that number."
+            )
         reasons = (
             why_not_static_rotary(config.rope_parameters[kind]) for kind in config.layer_types
         )
