@@ -236,3 +236,14 @@ def test_cores_are_never_oversubscribed_and_only_one_batch_runs_wide(total, even
             running.append(cores.take(queue)[2])
         assert sum(running) == total - cores.free <= total
         assert [held for held in running if held > 1] in ([], [wide])
+
+
+@pytest.mark.parametrize("total", [2, 4, 8])
+@pytest.mark.parametrize("long_ends_first", [True, False])
+def test_a_short_row_runs_beside_a_long_wide_one(total, long_ends_first):
+    cores, wide = cores_of(total)
+    held = [cores.take(queue_of(["x" * length], model=USUAL))[2] for length in (8192, 20)]
+    assert (held, cores.free) == ([wide, 1], 0)
+    for count in held if long_ends_first else held[::-1]:
+        cores.release(count)
+    assert cores.free == total

@@ -143,7 +143,7 @@ class TritonPool:
             try:
                 await self._poll()
             except Exception:
-                logger.exception("Could not survey Triton at %s", self.url)
+                logger.exception("Could not poll Triton at %s", self.url)
 
     async def _first_poll(self) -> None:
         await self._poll()

@@ -65,7 +65,7 @@ class LoadedModel:
 
         A fixed batch's spare rows count as work: they are full by the time that a queue forms.
         """
-        rows = self.batch_limits.fixed_rows or len(batch)
+        rows = self.batch_limits.max_rows if self.batch_limits.fixed_rows else len(batch)
         work = sum(size.work for size in batch) * rows // len(batch)
         self.seconds_per_token = _moving_mean(self.seconds_per_token, work, core_seconds)
 

@@ -13,6 +13,8 @@ from berth.repository.manifest import USUAL_ATTENTION_LENGTH
 _SMALLEST_SHARE_TOKENS = 128
 # How many requests are searched for rows to fill a batch with.
 _LOOKAHEAD_REQUESTS = 256
+# A batch of more tokens than this may run for many seconds.
+_LONG_RUN_TOKENS = 1024
 
 
 class RowSize(NamedTuple):
@@ -191,7 +193,7 @@ class Cores:
 
     def __init__(self, total: int, wide: int) -> None:
         self.total = self.free = total
-        self._wide, self._wide_running = wide, False
+        self._wide, self._wide_running, self._lent = wide, False, 0
 
     def take(self, queue: Queue[ModelT, RowT]) -> tuple[ModelT, list[RowT], int]:
         """The next batch, and the cores that it holds until they are released."""
@@ -203,8 +205,13 @@ class Cores:
         cores = self._wide if is_wide else 1
         self._wide_running |= cores > 1
         self.free -= cores
+        # A long run shares one of its cores, so that short requests need not wait for its end.
+        if cores == self.total > 1 and before - queue.tokens > _LONG_RUN_TOKENS:
+            self.free = self._lent = 1
         return model, batch, cores
 
     def release(self, cores: int) -> None:
         self.free += cores
-        self._wide_running &= cores == 1
+        if cores > 1:
+            self.free -= self._lent
+            self._wide_running, self._lent = False, 0
