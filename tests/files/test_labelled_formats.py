@@ -12,6 +12,7 @@ from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
 from berth.exporter.checks.sample import load_sample
 from berth.files.columns import SINGLES, Columns
+from berth.files.formats import detect_format
 from berth.files.reading import DataFile, read_rows
 
 TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
@@ -289,3 +290,10 @@ def test_export_validates_on_the_texts_alone(saved, engine):
     assert ids("a.txt", "".join(f"__label__x {line}\n" for line in lines)) == expected
     assert ids("b.txt", "".join(f"{line} \n".replace(" ", "\tO\n") for line in lines)) == expected
     assert ids("c.json", json.dumps([task(line) for line in lines])) == expected
+
+
+@pytest.mark.parametrize("line", ["Send me an E-mail", "# 1 in the charts", "is __label__x a word"])
+def test_a_pipes_first_text_is_answered_before_the_next_is_read(line):
+    pieces = iter([f"{line}\n", "unread"])
+    format, _ = detect_format(pieces, None, Columns(SINGLES), has_header=True, is_pipe=True)
+    assert (format, next(pieces)) == ("lines", "unread")

@@ -321,3 +321,13 @@ def test_a_cell_may_be_a_whole_book(read):
     book = "tide " * 100_000
     for name, write in (("a.csv", as_csv), ("a.jsonl", as_lines), ("a.json", json.dumps)):
         assert read(write([{"text": book}]), name)[0].values == {"text": book}
+
+
+@pytest.mark.parametrize("title", ["Reviews, March 2024", "Exported,2024-03-01", "# by a tool, v2"])
+def test_one_line_of_prose_is_a_title(read, title):
+    assert [row.cells for row in read(f"{title}\n{as_csv()}")] == RECORDS
+    assert len(read(f"{title}\ntext\ngood\nbad\n")) == 2
+
+
+def test_a_stray_nul_is_part_of_its_text(read):
+    assert read("id,text\n1,bad\0byte\n2,fine\n")[0].values["text"] == "bad\0byte"

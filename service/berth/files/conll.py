@@ -23,7 +23,8 @@ _Line = tuple[int, list[str]]
 
 
 def is_preamble(line: str) -> bool:
-    return line.startswith(_DOCUMENT_START) or bool(_COMMENT.match(line)) or _is_header(line)
+    is_metadata = bool(_COMMENT.match(line)) and ("=" in line or line.startswith("# id "))
+    return line.startswith(_DOCUMENT_START) or is_metadata or _is_header(line)
 
 
 def tags_in(line: str) -> list[str]:

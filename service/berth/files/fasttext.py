@@ -16,7 +16,9 @@ _COMMENT = " __comment__"
 
 
 def has_label(line: str) -> bool:
-    return line.startswith(_QUOTED) or bool(_LABEL.search(line))
+    """At one end: in the middle, it is more likely a word of the text."""
+    words = line.split() or [""]
+    return line.startswith(_QUOTED) or any(_LABEL.match(words[end]) for end in (0, -1))
 
 
 def is_fasttext(top: Sequence[str]) -> bool:

@@ -31,8 +31,11 @@ def detect_format(
         return named or "csv", chain(top, pieces)
     names = parse_header(start, columns).names
     is_header = columns.count_known(names) > 0
-    is_labelled = fasttext.has_label(start) or bool(conll.tags_in(start))
-    # A pipe's writer may wait for an answer before it sends the next line.
+    tags = conll.tags_in(start)
+    is_labelled = fasttext.has_label(start) or bool(tags)
+    # A pipe's writer may wait for an answer before it sends the next line, such as "An E-mail".
+    if is_pipe and tags and not ("\t" in start or any(map(str.isupper, tags))):
+        is_labelled = False
     can_read_ahead = not is_pipe or conll.is_preamble(start)
     if is_labelled or (can_read_ahead and not (named or is_header)):
         top += islice(pieces, _LINES_AHEAD)

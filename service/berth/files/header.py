@@ -93,12 +93,19 @@ def _is_blank(line: str) -> bool:
 def _may_be_a_row(top: Sequence[str], index: int, header: Header) -> bool:
     """Whether line `index` is under lines that may be a table's, and not only titles."""
     above = list(csv.reader((x[:LONGEST_CELL] for x in top[:index]), delimiter=header.delimiter))
+    filled = [cells for cells in above if not _is_blank("".join(cells))]
+    if len(filled) == 1 and _are_names(header.names) and not _are_names(filled[0]):
+        return False
     # A blank line sets a title apart, unless the whole file is double-spaced.
     if _is_blank("".join(above[-1])) and not all(map(_is_blank, top[index + 1 : index + 2])):
         return False
     width = len(header.names)
     # A spreadsheet pads a title with empty cells.
     return any(len(cells) >= width and (width == 1 or any(cells[1:])) for cells in above)
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    return all(cell.strip().isidentifier() for cell in cells if cell)
 
 
 def _two_headers(

@@ -22,7 +22,8 @@ def read_pieces(path: Path | None, encoding: str) -> Iterator[str]:
     with open(path or 0, encoding=codec, newline="", closefd=bool(path)) as stream:
         try:
             while piece := stream.readline(_LONGEST_PIECE):
-                if "\0" in piece:  # UTF-16 with no byte-order mark is valid UTF-8.
+                # UTF-16 with no byte-order mark may be valid UTF-8, with a NUL by each newline.
+                if (line == 1 and "\0" in piece) or (line == 2 and piece[0] == "\0"):
                     raise BerthError(f"not {name} text: line {line} has a NUL byte. {_FIX}")
                 line += _ends_line(piece)
                 yield piece
