@@ -29,3 +29,16 @@ def test_a_refusal_says_where(tiny_repo, name, inputs, options, field, index, st
 
 def test_it_is_made_like_any_exception():
     assert (berth.BerthError().args, berth.BerthError("a", 1).args) == ((), ("a", 1))
+
+
+def test_a_programs_own_subclass_keeps_its_attributes():
+    class RowError(berth.BerthError):
+        def __init__(self, row):
+            self.field = "mine"
+            super().__init__("bad")
+            self.row = row
+
+        def __str__(self):
+            return f"row {self.row}"
+
+    assert (str(error := RowError(3)), error.field, error.args) == ("row 3", "mine", ("bad",))

@@ -17,6 +17,8 @@ class BerthError(Exception):
 
     status = 500
     code = "internal_error"
+    field: str | None = None
+    index: int | None = None
 
     def __init__(
         self,
@@ -28,10 +30,11 @@ class BerthError(Exception):
     ) -> None:
         """`path` leads further into the field, as `.text` does."""
         super().__init__(*reason)
-        self._reason = str(self)
-        self.field = "inputs" if field is None and index is not None else field
-        self.index, self._path, self._joiner = index, path, joiner
-        if where := (self.field or "") + ("" if index is None else f"[{index}]") + path:
+        self._reason, self._path, self._joiner = super().__str__(), path, joiner
+        if field or index is not None:
+            self.field, self.index = field or "inputs", index
+            field = self.field
+        if where := (field or "") + ("" if index is None else f"[{index}]") + path:
             self.args = (f"{where}{joiner}{self._reason}",)
 
 
@@ -126,7 +129,7 @@ def invalid(error: ValidationError, kind: type[BerthError] = InvalidRequestError
     field = str(steps.pop(0)) if steps and isinstance(steps[0], str) else None
     index = int(steps.pop(0)) if field and steps and isinstance(steps[0], int) else None
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    said = fault["ctx"]["error"] if fault["type"] == "value_error" else fault["msg"]
+    said = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else fault["msg"]
     return kind(_PLAIN_WORDS.get(fault["type"], said), field=field, index=index, path=path)
 
 

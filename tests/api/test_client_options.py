@@ -167,6 +167,14 @@ def test_a_value_that_agrees_with_what_is_done_passes(ask, route, own, agreeing)
 def test_two_spellings_that_disagree_are_refused(ask):
     assert "doc_stride: disagrees with stride" in ask("answers", stride=1, doc_stride=2).text
     assert ask("openai", normalize=True, normalized=True).status_code == 200
+    both = {"truncation": False, "tokenizer_kwargs": {"truncation": True}}
+    assert "truncation: disagrees with tokenizer_kwargs" in ask("masks", LONG, **both).text
+
+
+def test_truncation_fields_as_text(ask):
+    assert ask("openai", LONG, truncate="yes").status_code == 200
+    assert ask("openai", LONG, truncate="no").status_code == 422
+    assert ask("openai", max_length="2").status_code == 422
 
 
 @pytest.mark.parametrize("route", ROUTES)

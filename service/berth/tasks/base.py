@@ -156,7 +156,7 @@ class RequestBudget:
 class Encoded(Generic[ResultT]):
     """One input's rows, and the function that decodes their outputs into its result.
 
-    An output may be longer than its row, by the padding of the batch that it ran in.
+    In training, an output may be longer than its row, by the padding of its batch.
     """
 
     rows: list[Row]

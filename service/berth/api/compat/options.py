@@ -99,6 +99,9 @@ def flattened(given: Fields) -> Fields:
     """transformers' pipelines take some of their tokenizer's options in an object."""
     for name in _TOKENIZER_FIELDS:
         if isinstance(inner := given.get(name), dict) and inner.keys() <= _TOKENIZER_OPTIONS:
+            for key in inner:
+                if given.get(key) not in (None, inner[key]):
+                    raise InvalidRequestError(f"disagrees with {name}. Give one.", field=key)
             given = {**given, **inner, name: None}
     return given
 

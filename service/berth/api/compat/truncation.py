@@ -7,8 +7,10 @@ from berth.text.tensorizer import Row
 
 OVERFLOW_FIELDS = ("overflow", "truncate", "truncation")
 OVERFLOWS = {
-    **dict.fromkeys(("truncate", "true", "1", "longest_first"), "truncate"),
-    **dict.fromkeys(("error", "false", "0", "none", "do_not_truncate"), "error"),
+    **dict.fromkeys(("truncate", "true", "1", "yes", "on", "y", "t", "longest_first"), "truncate"),
+    **dict.fromkeys(
+        ("error", "false", "0", "no", "off", "n", "f", "none", "do_not_truncate"), "error"
+    ),
     "window": "window",
 }
 
@@ -20,6 +22,8 @@ _ONLY = {"only_first": 0, "only_second": 1}
 
 def broken_by(given: Mapping[str, Any], rows: Sequence[Row], cut_side: str | None) -> str | None:
     """The field that one input's rows do not obey. `cut_side` is None if nothing was cut."""
+    if cut_side and rows[0].mask_positions:
+        cut_side = "around the masks"
     asked = (name for name in _FIELDS if given.get(name) is not None)
     return next((name for name in asked if not _obeys(name, given[name], rows, cut_side)), None)
 
@@ -30,6 +34,8 @@ def _obeys(name: str, value: object, rows: Sequence[Row], cut_side: str | None) 
         return not cut_side or OVERFLOWS[word] == "truncate"
     if isinstance(value, int | float):
         return value == -1 or all(len(row) <= value for row in rows)
+    if name in _LENGTHS:
+        return word.isdecimal() and len(word) < 10 and _obeys(name, int(word), rows, cut_side)
     if word in _ONLY:
         return all(_cut_only(row, _ONLY[word]) for row in rows if row.truncated)
     return cut_side in (None, _SIDES.get(word, word))
