@@ -52,6 +52,8 @@ class Session(ABC):
 
     padding: Padding | None = None
     """Set by a session whose matmuls run on padding, so that the scheduler charges for it."""
+    backend: str = ""
+    """The name of the backend that runs it, where that is not the one in the settings."""
 
     @property
     def available(self) -> bool:
