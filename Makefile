@@ -32,8 +32,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Berth against its peers. It takes about half an hour, on an otherwise idle machine.
-bench: $(VENV)/.bench .venv-infinity/.installed
+# Berth against its peers. It takes most of an hour, on an otherwise idle machine.
+# `make .venv-infinity/.installed` first adds Infinity to them.
+bench: $(VENV)/.bench
 	$(BIN)/python -m load_tests.bench $(ARGS)
 
 # Half a minute of locust against a server of its own, on loopback.
