@@ -18,6 +18,10 @@ class Registration:
 
 
 BACKENDS = {
+    "auto": Registration(
+        cpu="berth.backends.auto:AutoBackend", cuda="berth.backends.gpu:CudaBackend"
+    ),
+    "native": Registration(cpu="berth.backends.native.backend:NativeBackend"),
     "onnxruntime": Registration(
         cpu="berth.backends.onnx_runtime:CpuBackend", cuda="berth.backends.gpu:CudaBackend"
     ),

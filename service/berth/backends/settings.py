@@ -19,7 +19,7 @@ _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")
 class BackendOptions:
     """Those that `predict`, `evaluate` and `berth.load` take too."""
 
-    backend: Annotated[str, Option("Backend", f"{', '.join(BACKENDS)}.")] = "onnxruntime"
+    backend: Annotated[str, Option("Backend", f"{', '.join(BACKENDS)}.")] = "auto"
     device: Annotated[
         str | None, Option("Backend", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
     ] = None

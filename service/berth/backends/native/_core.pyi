@@ -1,0 +1,83 @@
+"""The C++ core. A value is an int. What does not fit raises `ValueError` or `TypeError`."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from berth.model.spec import Array, Floats
+
+Activation = Enum("Activation", "none gelu gelu_tanh relu silu tanh")
+Pooling = Enum("Pooling", "cls max mean mean_sqrt_len_tokens weightedmean lasttoken")
+
+def instruction_sets() -> list[str]:
+    """Those that this CPU runs, fastest first."""
+
+def has_amx() -> bool: ...
+
+class Pool:
+    def __init__(self, threads: int, /) -> None: ...
+
+class Batch:
+    def __init__(
+        self,
+        ids: ArrayLike,
+        segments: ArrayLike,
+        lengths: ArrayLike,
+        picks: ArrayLike,
+        pick_counts: ArrayLike,
+        /,
+    ) -> None:
+        """Rows, end to end. A pick is a place in its own row."""
+
+class Plan:
+    """Layers are copied as they are recorded. Tables are kept, and must not change."""
+
+    def __init__(self, instruction_set: str, /) -> None: ...
+    def embed(
+        self,
+        words: Array,
+        segments: Array | None = None,
+        positions: Array | None = None,
+        pad_id: int | None = None,
+    ) -> int: ...
+    def linear(
+        self,
+        x: int,
+        weight: Array,
+        bias: Floats | None = None,
+        activation: Activation = ...,
+        gate: int | None = None,
+        residual: int | None = None,
+        scales: Floats | None = None,
+        centre: Floats | None = None,
+        damping: Floats | None = None,
+        input_floor: float | None = None,
+    ) -> int: ...
+    def norm(self, x: int, weight: Floats, bias: Floats | None, epsilon: float, /) -> int: ...
+    def rotate(self, x: int, turns: Floats, /) -> int: ...
+    def attend(
+        self,
+        q: int,
+        k: int,
+        v: int,
+        heads: int,
+        window: int | None = None,
+        bias: Floats | None = None,
+        buckets: NDArray[np.int32] | None = None,
+        bucket_keys: Floats | None = None,
+        bucket_queries: Floats | None = None,
+    ) -> int: ...
+    def attend_folded(
+        self, q: int, x: int, heads: int, key: Floats, value: Floats, value_bias: Floats | None, /
+    ) -> int: ...
+    def pick(self, x: int, /) -> int: ...
+    def pool(self, x: int, modes: Sequence[Pooling], /) -> int: ...
+    def normalize(self, x: int, /) -> int: ...
+    def neighbours(self, x: int, size: int, /) -> int: ...
+    def run(self, batch: Batch, pool: Pool | None = None) -> Floats:
+        """The last value that was recorded. It runs without the GIL."""
+
+    def profile(self, batch: Batch, /) -> dict[str, float]:
+        """The seconds of one run, by the kind of step."""

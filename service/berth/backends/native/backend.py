@@ -1,0 +1,58 @@
+"""Runs a version's description on Berth's own kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from berth.backends.base import Backend, Floats, Session, Version
+from berth.backends.native import why_unavailable
+from berth.backends.settings import BackendSettings
+from berth.errors import BerthError, first_line
+from berth.repository.description import read_description
+from berth.repository.layout import DESCRIPTION_FILE
+from berth.text.tensorizer import Row
+
+if reason := why_unavailable():
+    raise BerthError(f"--backend native needs Berth's own kernels, and {reason}.")
+
+from berth.backends.native import _core
+from berth.backends.native.plan import record_plan
+
+
+class NativeBackend(Backend):
+    def __init__(self, settings: BackendSettings) -> None:
+        super().__init__(settings)
+        self._pool = _core.Pool(self.wide_threads)
+
+    def open(self, version: Version) -> Session:
+        return NativeSession(version, self._pool)
+
+
+class NativeSession(Session):
+    def __init__(self, version: Version, pool: _core.Pool) -> None:
+        encoder, manifest = read_description(version.contents), version.manifest
+        if encoder is None:
+            raise BerthError(
+                "it has only an ONNX graph, which --backend native does not run: it was traced, "
+                "imported, or exported by Berth 0.1.0. Use --backend auto."
+            )
+        try:
+            fastest = _core.instruction_sets()[0]
+            self._plan = record_plan(encoder, manifest.limits.max_length, fastest)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
+        self._pool, self._picks = pool, encoder.head.picks
+        self._is_one_vector = len(manifest.outputs[0].shape) == 2
+        # Without this input, the graph reads every token as of segment 0.
+        self._has_segments = any(spec.name == "token_type_ids" for spec in manifest.inputs)
+
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        ids, lengths = np.concatenate([row.ids for row in rows]), [len(row) for row in rows]
+        segments = np.concatenate([row.segments for row in rows]) if self._has_segments else 0 * ids
+        picks = [row.mask_positions if self._picks == "masks" else [0] for row in rows]
+        counts = [len(places) for places in picks]
+        batch = _core.Batch(ids, segments, lengths, [at for own in picks for at in own], counts)
+        output = self._plan.run(batch, self._pool if wide else None)
+        if self._is_one_vector:
+            return list(output)
+        return np.split(output, np.cumsum(counts if self._picks else lengths)[:-1])

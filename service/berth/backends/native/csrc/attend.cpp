@@ -1,0 +1,154 @@
+// Attention over packed sequences.
+#include "plan.h"
+
+namespace berth {
+namespace {
+
+template <class T>
+Table<T> of_head(Table<T> table, Index head, Index heads) {
+  return table ? table.slice(Range{0, table.rows}.part(head, heads)) : table;
+}
+
+void check(const Position& position, Index heads, Index size) {
+  require(!position.bias || position.bias.rows == heads, "a bias does not fit its heads");
+  for (const Table<float>& table : {position.bucket_keys, position.bucket_queries}) {
+    if (!table) continue;
+    require(position.buckets && table.width == size && table.rows % heads == 0,
+            "relative positions do not fit their heads");
+    const int32_t* buckets = position.buckets.data;
+    require(std::all_of(buckets, buckets + position.buckets.width,
+                        [&](int32_t bucket) { return bucket >= 0 && bucket < table.rows / heads; }),
+            "a distance's bucket does not exist");
+  }
+  require(!position.buckets || position.bucket_keys || position.bucket_queries,
+          "relative positions have no table");
+}
+
+template <class T>
+bool reaches(Table<T> by_distance, Index length) {
+  return !by_distance || by_distance.width / 2 + length <= by_distance.width;
+}
+
+// `out = x @ weights + bias`, where `x` and `out` may be columns of wider rows.
+void apply(const Kernels& kernels, Matrix x, const Weights& weights, Matrix out) {
+  Packed packed(x.rows, weights.chunks, kernels.tile_rows);
+  Scratch memory(packed.floats());
+  packed.data = memory.data();
+  for (Index tile = 0; tile < packed.tiles; ++tile) {
+    kernels.pack(x.slice(packed.rows_of(tile)), nullptr, packed, tile);
+  }
+  ScratchMatrix y(x.rows, weights.outputs);
+  kernels.matmul(packed, weights, {0, divide_up(weights.outputs, kernels.panel)}, {}, {}, y);
+  for (Index row = 0; row < x.rows; ++row) std::copy_n(y[row], y.width, out[row]);
+}
+
+}  // namespace
+
+ValueId Plan::rotate(ValueId x, Table<float> turns) {
+  const Value value = schedule_.value(x);
+  require(value.per != Per::sequence && turns.width > 0 && turns.width % 2 == 0 &&
+              value.width % turns.width == 0,
+          "rotary positions do not fit their heads");
+  const ValueId out = schedule_.add_value(value);
+  auto run = [=](const Frame& frame) {
+    require(frame.batch.longest <= turns.rows, "a row is longer than the model's positions");
+    const int32_t* places = frame.batch.places(value.per) + frame.rows.begin;
+    const Index half = turns.width / 2;
+    frame.team.split(frame.rows.size(), [&](Range rows) {
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        const float *cos = turns[places[row]], *sin = cos + half;
+        for (Index first = 0; first < value.width; first += turns.width) {
+          const float *a = frame[x][row] + first, *b = a + half;
+          float* __restrict to = frame[out][row] + first;
+          for (Index at = 0; at < half; ++at) to[at] = a[at] * cos[at] - b[at] * sin[at];
+          for (Index at = 0; at < half; ++at) to[half + at] = b[at] * cos[at] + a[at] * sin[at];
+        }
+      }
+    });
+  };
+  schedule_.add_step({"other", {x}, {out}, run}, true);
+  return out;
+}
+
+ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position position) {
+  const Value value = schedule_.value(q);
+  require(value.per != Per::sequence && heads > 0 && value.width % heads == 0 &&
+              tokens(k).width == value.width && tokens(v).width == value.width,
+          "queries, keys and values do not fit their heads");
+  const Index size = value.width / heads;
+  check(position, heads, size);
+  const ValueId out = schedule_.add_value(value);
+
+  auto run = [=, &kernels = kernels](const Frame& frame) {
+    const Batch& batch = frame.batch;
+    require(reaches(position.bias, batch.longest) && reaches(position.buckets, batch.longest),
+            "a row is longer than the model's positions");
+    frame.team.each(batch.sequences() * heads, [&](Index task) {
+      const Index head = task % heads;
+      const Range queries = batch.rows(value.per, task / heads);
+      const Range keys = batch.rows(Per::token, task / heads);
+      auto part = [&](ValueId id, Range rows) {
+        return frame[id].slice(rows).columns(head * size, size);
+      };
+      kernels.attend({part(q, queries), part(k, keys), part(v, keys), part(out, queries),
+                      batch.places(value.per) + queries.begin,
+                      {position.window, of_head(position.bias, head, heads), position.buckets,
+                       of_head(position.bucket_keys, head, heads),
+                       of_head(position.bucket_queries, head, heads)}});
+    });
+  };
+  schedule_.add_step({"attention", {q, k, v}, {out}, run}, false);
+  return out;
+}
+
+// With few queries, no token's key or value need be computed. q(Kx + b) is (qK)x plus a constant
+// that softmax ignores, and the weighted sum of Vx + b is V(weighted sum of x) + b. So each head of
+// each query attends over the states themselves.
+ValueId Plan::attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key,
+                            Strided<float> value, Floats value_bias) {
+  const Value queries = schedule_.value(q);
+  const Index hidden = tokens(x).width;
+  require(heads > 0 && queries.width % heads == 0 && key.inputs == hidden &&
+              value.inputs == hidden && key.outputs == queries.width &&
+              value.outputs == queries.width &&
+              (value_bias.empty() || std::ssize(value_bias) == queries.width),
+          "queries, keys and values do not fit their heads");
+  const Index size = queries.width / heads;
+  auto keys = std::make_shared<std::vector<Weights>>();
+  auto values = std::make_shared<std::vector<Weights>>();
+  for (Index first = 0; first < queries.width; first += size) {
+    const Strided<float> transposed{key.data + first * key.output_stride, hidden, size,
+                                    key.input_stride, key.output_stride};
+    const Strided<float> rows{value.data + first * value.output_stride, size, hidden,
+                              value.output_stride, value.input_stride};
+    const Floats bias = value_bias.empty() ? value_bias : value_bias.subspan(first, size);
+    keys->push_back(pack_weights(kernels, transposed, {}, Activation::none));
+    values->push_back(pack_weights(kernels, rows, bias, Activation::none));
+  }
+  const ValueId out = schedule_.add_value(queries);
+
+  auto run = [=, &kernels = kernels](const Frame& frame) {
+    const Index count = frame[q].rows;
+    if (count == 0) return;
+    ScratchMatrix folded(count * heads, hidden), mixed(count * heads, hidden);
+    auto of = [&](const Matrix& all, Index head) {
+      return Matrix{all[head], count, hidden, all.stride * heads};
+    };
+    frame.team.each(heads, [&](Index head) {
+      apply(kernels, frame[q].columns(head * size, size), (*keys)[head], of(folded, head));
+    });
+    frame.team.each(frame.batch.sequences(), [&](Index sequence) {
+      const Range own = frame.batch.rows(queries.per, sequence);
+      const Range rows{own.begin * heads, own.end * heads};
+      const Matrix states = frame[x].slice(frame.batch.rows(Per::token, sequence));
+      kernels.attend({folded.slice(rows), states, states, mixed.slice(rows), nullptr, {}});
+    });
+    frame.team.each(heads, [&](Index head) {
+      apply(kernels, of(mixed, head), (*values)[head], frame[out].columns(head * size, size));
+    });
+  };
+  schedule_.add_step({"attention", {q, x}, {out}, run}, false);
+  return out;
+}
+
+}  // namespace berth

@@ -1,0 +1,112 @@
+// What the kernels read and write, and the table of them that each instruction set fills.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "matrix.h"
+#include "memory.h"
+
+namespace berth {
+
+// A matmul advances in steps of four bytes of each input row: one float, or four int8 values.
+// A chunk is a cache line of steps.
+constexpr Index kChunkSteps = 16;
+constexpr Index kChunkBytes = 4 * kChunkSteps;
+
+// A matmul's input as `[tile][chunk][row][step]`, so that a tile reads it front to back.
+struct Packed {
+  Index rows, chunks;
+  Index tile_stride;  // The most rows in a tile.
+  Index tiles;
+  float* data;
+
+  Packed(Index rows, Index chunks, Index tile_stride, float* data = nullptr)
+      : rows(rows),
+        chunks(chunks),
+        tile_stride(tile_stride),
+        tiles(divide_up(rows, tile_stride)),
+        data(data) {}
+
+  // Tiles share the rows evenly, since one of very few would wait on its own sums.
+  Range rows_of(Index tile) const { return Range{0, rows}.part(tile, tiles); }
+  float* at(Index tile, Index chunk = 0, Index row = 0) const {
+    return data + ((tile * chunks + chunk) * tile_stride + row) * kChunkSteps;
+  }
+  // In int8, each row's scale follows the tiles.
+  float* scales() const { return at(tiles); }
+  Index floats() const { return tiles * chunks * tile_stride * kChunkSteps + rows; }
+};
+
+// How an int8 layer's input is rounded: `(x - centre) * damping / scale + zero`.
+struct Rounding {
+  std::vector<float> centre, damping;  // Both empty, or both padded to whole chunks.
+  int zero;
+  float least_scale;
+  // The largest L2 norm of the 32 weights that add up in one 16-bit lane.
+  float weight_norm;
+};
+
+enum class Activation { none, gelu, gelu_tanh, relu, silu, tanh };
+
+// A linear layer, packed as `[panel][chunk][step][column]`. Vectors are padded to whole panels.
+struct Weights {
+  Index inputs, outputs, chunks;
+  Index chunk_floats;  // Of one panel. With 16-bit sums, a chunk begins with their first values.
+  Buffer panels;
+  std::vector<float> bias;
+  Activation activation;
+  bool is_int8;
+  std::vector<float> scales;
+  std::vector<int32_t> first_sums;  // They take the input's zero point out again.
+  Rounding rounding;
+
+  float* at(Index panel, Index chunk = 0) const {
+    return panels.data() + (panel * chunks + chunk) * chunk_floats;
+  }
+};
+
+struct Norm {
+  std::vector<float> weight, bias;  // Padded to whole panels.
+  float epsilon;
+};
+
+// How attention knows position. A distance is a query's place less a key's, and indexes
+// `bias` and `buckets` from their middle.
+struct Position {
+  Index window = -1;  // None if negative.
+  Table<float> bias;  // `[heads, distances]`
+  Table<int32_t> buckets;  // `[1, distances]`
+  Table<float> bucket_keys, bucket_queries;  // `[heads * buckets, head_size]`
+};
+
+// One head's attention within one row.
+struct Head {
+  Matrix q, k, v, out;
+  const int32_t* places;  // The queries', if there is a position.
+  Position position;  // Only this head's part.
+};
+
+struct Kernels {
+  Index panel;  // Columns in a tile.
+  Index tile_rows;
+  bool has_16_bit_sums;
+
+  // Fills one tile from its rows, in int8 if there is a `rounding`.
+  void (*pack)(Matrix x, const Rounding* rounding, const Packed& packed, Index tile);
+  // `out = activation(x @ weights + bias) * gate + residual`, on some panels of its columns.
+  // `gate` and `residual` may be empty.
+  void (*matmul)(const Packed& x, const Weights& weights, Range panels, Matrix gate,
+                 Matrix residual, Matrix out);
+  void (*norm)(Matrix x, const Norm& norm, Matrix out);
+  void (*attend)(const Head& head);
+  void (*add_halves)(const uint16_t* halves, Index count, float* sums);
+};
+
+// Those that this CPU runs, fastest first.
+std::vector<std::string> instruction_sets();
+bool has_amx();
+const Kernels& kernels_for(const std::string& instruction_set);
+
+}  // namespace berth

@@ -1,0 +1,70 @@
+// A model's operations, recorded once. Each checks its shapes, so that no kernel needs to.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "schedule.h"
+#include "weights.h"
+
+namespace berth {
+
+// Rows of fp32, or of fp16.
+struct Embedding {
+  Table<float> floats;
+  Table<uint16_t> halves;
+
+  Index rows() const { return floats.rows + halves.rows; }
+  Index width() const { return floats.width + halves.width; }
+};
+
+enum class Pooling { cls, max, mean, mean_sqrt_len_tokens, weightedmean, lasttoken };
+
+// Once recorded, it may be run by many threads at once.
+class Plan {
+ public:
+  explicit Plan(const Kernels& kernels) : kernels(kernels), schedule_(kernels) {}
+
+  // In layers.cpp.
+  ValueId linear(ValueId x, Weights weights, std::optional<ValueId> gate,
+                 std::optional<ValueId> residual);
+  ValueId norm(ValueId x, Floats weight, Floats bias, float epsilon);
+
+  // In attend.cpp. `turns` is `[places, head_size]`: the cosines, and then the sines.
+  ValueId rotate(ValueId x, Table<float> turns);
+  ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position);
+  ValueId attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key,
+                        Strided<float> value, Floats value_bias);
+
+  // In sequences.cpp.
+  ValueId embed(Embedding words, std::optional<Embedding> segments,
+                std::optional<Embedding> positions, std::optional<int> pad_id);
+  ValueId pick(ValueId x);
+  ValueId pool(ValueId x, std::vector<Pooling> modes);
+  ValueId normalize(ValueId x);
+  ValueId neighbours(ValueId x, Index size);
+
+  const Schedule& schedule() const { return schedule_; }
+
+  const Kernels& kernels;
+
+ private:
+  // A norm of `x`, a packing for matmuls, or the one and then the other while a tile is in cache.
+  struct Preparation {
+    ValueId x;
+    std::optional<Norm> norm;
+    ValueId normed;  // `x` if there is no norm.
+    std::optional<ValueId> packed;
+    Index chunks = 0;
+    std::optional<Rounding> rounding;
+  };
+
+  std::shared_ptr<Preparation> add_preparation(Preparation preparation);
+  ValueId packed_for(ValueId x, const Weights& weights);
+  Value tokens(ValueId x) const;
+
+  Schedule schedule_;
+  std::vector<std::shared_ptr<Preparation>> preparations_;
+};
+
+}  // namespace berth

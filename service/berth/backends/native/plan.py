@@ -1,0 +1,106 @@
+"""An encoder's operations, recorded as a plan that the C++ core runs in one call."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from berth.backends.native import _core
+from berth.model.forward import forward
+from berth.model.spec import (
+    Array,
+    Attention,
+    Disentangled,
+    DistanceBias,
+    Embeddings,
+    Encoder,
+    Floats,
+    Linear,
+    Norm,
+    Pool,
+    Position,
+    Rotary,
+)
+
+
+def record_plan(encoder: Encoder, max_length: int, instruction_set: str) -> _core.Plan:
+    """The plan keeps no view of the encoder's arrays, which would keep their whole file."""
+    plan = _core.Plan(instruction_set)
+    forward(_Recorder(plan, max_length), encoder)
+    return plan
+
+
+class _Recorder:
+    def __init__(self, plan: _core.Plan, max_length: int) -> None:
+        self._plan, self._max_length = plan, max_length
+        # Layers share their positions.
+        self._turns, self._tables = cache(self._make_turns), cache(_tables_of)
+
+    def embed(self, embeddings: Embeddings) -> int:
+        segments, positions = (
+            table.weight.copy() if table else None
+            for table in (embeddings.segments, embeddings.positions)
+        )
+        words = embeddings.words.weight.copy()
+        return self._plan.embed(words, segments, positions, embeddings.pad_id)
+
+    def linear(
+        self, x: int, layer: Linear, *, gate: int | None = None, residual: int | None = None
+    ) -> int:
+        activation = _core.Activation[layer.activation or "none"]
+        int8 = vars(layer.int8) | {"input_floor": layer.input_floor} if layer.int8 else {}
+        return self._plan.linear(
+            x, _widened(layer.weight), layer.bias, activation, gate, residual, **int8
+        )
+
+    def norm(self, x: int, norm: Norm) -> int:
+        return self._plan.norm(x, norm.weight, norm.bias, norm.epsilon)
+
+    def attend(self, x: int, attention: Attention, picks: str | None = None) -> int:
+        plan, key, value, heads = self._plan, attention.key, attention.value, attention.heads
+        if picks and attention.can_fold:
+            q = self.linear(plan.pick(x), attention.query)
+            return plan.attend_folded(q, x, heads, key.weight, value.weight, value.bias)
+        k, v = self._turned(self.linear(x, key), attention), self.linear(x, value)
+        q = self._turned(self.linear(plan.pick(x) if picks else x, attention.query), attention)
+        return plan.attend(q, k, v, heads, attention.window, **self._tables(attention.position))
+
+    def pick(self, x: int, picks: str) -> int:
+        return self._plan.pick(x)
+
+    def pool(self, x: int, pool: Pool) -> int:
+        return self._plan.pool(x, [_core.Pooling[mode] for mode in pool.modes])
+
+    def normalize(self, x: int) -> int:
+        return self._plan.normalize(x)
+
+    def neighbours(self, x: int, size: int) -> int:
+        return self._plan.neighbours(x, size)
+
+    def per_token(self, x: int, block: Callable[[int], int]) -> int:
+        return block(x)  # The core finds such runs of steps by itself.
+
+    def _turned(self, x: int, attention: Attention) -> int:
+        rotary = attention.position
+        return self._plan.rotate(x, self._turns(rotary)) if isinstance(rotary, Rotary) else x
+
+    def _make_turns(self, rotary: Rotary) -> Floats:
+        angles = np.arange(self._max_length, dtype=np.float32)[:, None] * rotary.frequencies
+        return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def _widened(weight: Array) -> Array:
+    """A CPU multiplies fp16 in fp32."""
+    return weight.astype(np.float32) if weight.dtype == np.float16 else weight
+
+
+def _tables_of(position: Position | None) -> dict[str, Any]:
+    if isinstance(position, DistanceBias):
+        return {"bias": position.bias.copy()}
+    if isinstance(position, Disentangled):
+        tables = {"bucket_keys": position.keys, "bucket_queries": position.queries}
+        return {"buckets": position.buckets.reshape(1, -1).copy()} | {
+            name: np.concatenate(table) for name, table in tables.items() if table is not None
+        }
+    return {}

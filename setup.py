@@ -1,0 +1,22 @@
+"""Builds the CPU kernels. If that cannot be done, Berth installs without them."""
+
+import os
+import platform
+from glob import glob
+
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
+from setuptools import setup
+
+SOURCES = "service/berth/backends/native/csrc"
+
+kernels = Pybind11Extension(
+    "berth.backends.native._core",
+    sorted(glob(f"{SOURCES}/**/*.cpp", recursive=True)),
+    depends=glob(f"{SOURCES}/**/*.h", recursive=True),
+    cxx_std=20,
+    # With no fused multiply-add but those written, every copy of a loop rounds alike.
+    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno"],
+    optional=not os.environ.get("BERTH_REQUIRE_KERNELS"),
+)
+ParallelCompile(max=8).install()
+setup(ext_modules=[kernels] if platform.machine() == "x86_64" else [])
