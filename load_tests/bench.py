@@ -1,153 +1,132 @@
 """Berth against its peers, on loopback, in interleaved rounds. Run it on an idle Linux machine."""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
 from pathlib import Path
-from statistics import mean, median
 
-from load_tests import ceiling, models, report
+from load_tests import models, report, results
+from load_tests.agreement import least_agreement
 from load_tests.contenders import Contender, contenders
-from load_tests.driver import Run, drive
+from load_tests.footprint import footprints
 from load_tests.loads import Load, make_loads
-from load_tests.processes import Server, one_core_apart, started
+from load_tests.plot import plot
+from load_tests.processes import one_core_apart
+from load_tests.race import race
 
-_WARM_UP_ITEMS = 9
+_RACES = ["short", "mixed", "answers", "masks", "embeddings", "rerank", "deberta", "modernbert"]
+_SECTIONS = [*_RACES, "gateway", "footprint"]
 _FOOTPRINT_REQUESTS = 200
-_SECTIONS = ["short", "mixed", "answers", "masks", "gateway", "footprint"]
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--short", type=Path, help="JSON Lines with a sentence in `text`")
+    add("--mixed", type=Path, help="JSON Lines with texts of all lengths in `text`")
+    add("--questions", type=Path, help="JSON Lines with `question` and `context`")
+    add("--rounds", type=int, default=3)
+    add("--sections", nargs="+", choices=_SECTIONS, default=_SECTIONS)
+    add("--only", nargs="+", help="parts of contenders' names")
+    add("--requests", type=int, help="the most requests in a round, for a quick trial")
+    add("--everyone", action="store_true", help="every peer, in every layout, in every column")
+    add("--prepare", action="store_true", help="make the models, and measure nothing")
+    add("--export-again", nargs="+", choices=models.VARIANTS, default=[], help="Berth's models")
+    add("--report", action="store_true", help="print the saved results, and measure nothing")
+    add("--plot", type=Path, help="default: beside the saved results")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", type=Path, help="JSON Lines with a sentence in `text`")
-    parser.add_argument("--mixed", type=Path, help="JSON Lines with texts of all lengths in `text`")
-    parser.add_argument("--questions", type=Path, help="JSON Lines with `question` and `context`")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--sections", nargs="+", choices=_SECTIONS, default=_SECTIONS)
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of contenders' names")
-    parser.add_argument("--plot", type=Path, default=models.WORKSPACE / "throughput.png")
-    arguments = parser.parse_args()
-    loads = {
-        load.name: load
-        for load in make_loads(arguments.short, arguments.mixed, arguments.questions)
-    }
-    loads["footprint"] = loads["mixed"]
-    for task in dict.fromkeys(loads[section].task for section in arguments.sections):
-        models.prepare(task)
-
-    results = {}
-    for section in arguments.sections:
-        load = loads[section]
-        everyone = contenders(load.task)
-        chosen = [
-            c for c in everyone if c is everyone[0] or any(p in c.name for p in arguments.only)
-        ]
-        if section == "footprint":
-            _print_footprints(load, chosen, arguments.rounds)
-        elif section == "gateway":
-            report.print_load(section, _race_on_one_core(load, everyone, arguments.rounds))
-        else:
-            ceilings: dict[str, list[float]] = {"fp32": [], "int8": []}
-            results[section] = race(load, chosen, arguments.rounds, ceilings=ceilings)
-            _compare(load.task, results[section], ceilings)
-            report.print_load(section, results[section])
-            _check_answers(results[section])
-    if results:
-        report.plot(results, arguments.plot)
+    arguments = _arguments()
+    # A trial lacks peers or requests, so it must not replace a full result.
+    folder = models.WORKSPACE / ("trial" if arguments.only or arguments.requests else "results")
+    faults = []
+    if arguments.report:
+        _print_saved(folder, arguments.sections)
+    else:
+        faults = _run(arguments, folder)
+    if not arguments.prepare and (saved := results.saved(folder, _RACES)):
+        report.print_summary(saved)
+        plot(saved, arguments.plot or folder / "throughput.png")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
-def race(
-    load: Load,
-    entrants: list[Contender],
-    rounds: int,
-    cores: set[int] | None = None,
-    ceilings: dict[str, list[float]] | None = None,
-) -> list[report.Standing]:
-    """Within a round all get the same items, and no server ever sees an item twice.
-
-    `ceilings` gains the machine's own rate for each of its precisions, after each round.
-    """
-    (first, *warm_up), hands = load.deal(rounds, _WARM_UP_ITEMS)
-    standings = [report.Standing(contender) for contender in entrants]
-    with ExitStack() as stack:
-        servers = [stack.enter_context(started(contender, first, cores)) for contender in entrants]
-        for server in servers:
-            drive(server, warm_up, clients=4)
-        for number, hand in enumerate(hands):
-            # The order turns round each time, so that drift favours nobody.
-            order = list(zip(servers, standings, strict=True))[:: -1 if number % 2 else 1]
-            for clients, items in hand.items():
-                for server, standing in order:
-                    standing.runs.setdefault(clients, []).append(drive(server, items, clients))
-            for precision, measured in (ceilings or {}).items():
-                measured.append(ceiling.operations_per_second(precision))
-    return standings
+def _run(arguments: argparse.Namespace, folder: Path) -> list[str]:
+    """Returns what went wrong: one section's fault does not cost the others' results."""
+    made = make_loads(arguments.short, arguments.mixed, arguments.questions)
+    loads = {load.name: load for load in made}
+    loads["footprint"] = replace(loads["mixed"], requests={report.MANY: _FOOTPRINT_REQUESTS})
+    fields = {section: _field(section, loads[section], arguments) for section in arguments.sections}
+    faults = _prepare([(loads[s].model, field) for s, field in fields.items()], arguments)
+    for section, field in {} if arguments.prepare else fields.items():
+        load, begun = loads[section], time.monotonic()
+        if most := arguments.requests:
+            load = replace(load, requests={c: min(n, most) for c, n in load.requests.items()})
+        entrants = [c for c in field if (load.model, c.needs) not in faults]
+        try:
+            _measure(section, load, entrants, arguments.rounds, folder)
+        except (Exception, SystemExit) as error:
+            faults[section, ""] = f"{section} failed: {error!r}"
+            print(faults[section, ""], file=sys.stderr)
+        print(f"\n{section} took {time.monotonic() - begun:.0f} s.", flush=True)
+    return list(faults.values())
 
 
-def _race_on_one_core(load: Load, entrants: list[Contender], rounds: int) -> list[report.Standing]:
-    with one_core_apart() as core:
-        return race(load, entrants, rounds, core)
+def _field(section: str, load: Load, arguments: argparse.Namespace) -> list[Contender]:
+    reference, *others = contenders(load, arguments.everyone)
+    if section == "footprint":  # Each library in the layout that needs the least memory.
+        others = [c for c in others if arguments.everyone or c.clients is None]
+    if arguments.only and section != "gateway":
+        others = [c for c in others if any(part in c.name for part in arguments.only)]
+    return [reference, *others]
 
 
-def _compare(task: str, standings: list[report.Standing], ceilings: dict[str, list[float]]) -> None:
-    def answers(standing: report.Standing) -> list[object]:
-        runs = [run for runs in standing.runs.values() for run in runs]
-        return [standing.contender.answer(reply) for run in runs for reply in run.replies]
-
-    def achieved(run: Run) -> float:
-        tokens = sum(reply["usage"]["tokens"] for reply in run.replies)
-        return ceiling.operations(task, tokens) / run.seconds
-
-    for standing in standings:
-        pairs = zip(answers(standing), answers(standings[0]), strict=True)
-        standing.same_answers = [ours == theirs for ours, theirs in pairs]
-        if not standing.contender.is_peer:
-            limit = median(ceilings["fp32" if standing.contender.exact else "int8"])
-            standing.ceiling_shares = [achieved(run) / limit for run in standing.runs[32]]
-    limits = (f"{median(rates) / 1e9:.0f} in {precision}" for precision, rates in ceilings.items())
-    print(f"\nCeiling, in billions of operations a second: {', '.join(limits)}")
+def _prepare(
+    fields: list[tuple[str, list[Contender]]], arguments: argparse.Namespace
+) -> dict[tuple[str, str], str]:
+    """Returns a message for each model and format that could not be made."""
+    faults = {}
+    needed = dict.fromkeys((name, c.needs) for name, field in fields for c in field if c.needs)
+    for name, needs in needed:
+        try:
+            models.prepare(name, needs, again=needs in arguments.export_again)
+        except subprocess.CalledProcessError:
+            faults[name, needs] = f"{name} could not be made as {needs}, and was left out."
+    return faults
 
 
-def _check_answers(standings: list[report.Standing]) -> None:
-    for standing in standings:
-        contender = standing.contender
-        # A quantized peer is as accurate as it is. That is for the table to show.
-        least = 0.95 if contender.exact else 0.0 if contender.is_peer else 0.85
-        if mean(standing.same_answers) < least:
-            raise SystemExit(f"{standing.contender.name} gave wrong answers.")
+def _measure(section: str, load: Load, entrants: list[Contender], rounds: int, to: Path) -> None:
+    if section == "footprint":
+        rows = footprints(load.items[: load.requests[report.MANY]], entrants, rounds)
+        report.print_table(section, rows)
+        to.mkdir(parents=True, exist_ok=True)
+        (to / "footprint.json").write_text(json.dumps(rows))
+        return
+    task = None
+    if section == "gateway":
+        with one_core_apart() as core:
+            standings = race(load, entrants, rounds, core)
+    else:
+        task = models.MODELS[load.model].task
+        standings = race(load, entrants, rounds, task=task)
+    report.print_load(section, standings)
+    results.save(to, section, standings)
+    for each in standings if task else []:
+        if each.agreement < least_agreement(task, each.precision, each.is_peer):
+            raise SystemExit(f"{each.name} gave wrong answers.")
 
 
-def _print_footprints(load: Load, entrants: list[Contender], rounds: int) -> None:
-    """Each server runs alone here, since PSS splits shared pages between processes."""
-    starts: dict[str, list[float]] = {contender.name: [] for contender in entrants}
-    peaks = {}
-    for _ in range(rounds):
-        for contender in entrants:
-            with started(contender, "A first text.") as server:
-                starts[contender.name].append(server.start_seconds)
-                if contender.name not in peaks:
-                    peaks[contender.name] = _peak_megabytes(
-                        server, load.items[:_FOOTPRINT_REQUESTS]
-                    )
-    rows = [
-        {
-            "Server": name,
-            "Seconds to first answer": f"{median(seconds):.1f}",
-            "Peak PSS, MB": f"{peaks[name]:.0f}",
-        }
-        for name, seconds in starts.items()
-    ]
-    report.print_table("footprint", rows)
-
-
-def _peak_megabytes(server: Server, items: list[object]) -> float:
-    with ThreadPoolExecutor(1) as pool:
-        busy, peak = pool.submit(drive, server, items, 32), 0.0
-        while not busy.done():
-            wait([busy], 0.25)
-            peak = max(peak, server.megabytes())
-        busy.result()
-    return peak
+def _print_saved(folder: Path, sections: list[str]) -> None:
+    races = [section for section in sections if section != "footprint"]
+    for section, standings in results.saved(folder, races).items():
+        report.print_load(section, standings)
+    if "footprint" in sections and (folder / "footprint.json").exists():
+        report.print_table("footprint", json.loads((folder / "footprint.json").read_text()))
 
 
 if __name__ == "__main__":

@@ -2,21 +2,32 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib.util import find_spec
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from berth.backends.cores import usable_cores
 from berth.tasks import TASKS
-from load_tests.models import REPOSITORY, SOURCES, stock_graphs
+from load_tests.loads import Load
+from load_tests.models import MODELS, REPOSITORY, WORKSPACE, Model
 
 INFINITY = Path(".venv-infinity/bin/infinity_emb")
+LLAMA_SERVER = WORKSPACE / "llama.cpp/bin/llama-server"
+PRECISIONS = ("fp32", "int8")
 
+_BATCH_TOKENS = 512
+# For each library, its name in each precision.
+_LIBRARIES = {
+    "onnx": ("stock ONNX", "quantize_dynamic"),
+    "ctranslate2": ("CTranslate2 fp32", "CTranslate2 int8"),
+    "openvino": ("OpenVINO fp32", "OpenVINO NNCF int8"),
+    "fastembed": ("fastembed fp32", "fastembed int8"),
+}
 _BERTH_ANSWER = {
     "classification": lambda result: result["label_id"],
     "question_answering": lambda result: result["answers"][0]["text"],
     "fill_mask": lambda result: result["masks"][0]["candidates"][0]["token_id"],
+    "embedding": lambda result: result["embedding"],
 }
 
 
@@ -25,73 +36,154 @@ class Contender:
     name: str
     command: list[str]
     """Takes a port as its last argument."""
-    exact: bool = True
+    precision: str = "fp32"
     route: str = "/predict"
     body: Callable[[Any], object] = lambda item: {"inputs": item}
     answer: Callable[[Any], object] = lambda reply: reply["answer"]
+    needs: str = ""
+    """What must be made first: a peer's format, or a variant of Berth's export."""
+    clients: int | None = None
+    """The one number of clients that its layout is meant for, if it is not meant for all."""
 
     @property
     def is_peer(self) -> bool:
         return not self.name.startswith("Berth")
 
 
-def contenders(task: str) -> list[Contender]:
-    """The first one's answers are the reference."""
-    if task == "gateway":
-        bare = Contender("bare FastAPI route", _peer("behind_fastapi", "bare"), exact=False)
-        return [
-            berth_serving("Berth, tiny model", "classification", "gateway-fp32", "--threads=1"),
-            bare,
-        ]
-    cores, graphs = usable_cores(), stock_graphs(task)
-    layouts = {
-        f"1 run x {cores} threads": ["--runs=1", f"--threads={cores}"],
-        f"{cores} runs x 1 thread": [f"--runs={cores}", "--threads=1"],
-    }
-    entries = [
-        Contender(
-            f"{name}, {layout}",
-            _peer("behind_fastapi", "stock", f"--model={graph}", f"--task={task}", *flags),
-            exact=graph == graphs.fp32,
-        )
-        for name, graph in (("stock ONNX", graphs.fp32), ("quantize_dynamic", graphs.int8))
-        for layout, flags in layouts.items()
-    ]
-    # Beside the strongest peers in the running order, so that the machine drifts least between.
-    entries[2:2] = [berth_serving(f"Berth {p}", task, f"{task}-{p}") for p in ("fp32", "int8")]
-    lit = [f"--model={graphs.fp32}", f"--task={task}", f"--runs={cores}", "--batch-size=2"]
-    entries.append(Contender("LitServe", _peer("behind_litserve", *lit)))
-    if task != "question_answering":  # transformers has no pipeline for it.
-        pipeline = ["behind_fastapi", "pipeline", f"--model={SOURCES[task]}", f"--task={task}"]
-        entries += [
-            Contender(f"pipeline, {layout}", _peer(*pipeline, *flags))
-            for layout, flags in layouts.items()
-        ]
-    if task == "classification" and INFINITY.exists():
-        entries.append(_infinity())
-    if find_spec("openvino"):
-        entries.append(
-            berth_serving("Berth fp32, OpenVINO", task, f"{task}-fp32", "--backend=openvino")
-        )
+def contenders(load: Load, everyone: bool = False) -> list[Contender]:
+    """The first one's answers are the reference. `everyone` adds those that trail far behind."""
+    if load.model == "gateway":
+        tiny = berth_serving("Berth, tiny model", "classification", "gateway-fp32", "--threads=1")
+        return [tiny, Contender("bare FastAPI route", _peer("behind_fastapi", "bare"))]
+    model, entries = MODELS[load.model], []
+    for precision in PRECISIONS:
+        onnx, *others = (_layouts(model, kind, precision) for kind in _libraries(model))
+        # Berth runs amid its peers, so that the machine drifts least between them.
+        entries += [*onnx, *_berths(load, precision), *(c for layouts in others for c in layouts)]
+        entries += _llama_cpp(model, precision)
+    if everyone or load.name == "short":
+        entries += _trailing(model)
+    return [replace(entry, clients=None) for entry in entries] if everyone else entries
+
+
+def berth_serving(name: str, task: str, model: str, *flags: str) -> Contender:
+    serve = [sys.executable, "-m", "berth", "serve", f"--repo={REPOSITORY}", f"--model={model}"]
+    variant = model.rpartition("-")[2]
+    berth = Contender(
+        name,
+        [*serve, *flags, "--grpc-port=0", "--http-port"],
+        precision="fp32" if variant == "fp32" else "int8",
+        route=f"/v1/{TASKS[task].route}",
+        answer=lambda reply: _BERTH_ANSWER[task](reply["results"][0]),
+        needs=variant,
+    )
+    if task == "regression":
+        return replace(berth, route="/v1/rerank", body=dict, answer=_relevance_scores)
+    return berth
+
+
+def _relevance_scores(reply: dict) -> list[float]:
+    return [r["relevance_score"] for r in sorted(reply["results"], key=lambda r: r["index"])]
+
+
+def _berths(load: Load, precision: str) -> list[Contender]:
+    def serving(suffix: str, variant: str, *flags: str) -> Contender:
+        name, task = f"Berth {precision}{suffix}", MODELS[load.model].task
+        return berth_serving(name, task, f"{load.model}-{variant}", *flags)
+
+    entries = [serving("", precision)]
+    if precision == "int8" and load.name in ("short", "answers"):
+        entries.append(serving(", recheck", "recheck"))
+    if load.name in ("short", "mixed", "answers"):
+        entries.append(serving(", ONNX Runtime", precision, "--backend=onnxruntime"))
     return entries
+
+
+def _libraries(model: Model) -> list[str]:
+    has = {
+        "ctranslate2": model.name not in ("deberta", "modernbert"),  # It has no converter for them.
+        "fastembed": model.name == "minilm",
+    }
+    return [kind for kind in _LIBRARIES if has.get(kind, True)]
+
+
+def _layouts(model: Model, kind: str, precision: str) -> list[Contender]:
+    """One run on all cores is for a lone client, and a run on each core is for many."""
+    cores, needs = usable_cores(), f"{kind}-{precision}"
+    name = _LIBRARIES[kind][PRECISIONS.index(precision)]
+    reranks = model.task == "regression"
+
+    def layout(runs: int, batch_tokens: int, clients: int | None) -> Contender:
+        flags = [f"--model={model.name}", f"--folder={model.folder / needs}", *_spread(runs)]
+        contender = Contender(
+            f"{name}, {_layout_name(runs)}{', batched' * bool(batch_tokens)}",
+            _peer("behind_fastapi", kind, *flags, f"--batch-tokens={batch_tokens}"),
+            precision,
+            needs=needs,
+            clients=clients,
+        )
+        return replace(contender, route="/rerank", body=dict) if reranks else contender
+
+    # A lone client's passages can be spread over the runs, or batched in one.
+    entries = [layout(cores, 0, None), layout(1, 0, 1), layout(cores, _BATCH_TOKENS, 32)]
+    if reranks:
+        entries.append(layout(1, 4 * _BATCH_TOKENS, 1))
+    return entries
+
+
+def _spread(runs: int) -> list[str]:
+    return [f"--runs={runs}", f"--threads={usable_cores() // runs}"]
+
+
+def _layout_name(runs: int) -> str:
+    return f"1 run x {usable_cores()} threads" if runs == 1 else f"{runs} runs x 1 thread"
 
 
 def _peer(module: str, *flags: str) -> list[str]:
     return [sys.executable, "-m", f"load_tests.peers.{module}", *flags, "--port"]
 
 
-def berth_serving(name: str, task: str, model: str, *flags: str) -> Contender:
-    serve = [sys.executable, "-m", "berth", "serve", f"--repo={REPOSITORY}", f"--model={model}"]
-    return Contender(
-        name,
-        [*serve, *flags, "--grpc-port=0", "--http-port"],
-        exact=model.endswith("fp32"),
-        route=f"/v1/{TASKS[task].route}",
-        answer=lambda reply: _BERTH_ANSWER[task](reply["results"][0]),
-    )
+def _llama_cpp(model: Model, precision: str) -> list[Contender]:
+    """It takes part where its server, and a GGUF file of the model, have been put in place."""
+    kind = {"fp32": "f32", "int8": "Q8_0"}[precision]
+    gguf = model.folder / f"{kind.lower()}.gguf"
+    if not (LLAMA_SERVER.exists() and gguf.exists()):
+        return []
+    flags = ["--embeddings", "--pooling", "mean", "--threads", str(usable_cores())]
+    batching = ["--parallel", "8", "--ctx-size", "4096", "--batch-size", "512", "--cache-ram", "0"]
+    quiet = ["--offline", "--no-webui", "--log-disable", "--host", "127.0.0.1"]
+    return [
+        Contender(
+            f"llama.cpp {kind}",
+            [str(LLAMA_SERVER), "--model", str(gguf), *flags, *batching, *quiet, "--port"],
+            precision,
+            route="/v1/embeddings",
+            body=lambda text: {"input": text},
+            answer=lambda reply: reply["data"][0]["embedding"],
+        )
+    ]
 
 
-def _infinity() -> Contender:
+def _trailing(model: Model) -> list[Contender]:
+    cores, flag, entries = usable_cores(), f"--model={model.name}", []
+    if model.task != "regression":
+        lit = [flag, f"--folder={model.folder / 'onnx-fp32'}", f"--runs={cores}", "--batch-size=2"]
+        entries.append(Contender("LitServe", _peer("behind_litserve", *lit), needs="onnx-fp32"))
+    if model.name in ("classification", "fill_mask"):
+        entries += [
+            Contender(
+                f"pipeline, {_layout_name(runs)}",
+                _peer("behind_fastapi", "pipeline", flag, *_spread(runs)),
+                clients=clients,
+            )
+            for runs, clients in ((1, 1), (cores, 32))
+        ]
+    if model.name == "classification" and INFINITY.exists():
+        entries.append(_infinity(model))
+    return entries
+
+
+def _infinity(model: Model) -> Contender:
     flags = ["--engine=torch", "--device=cpu", "--batch-size=4", "--no-bettertransformer"]
     quiet = [
         "--no-model-warmup",
@@ -101,7 +193,7 @@ def _infinity() -> Contender:
     ]
     return Contender(
         "Infinity",
-        [str(INFINITY), "v2", f"--model-id={SOURCES['classification']}", *flags, *quiet, "--port"],
+        [str(INFINITY), "v2", f"--model-id={model.source}", *flags, *quiet, "--port"],
         route="/classify",
         body=lambda text: {"input": [text]},
         answer=lambda reply: int(reply["data"][0][0]["label"] == "POSITIVE"),

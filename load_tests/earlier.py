@@ -8,9 +8,9 @@ from pathlib import Path
 
 from berth.tasks import TASKS
 from load_tests import models, report
-from load_tests.bench import race
 from load_tests.contenders import Contender
 from load_tests.loads import make_loads, with_masks
+from load_tests.race import race
 
 # Both sides get the same length, so that they read the same tokens.
 _LONG = ["--max-length=2048"]

@@ -10,12 +10,14 @@ from berth.exporter.checks.sample import built_in_texts
 from load_tests.data import read_records
 
 _MADE_UP_ITEMS = 2000
+_PASSAGES = 4
+_HYPOTHESES = ["The reviewer liked the film.", "The film is bad.", "This is about the acting."]
 
 
 @dataclass(frozen=True)
 class Load:
     name: str
-    task: str
+    model: str
     items: list[Any]
     """All different, in a seeded random order."""
     requests: dict[int, int]
@@ -61,11 +63,19 @@ def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -
     masked = [_mask_a_word(text, rng) for text in short_texts]
     asked = [{"question": question, "context": context} for question, context in _shuffled(pairs)]
     numbered = [f"{text} {number}" for number in range(40) for text in short_texts]
+    mixed_texts = texts(mixed, [2] * 16 + [10] * 3 + [60])
+    queries = _with_passages(_shuffled(pairs), rng)
+    # Two sentences each, since a small model would finish all the single ones in a second or two.
+    joined = _shuffled([" ".join(rng.sample(short_texts, 2)) for _ in range(_MADE_UP_ITEMS)])
     return [
-        Load("short", "classification", short_texts, {1: 50, 32: 220}),
-        Load("mixed", "classification", texts(mixed, [2] * 16 + [10] * 3 + [60]), {1: 20, 32: 105}),
-        Load("answers", "question_answering", asked, {1: 10, 32: 48}),
-        Load("masks", "fill_mask", _shuffled(masked), {1: 30, 32: 128}),
+        Load("short", "classification", short_texts, {1: 37, 32: 250}),
+        Load("mixed", "classification", mixed_texts, {1: 15, 32: 115}),
+        Load("answers", "question_answering", asked, {1: 10, 32: 72}),
+        Load("masks", "fill_mask", _shuffled(masked), {1: 20, 32: 128}),
+        Load("embeddings", "minilm", joined, {1: 40, 32: 400}),
+        Load("rerank", "reranker", queries, {1: 10, 32: 56}),
+        Load("deberta", "deberta", with_hypotheses(short_texts), {1: 15, 32: 128}),
+        Load("modernbert", "modernbert", short_texts, {1: 12, 32: 80}),
         Load("gateway", "gateway", numbered, {32: 6000}),
     ]
 
@@ -73,6 +83,23 @@ def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -
 def with_masks(texts: list[str]) -> list[str]:
     rng = random.Random(0)
     return [_mask_a_word(text, rng) for text in texts]
+
+
+def with_hypotheses(texts: list[str]) -> list[dict[str, str]]:
+    rng = random.Random(0)
+    return [{"text": text, "text_pair": rng.choice(_HYPOTHESES)} for text in texts]
+
+
+def _with_passages(pairs: list[tuple[str, str]], rng: random.Random) -> list[dict[str, Any]]:
+    """Each question with its own context, among others."""
+    contexts = _shuffled([context for _, context in pairs])
+    items = []
+    for question, own in pairs:
+        others = [context for context in rng.sample(contexts, _PASSAGES) if context != own]
+        documents = [own, *others[: _PASSAGES - 1]]
+        rng.shuffle(documents)
+        items.append({"query": question, "documents": documents})
+    return items
 
 
 def _shuffled(items: list[Any]) -> list[Any]:

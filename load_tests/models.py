@@ -1,5 +1,6 @@
-"""Exports each task's checkpoint for Berth and for the peers, once."""
+"""The checkpoints that are measured, and Berth's exports of them."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -10,10 +11,53 @@ WORKSPACE = Path("build/bench")
 REPOSITORY = WORKSPACE / "repo"
 RANDOM = WORKSPACE / "random"
 
-SOURCES = {
-    "classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "question_answering": "distilbert/distilbert-base-cased-distilled-squad",
-    "fill_mask": "distilbert/distilbert-base-uncased",
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: str
+    task: str
+    max_length: int = 512
+    """Every server reads this many tokens."""
+    export_flags: tuple[str, ...] = ()
+
+    @property
+    def folder(self) -> Path:
+        """Holds the peers' conversions."""
+        return WORKSPACE / "peers" / self.name
+
+
+MODELS = {
+    model.name: model
+    for model in [
+        Model(
+            "classification",
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            "classification",
+        ),
+        Model(
+            "question_answering",
+            "distilbert/distilbert-base-cased-distilled-squad",
+            "question_answering",
+        ),
+        Model("fill_mask", "distilbert/distilbert-base-uncased", "fill_mask"),
+        Model("minilm", "sentence-transformers/all-MiniLM-L6-v2", "embedding", max_length=256),
+        Model("reranker", "cross-encoder/ms-marco-MiniLM-L6-v2", "regression"),
+        Model("deberta", "cross-encoder/nli-deberta-v3-small", "classification"),
+        # As embeddings: in fill-mask the peers would decode every token, and Berth only the mask.
+        Model(
+            "modernbert",
+            "answerdotai/ModernBERT-base",
+            "embedding",
+            export_flags=("--task=embedding", "--max-length=512"),
+        ),
+    ]
+}
+SOURCES = {name: model.source for name, model in MODELS.items()}
+VARIANTS = {
+    "fp32": ["--precision=fp32"],
+    "int8": ["--precision=int8"],
+    "recheck": ["--precision=int8", "--recheck"],
 }
 # Random weights and a real vocabulary: for what the gateway itself costs.
 _TINY_HEADS = {
@@ -27,30 +71,26 @@ _TINY_HEADS = {
 _LONG_SHAPES = {"long-bert": (12, 6), "wide-bert": (16, 3)}
 
 
-@dataclass(frozen=True)
-class Stock:
-    fp32: Path
-    int8: Path
-
-
 def export_for_berth(source: str, name: str, *flags: str) -> None:
     command = [sys.executable, "-m", "berth", "export", source, "--if-changed", *flags]
     subprocess.run([*command, f"--name={name}", f"--repo={REPOSITORY}"], check=True)
 
 
-def stock_graphs(task: str) -> Stock:
-    folder = WORKSPACE / "stock" / task
-    return Stock(folder / "fp32.onnx", folder / "int8.onnx")
+def prepare(name: str, needs: str, again: bool = False) -> None:
+    """Makes a variant of Berth's export, or a peer's format, unless it is there.
 
-
-def prepare(task: str) -> None:
-    if task == "gateway":
+    `again` is for a change in Berth's exporter, which `--if-changed` does not notice.
+    """
+    if name == "gateway":
         prepare_tiny(["gateway-fp32"])
         return
-    for precision in ("fp32", "int8"):
-        export_for_berth(SOURCES[task], f"{task}-{precision}", f"--precision={precision}")
-    if not stock_graphs(task).int8.exists():
-        _in_another_process(task)
+    model = MODELS[name]
+    if needs in VARIANTS:
+        if again:
+            shutil.rmtree(REPOSITORY / f"{name}-{needs}", ignore_errors=True)
+        export_for_berth(model.source, f"{name}-{needs}", *VARIANTS[needs], *model.export_flags)
+    elif not (model.folder / needs).exists():
+        subprocess.run([sys.executable, "-m", "load_tests.peers.convert", name, needs], check=True)
 
 
 def prepare_tiny(names: Iterable[str] = _TINY_HEADS) -> None:
@@ -65,9 +105,9 @@ def prepare_random() -> None:
         _in_another_process("random")
 
 
-def _in_another_process(task: str) -> None:
+def _in_another_process(kind: str) -> None:
     """So that the process that drives the load never holds torch."""
-    subprocess.run([sys.executable, "-m", __name__, task], check=True)
+    subprocess.run([sys.executable, "-m", __name__, kind], check=True)
 
 
 def _save_tiny_models() -> None:
@@ -100,31 +140,5 @@ def _save_random_models() -> None:
             part.save_pretrained(RANDOM / name)
 
 
-def _export_with_torch(task: str) -> None:
-    import onnx
-    import torch
-    import transformers
-    from onnxruntime.quantization import quantize_dynamic
-
-    graphs, source = stock_graphs(task), SOURCES[task]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-    tokenizer.save_pretrained(graphs.fp32.parent)
-    model_class = getattr(
-        transformers, transformers.AutoConfig.from_pretrained(source).architectures[0]
-    )
-    model = model_class.from_pretrained(source, attn_implementation="eager").eval()
-    texts = ["a text", "another, longer text"]
-    example = dict(tokenizer(texts, padding=True, return_token_type_ids=False, return_tensors="pt"))
-    axes = dict.fromkeys(example, {0: "batch", 1: "sequence"})  # noqa: RUF024
-    program = torch.onnx.export(model, kwargs=example, dynamic_shapes=axes, verbose=False)
-    program.save(graphs.fp32, external_data=False)
-    graph = onnx.load(graphs.fp32)
-    del graph.graph.value_info[
-        :
-    ]  # The quantizer transposes weights, and trips on their old shapes.
-    quantize_dynamic(graph, graphs.int8)
-
-
 if __name__ == "__main__":
-    savers = {"tiny": _save_tiny_models, "random": _save_random_models}
-    savers.get(sys.argv[1], lambda: _export_with_torch(sys.argv[1]))()
+    {"tiny": _save_tiny_models, "random": _save_random_models}[sys.argv[1]]()

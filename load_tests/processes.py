@@ -14,9 +14,10 @@ import psutil
 
 from load_tests.contenders import Contender
 from load_tests.models import WORKSPACE
+from load_tests.peers import QUIET
 
 _START_LIMIT_SECONDS = 180
-_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
+_QUIET = QUIET | {"HF_HUB_OFFLINE": "1"}
 
 
 class Server:

@@ -1,30 +1,11 @@
-"""The benchmark's tables and its plot. Every figure is a median over the rounds."""
+"""The benchmark's tables. Every figure is a median over the rounds."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
-import numpy as np
+from load_tests.results import Standing
 
-from load_tests.contenders import Contender
-from load_tests.driver import Run
-
-
-@dataclass
-class Standing:
-    """One contender on one load."""
-
-    contender: Contender
-    runs: dict[int, list[Run]] = field(default_factory=dict)
-    """By number of clients, then by round."""
-    same_answers: list[bool] = field(default_factory=list)
-    ceiling_shares: list[float] = field(default_factory=list)
-
-    def rates(self) -> list[float]:
-        return [run.per_second for run in self.runs[max(self.runs)]]
-
-    def milliseconds(self, clients: int, percentile: int) -> list[float]:
-        return [1000 * np.percentile(run.latencies, percentile) for run in self.runs[clients]]
+MANY = 32
+"""The clients that throughput is measured with. Latency is measured with one."""
 
 
 def print_table(title: str, rows: list[dict[str, str]]) -> None:
@@ -33,52 +14,78 @@ def print_table(title: str, rows: list[dict[str, str]]) -> None:
 
 
 def print_load(name: str, standings: list[Standing]) -> None:
-    """Ratios are to the best fp32 peer in each column, taken round by round."""
-    peers = [standing for standing in standings if standing.contender.is_peer]
-    peers = [peer for peer in peers if peer.contender.exact] or peers
-    best_rates = max((peer.rates() for peer in peers), key=median)
+    """Ratios are to the best peer of the same precision in each column, taken round by round."""
     rows = []
     for standing in standings:
-        row = {"Server": standing.contender.name}
-        for clients in standing.runs:
-            p50, p99 = (median(standing.milliseconds(clients, p)) for p in (50, 99))
-            row[f"p50 / p99 ms, {clients} client{'s' * (clients > 1)}"] = f"{p50:.0f} / {p99:.0f}"
-            if clients == 1:
-                best = min((peer.milliseconds(1, 50) for peer in peers), key=median)
-                row["p50 ratio"] = _ratio(standing.milliseconds(1, 50), best)
-        row["Requests/s"] = f"{median(standing.rates()):.1f}"
-        row["Requests/s ratio"] = _ratio(standing.rates(), best_rates)
-        if standing.same_answers:
-            row["Same answer"] = f"{mean(standing.same_answers):.1%}"
-            shares = standing.ceiling_shares
-            row["Of ceiling"] = f"{median(shares):.0%}" if shares else ""
+        row = {"Server": standing.name}
+        for clients in sorted({clients for each in standings for clients in each.rounds}):
+            latency = f"p50 / p99 ms, {clients} client{'s' * (clients > 1)}"
+            row[latency] = _latency(standing, clients)
+            if clients == MANY:
+                rates = standing.rates(MANY) if MANY in standing.rounds else []
+                row["Requests/s"] = f"{median(rates):.1f}" if rates else ""
+            best = _best_peer(standings, standing.precision, clients)
+            row["p50 ratio" if clients == 1 else "Requests/s ratio"] = _ratio(
+                standing, best, clients
+            )
+        if standing.agreement is not None:
+            row["Agreement"] = _agreement(standing)
         rows.append(row)
     print_table(name, rows)
 
 
-def _ratio(ours: list[float], theirs: list[float]) -> str:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+def print_summary(results: dict[str, list[Standing]]) -> None:
+    rows, rechecks = [], []
+    for load, standings in results.items():
+        named = {standing.name: standing for standing in standings}
+        for berth in filter(None, map(named.get, ("Berth fp32", "Berth int8"))):
+            busy, alone = (_best_peer(standings, berth.precision, n) for n in (MANY, 1))
+            rows.append(
+                {
+                    "Load": load,
+                    "Precision": berth.precision,
+                    f"Requests/s ratio, {MANY} clients": _ratio(berth, busy, MANY),
+                    "Best peer in requests/s": busy.name if busy else "",
+                    "p50 ratio, 1 client": _ratio(berth, alone, 1),
+                    "Best peer in p50": alone.name if alone else "",
+                    "Agreement: Berth / first peer": f"{_agreement(berth)} / {_agreement(busy)}",
+                }
+            )
+        if recheck := named.get("Berth int8, recheck"):
+            row = {"Load": load}
+            for plain in ("Berth int8", "Berth fp32"):
+                row[f"Requests/s over {plain}"] = _ratio(recheck, named.get(plain), MANY)
+            rechecks.append(row | {"Agreement": _agreement(recheck)})
+    if rows:
+        print_table("Berth against the best peer of the same precision", rows)
+    if rechecks:
+        print_table("Berth int8 with recheck", rechecks)
+
+
+def _figures(standing: Standing, clients: int) -> list[float]:
+    return standing.milliseconds(1) if clients == 1 else standing.rates(clients)
+
+
+def _best_peer(standings: list[Standing], precision: str, clients: int) -> Standing | None:
+    peers = [s for s in standings if s.is_peer and s.precision == precision and clients in s.rounds]
+    best = min if clients == 1 else max
+    return best(peers, key=lambda peer: median(_figures(peer, clients)), default=None)
+
+
+def _ratio(ours: Standing, theirs: Standing | None, clients: int) -> str:
+    if theirs is None or clients not in ours.rounds:
+        return ""
+    pairs = zip(_figures(ours, clients), _figures(theirs, clients), strict=True)
+    ratios = [a / b for a, b in pairs]
     return f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
-def plot(results: dict[str, list[Standing]], path: Path) -> None:
-    from matplotlib.figure import Figure
+def _latency(standing: Standing, clients: int) -> str:
+    if clients not in standing.rounds:
+        return ""
+    p50, p99 = (median(standing.milliseconds(clients, p)) for p in (50, 99))
+    return f"{p50:.1f} / {p99:.1f}" if p50 < 20 else f"{p50:.0f} / {p99:.0f}"
 
-    names = list(
-        dict.fromkeys(s.contender.name for standings in results.values() for s in standings)
-    )
-    figure = Figure(figsize=(2.5 + 2.2 * len(results), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
-    for panel, (load, standings) in zip(panels, results.items(), strict=True):
-        bars = panel.barh(
-            [names.index(standing.contender.name) for standing in standings],
-            [median(standing.rates()) for standing in standings],
-            color=["#b0b7bf" if s.contender.is_peer else "#1f6fb2" for s in standings],
-        )
-        panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
-        panel.set(title=load, xticks=[], yticks=range(len(names)), yticklabels=names)
-        panel.margins(x=0.2)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.suptitle("Requests per second, 32 clients")
-    figure.savefig(path, dpi=110)
+
+def _agreement(standing: Standing | None) -> str:
+    return "" if standing is None or standing.agreement is None else f"{standing.agreement:.2%}"
