@@ -9,6 +9,7 @@ import pytest
 
 import berth
 from berth.errors import InvalidRequestError, ModelFailedError
+from berth.library.environment import settings_with
 from berth.repository.manifest import read_manifest
 from tests.support.commands import rounded
 from tests.support.faults import Tap
@@ -161,6 +162,23 @@ def test_the_variables_count_as_for_the_commands(repo, checkpoints, tmp_path, mo
     monkeypatch.setenv("BERTH_THREADS", "many")
     with pytest.raises(berth.BerthError, match="BERTH_THREADS: Input should be a valid integer"):
         settings()
+
+
+@pytest.mark.parametrize(
+    ("variable", "argument", "expected"),
+    [
+        ("", None, ("auto", "cuda:1")),
+        ("", "onnxruntime", ("onnxruntime", "cuda:1")),
+        ("onnxruntime", "auto", ("auto", "cuda:1")),
+        ("", "native", ("native", None)),
+        ("tensorrt", "auto", ("auto", None)),
+    ],
+)
+def test_the_device_variable_counts_for_its_own_backend(monkeypatch, variable, argument, expected):
+    monkeypatch.setenv("BERTH_BACKEND", variable)
+    monkeypatch.setenv("BERTH_DEVICE", "cuda:1")
+    settings = settings_with(backend=argument)
+    assert (settings.backend, settings.device) == expected
 
 
 def test_export_takes_every_flag_of_the_command():

@@ -11,6 +11,7 @@ from berth.backends.onnx_runtime import OnnxRuntime
 from berth.errors import BerthError
 from berth.exporter.checks.recipes import RECIPES
 from berth.exporter.checks.sample import load_sample
+from berth.exporter.checks.verdict import Verdict
 from berth.exporter.onnx.builder import Graph
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.model.quantize import Channels, Quantization
@@ -109,9 +110,8 @@ def test_every_task_keeps_its_tensors_in_a_smaller_file(
 @pytest.fixture
 def judged_as(monkeypatch):
     def script(*agreements):
-        verdicts = iter([0.0, *agreements])  # The first asks whether the sample's labels vary.
-        target = "berth.tasks.classification.Classification.agreement"
-        monkeypatch.setattr(target, lambda *_: next(verdicts))
+        verdicts = (Verdict({"any": agreement}, rows=100) for agreement in agreements)
+        monkeypatch.setattr("berth.exporter.checks.gate.judge", lambda *_: next(verdicts))
 
     return script
 

@@ -12,6 +12,11 @@ from berth.engine.engine import Engine
 from berth.engine.model import LoadedModel
 
 
+class RecheckEntry(TypedDict):
+    threshold: Annotated[float, Field(description="The margin, in logits, of a close call.")]
+    backend: str
+
+
 class ModelEntry(TypedDict):
     id: str
     object: Literal["model"]
@@ -24,6 +29,10 @@ class ModelEntry(TypedDict):
     multi_label: bool
     max_length: int
     precision: str
+    backend: Annotated[str, Field(description="The one that runs it here.")]
+    recheck: Annotated[
+        RecheckEntry | None, Field(description="Set where close calls are run again in fp32.")
+    ]
     architecture: str
     source: str
     revision: str
@@ -85,7 +94,9 @@ class _Exposition(Response):
 
 
 def _entry(model: LoadedModel) -> ModelEntry:
-    manifest = model.manifest
+    manifest, recheck = model.manifest, None
+    if second := model.second_pass:
+        recheck = RecheckEntry(threshold=second.threshold, backend=second.model.backend_name)
     return ModelEntry(
         id=model.name,
         object="model",
@@ -97,7 +108,9 @@ def _entry(model: LoadedModel) -> ModelEntry:
         labels=manifest.labels,
         multi_label=manifest.multi_label,
         max_length=manifest.limits.max_length,
-        precision=manifest.precision,
+        precision=model.precision,
+        backend=model.backend_name,
+        recheck=recheck,
         architecture=manifest.architecture,
         source=manifest.source.id,
         revision=manifest.source.revision,

@@ -37,4 +37,5 @@ def _describe(repository: Repository, name: str, version: int) -> list[str]:
     except BerthError as error:
         return ["-", "-", "-", str(error)]
     checks = ", ".join(check.name for check in manifest.checks)
-    return [manifest.task, manifest.precision, manifest.source.id, checks]
+    precision = "int8+fp32" if manifest.recheck else manifest.precision
+    return [manifest.task, precision, manifest.source.id, checks]

@@ -40,18 +40,22 @@ class Job:
         self.started_at: float | None = None
         self.work = [0] * len(inputs)
         """Each input's, once its tickets are made."""
+        self.rechecked: list[int] = []
+        """The inputs that were sent to run again."""
         self._inputs, self._count_result = inputs, count_result
         self._outputs: list[dict[int, Logits]] = [{} for _ in inputs]
         self._results: dict[int, Any] = {}
         self._lock = threading.Lock()
 
     def tickets(self, limits: BatchLimits) -> list[Ticket]:
-        tickets = []
-        for input_index, encoded in enumerate(self._inputs):
-            for row_index, row in enumerate(encoded.rows):
-                size = limits.size(len(row), len(row.mask_positions))
-                self.work[input_index] += size.work
-                tickets.append(Ticket(self, input_index, row_index, row, size))
+        return [t for index in range(len(self._inputs)) for t in self._tickets_of(index, limits)]
+
+    def _tickets_of(self, input_index: int, limits: BatchLimits) -> list[Ticket]:
+        tickets = [
+            Ticket(self, input_index, index, row, limits.size(len(row), len(row.mask_positions)))
+            for index, row in enumerate(self._inputs[input_index].rows)
+        ]
+        self.work[input_index] = sum(ticket.size.work for ticket in tickets)
         return tickets
 
     def deliver(self, ticket: Ticket, output: Logits) -> bool:
@@ -60,6 +64,17 @@ class Job:
         with self._lock:
             outputs[ticket.row_index] = output
             return len(outputs) == len(encoded.rows) and not self.future.done()
+
+    def margin(self, ticket: Ticket) -> float:
+        """Of an input that is ready to decode."""
+        encoded, outputs = self._inputs[ticket.input_index], self._outputs[ticket.input_index]
+        return encoded.margin([outputs[index] for index in range(len(encoded.rows))])
+
+    def run_again(self, ticket: Ticket, limits: BatchLimits) -> list[Ticket]:
+        """In place of `decode`: drop the input's outputs, and make new tickets for all its rows."""
+        self._outputs[ticket.input_index].clear()
+        self.rechecked.append(ticket.input_index)
+        return self._tickets_of(ticket.input_index, limits)
 
     def decode(self, ticket: Ticket) -> None:
         encoded, outputs = self._inputs[ticket.input_index], self._outputs[ticket.input_index]

@@ -172,7 +172,7 @@ class Loader:
             failures[reference] = _Failure(cause, files, retry_at)
             return loaded
         release_free_memory()
-        logger.info("Loaded %s (%s)", reference, model.manifest.task)
+        logger.info("Loaded %s (%s)", reference, model.describe())
         return model
 
 

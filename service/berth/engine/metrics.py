@@ -61,6 +61,8 @@ class Metrics:
         self._batch_rows = histogram("batch_rows", "Rows in a batch.", _POWERS_OF_TWO[:9])
         self._batch_tokens = histogram("batch_tokens", "Tokens in a batch.", _POWERS_OF_TWO[3:])
         self._truncated = counter("truncated_inputs", "Inputs that were not read whole.")
+        self._margin_checks = counter("margin_checks", "Inputs whose int8 margin was checked.")
+        self._rechecks = counter("rechecks", "Inputs that were sent to run again in fp32.")
         self._predictions = counter("predictions", "Best labels.", "label")
         self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
 
@@ -104,6 +106,10 @@ class Metrics:
 
     def observe_decoding(self, model: str, seconds: float) -> None:
         self._decode_seconds(model).observe(seconds)
+
+    def observe_margin(self, model: str, is_close: bool) -> None:
+        self._margin_checks(model).inc()
+        self._rechecks(model).inc(is_close)
 
     def observe_results(
         self, model: str, task: AnyTask, results: Sequence[Mapping[str, Any]]

@@ -1,23 +1,44 @@
 """One version of a model, loaded and ready to run."""
 
+import logging
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from berth.backends.base import Backend, Floats, Session, Version
+from berth.backends.memory import release_free_memory
 from berth.backends.probes import probe_rows, replay_probes
 from berth.engine.policy import BatchLimits, RowSize
 from berth.engine.settings import Settings
 from berth.errors import BackendAwayError, BerthError
 from berth.repository.contents import read_verified
-from berth.repository.layout import GRAPH_FILE, PLAN_FILE, TOKENIZER_FILE, Reference
+from berth.repository.halves import Half, fp32_half, int8_half
+from berth.repository.layout import PLAN_FILE, TOKENIZER_FILE, Reference
 from berth.repository.manifest import Manifest, read_manifest, verify_checksums
 from berth.tasks import TASKS, AnyTask
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import parse_tokenizer
 
+logger = logging.getLogger(__name__)
+
 # The estimate of speed follows about this many of the latest tokens.
 _SPEED_MEMORY_TOKENS = 4096
+# Close calls are rare, so their share needs more.
+_SHARE_MEMORY_TOKENS = 32_768
+
+
+@dataclass
+class SecondPass:
+    """The fp32 model that runs an int8 model's close calls again."""
+
+    model: "LoadedModel"
+    threshold: float
+    share: float = 0.0
+    """Of the latest work, how much was run again."""
+
+    def note(self, work: int, is_close: bool) -> None:
+        self.share += (is_close - self.share) * work / (work + _SHARE_MEMORY_TOKENS)
 
 
 class LoadedModel:
@@ -34,6 +55,8 @@ class LoadedModel:
         self.manifest = manifest
         self.tensorizer = tensorizer
         self.session = session
+        self.backend_name = session.backend or backend.settings.backend
+        self.second_pass: SecondPass | None = None
         self._tasks: dict[type[AnyTask], AnyTask] = {}
         self.task = self.bind(TASKS[manifest.task])
         limits, settings = manifest.limits, backend.settings
@@ -47,6 +70,17 @@ class LoadedModel:
         self.seconds_per_token = 0.0
         """To run a token of `RowSize.work`, on one core."""
         self.decode_seconds_per_token = 0.0
+
+    @property
+    def precision(self) -> str:
+        """Of the first pass."""
+        return "int8" if self.second_pass else self.manifest.precision
+
+    def describe(self) -> str:
+        how = f"{self.manifest.task}, {self.precision} on {self.backend_name}"
+        if self.second_pass:
+            how += f", close calls in fp32 on {self.second_pass.model.backend_name}"
+        return how
 
     def bind(self, task: type[AnyTask]) -> AnyTask:
         if task not in self._tasks:
@@ -75,8 +109,11 @@ class LoadedModel:
         self.decode_seconds_per_token = mean
 
     def seconds_for(self, work: float) -> float:
-        """To run and decode it, on one core."""
-        return work * (self.seconds_per_token + self.decode_seconds_per_token)
+        """To run and decode it on one core, with the second passes that it is likely to need."""
+        seconds = work * (self.seconds_per_token + self.decode_seconds_per_token)
+        if second_pass := self.second_pass:
+            seconds += second_pass.model.seconds_for(work * second_pass.share)
+        return seconds
 
     def warm_up(self) -> None:
         """Check the stored answers on both kinds of run, and take a first measure of speed."""
@@ -99,15 +136,36 @@ def load_model(
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
         raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
-    names = {TOKENIZER_FILE} | (set() if settings.remote else {GRAPH_FILE, *manifest.checksums})
-    if PLAN_FILE in names:  # Only Triton loads it.
+    if PLAN_FILE in manifest.checksums and not settings.remote:  # Only Triton loads it.
         verify_checksums(folder, manifest, only=[PLAN_FILE])
-    files = read_verified(folder, manifest, sorted(names - {PLAN_FILE}))
-    tensorizer = _tensorizer(files[TOKENIZER_FILE].tobytes(), manifest)
-    version = Version(reference, manifest, tensorizer, files, settings.limits.max_masks)
-    model = LoadedModel(reference, manifest, tensorizer, backend.open(version), backend)
-    model.warm_up()
+    tokenizer = read_verified(folder, manifest, [TOKENIZER_FILE])
+    tensorizer = _tensorizer(tokenizer[TOKENIZER_FILE].tobytes(), manifest)
+
+    def load(half: Half) -> LoadedModel:
+        """Its files are dropped on return, unless the session runs on them."""
+        contents = {**tokenizer, **({} if settings.remote else half.read(folder))}
+        version = Version(reference, half.manifest, tensorizer, contents, settings.limits.max_masks)
+        model = LoadedModel(reference, half.manifest, tensorizer, backend.open(version), backend)
+        model.warm_up()
+        return model
+
+    # The larger half first, so that its files are never in memory beside the other.
+    model = load(fp32_half(manifest) if manifest.recheck else Half(manifest))
+    if (recheck := manifest.recheck) and _runs_int8(settings):
+        release_free_memory()
+        second_pass = SecondPass(model, recheck.threshold, recheck.share)
+        model = load(int8_half(manifest, recheck))
+        model.second_pass = second_pass
+    elif recheck:
+        logger.info("%s runs in fp32 alone: its int8 half needs this process's CPU", reference)
+    model.manifest = manifest  # Of the whole version, and not of the half that answers first.
     return model
+
+
+def _runs_int8(settings: Settings) -> bool:
+    """A GPU has no kernels for it, and a remote server loads only the fp32 graph."""
+    on_cpu = settings.device == "cpu" if settings.device else bool(settings.registration.cpu)
+    return on_cpu and not settings.remote
 
 
 def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:

@@ -98,12 +98,16 @@ class Queue(Generic[ModelT, RowT]):
         self.tokens = 0
 
     def add(self, model: ModelT, request: Hashable, rows: Iterable[RowT]) -> None:
+        """A request that is already waiting keeps its turn, with these rows as well."""
+        last_model = next(reversed(self._lines), model)
+        line = self._lines.get(model) or self._lines.setdefault(model, _Line())
+        if earlier := line.requests.get(request):
+            self._count(line, earlier, -1)
+            rows = [*earlier.rows, *rows]
         waiting = _Waiting(deque(sorted(rows, key=lambda row: row.size)), 0, 0)
         for row in waiting.rows:
             waiting.tokens += row.size.tokens
             waiting.work += row.size.work
-        last_model = next(reversed(self._lines), model)
-        line = self._lines.get(model) or self._lines.setdefault(model, _Line())
         line.requests[request] = waiting
         self._count(line, waiting, +1)
         last_requests = self._lines[last_model].requests

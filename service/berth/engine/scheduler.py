@@ -90,6 +90,8 @@ class Scheduler:
     def _discard(self, model: LoadedModel, request: Hashable) -> None:
         with self._changed:
             self._queue.discard(model, request)
+            if model.second_pass:
+                self._queue.discard(model.second_pass.model, request)
 
     def _work(self) -> None:
         batch: list[Ticket] = []
@@ -148,6 +150,7 @@ class Scheduler:
         self, model: LoadedModel, batch: list[Ticket], outputs: Sequence[Floats], cores: int
     ) -> None:
         started, work = time.perf_counter(), 0
+        again: list[list[Ticket]] = []
         all_finite = np.isfinite(np.concatenate(outputs, axis=None)).all()
         for ticket, output in zip(batch, outputs, strict=True):
             if not (all_finite or np.isfinite(output).all()):
@@ -155,7 +158,10 @@ class Scheduler:
             elif ticket.job.deliver(ticket, output):
                 work += ticket.job.work[ticket.input_index]
                 try:
-                    ticket.job.decode(ticket)
+                    if tickets := self._tickets_if_close(model, ticket):
+                        again.append(tickets)
+                    else:
+                        ticket.job.decode(ticket)
                 except (LimitExceededError, OverloadedError) as error:  # The reply is too large.
                     ticket.job.fail(error)
                 except Exception as error:
@@ -164,6 +170,31 @@ class Scheduler:
             seconds = time.perf_counter() - started
             model.note_decoding(work, seconds * cores)
             self._metrics.observe_decoding(model.name, seconds)
+        if again and model.second_pass:
+            self._queue_again(model.second_pass.model, again)
+
+    def _tickets_if_close(self, model: LoadedModel, ticket: Ticket) -> list[Ticket]:
+        """Those of the input's second pass, if it needs one."""
+        if not (second_pass := model.second_pass):
+            return []
+        job = ticket.job
+        is_close = job.margin(ticket) < second_pass.threshold
+        second_pass.note(job.work[ticket.input_index], is_close)
+        self._metrics.observe_margin(model.name, is_close)
+        return job.run_again(ticket, second_pass.model.batch_limits) if is_close else []
+
+    def _queue_again(self, model: LoadedModel, inputs: list[list[Ticket]]) -> None:
+        """With no admission, which priced the second pass when it let the request in."""
+        with self._changed:
+            if not self._closed:
+                for tickets in inputs:
+                    # A job that ends after this check waits for the lock, then discards its rows.
+                    if not (future := tickets[0].job.future).done():
+                        self._queue.add(model, future, tickets)
+                self._changed.notify()
+                return
+        for tickets in inputs:
+            tickets[0].job.fail(NotReadyError("the server is stopping"))
 
     def _fail(self, model: LoadedModel, ticket: Ticket, cause: str) -> None:
         reason = f"{model.reference} failed on this input: {cause}"

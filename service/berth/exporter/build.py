@@ -4,10 +4,12 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from berth.exporter.checks.gate import Gate
+from berth.exporter.checks.gate import Gate, Goal
 from berth.exporter.checks.parity import check_plan, verify
 from berth.exporter.checks.sample import load_sample
+from berth.exporter.checks.serving import check_loads
 from berth.exporter.checks.tokenizer import add_tokenizer
+from berth.exporter.checks.verdict import Rechecking
 from berth.exporter.converters.base import Converter
 from berth.exporter.converters.direct import Direct
 from berth.exporter.converters.imported import Imported
@@ -19,8 +21,9 @@ from berth.exporter.sources.checkpoint import open_checkpoint
 from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import Located
 from berth.exporter.task_config import TaskOptions
+from berth.repository.halves import move_int8_files
 from berth.repository.layout import Reference, Repository
-from berth.repository.manifest import write_manifest
+from berth.repository.manifest import Manifest, Recheck, write_manifest
 from berth.repository.publishing import check_publishable, publish
 
 logger = logging.getLogger(__name__)
@@ -32,26 +35,48 @@ def build_and_publish(repository: Repository, options: ExportOptions, found: Loc
         tensorrt_plan.check_can_build()
     with TemporaryDirectory(prefix="berth-") as scratch:
         converter = _choose_converter(options, found, Path(scratch), padded=needs_plan)
+        options.check_task(converter.info.config.task)
         manifest = manifest_of(converter.info, found.source, options.settings, options.target)
         check_publishable(repository, wanted, manifest)
         built = Path(scratch, "fp32")
         built.mkdir()
         task = add_tokenizer(built, manifest, converter.info)
         # Read now, so that a bad file costs no graph.
-        sample = None if precision == "fp32" else load_sample(task, options.validation_file)
+        sample = None
+        if precision != "fp32":
+            sample = load_sample(task, options.validation_file, recheck=options.recheck)
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
         converter.write(built, manifest)
         manifest = verify(wanted, built, manifest, converter)
         if sample and precision != "fp32":
-            gate = Gate(wanted, converter, manifest, built, sample, options.min_agreement)
-            built, agreement = gate.first_to_pass(precision)
+            least = task.min_agreement if options.min_agreement is None else options.min_agreement
+            goal = Goal(precision, least, options.recheck)
+            passed, agreement = Gate(
+                wanted, converter, task, manifest, built, sample, goal
+            ).fastest_to_pass()
             reduced = manifest.model_copy(update={"precision": precision})
-            manifest = verify(wanted, built, reduced, converter)
+            reduced = verify(wanted, passed.folder, reduced, converter)
+            if rechecking := passed.verdict.rechecking:
+                move_int8_files(passed.folder, built)
+                manifest.recheck = _recheck(reduced, rechecking)
+            else:
+                built, manifest = passed.folder, reduced
             manifest.checks.append(agreement)
         if needs_plan:
             manifest.checks.append(check_plan(wanted, built, manifest))
         write_manifest(built, manifest)
+        del converter  # Its weights would be in memory beside the loaded ones.
+        check_loads(wanted, built)
         return publish(repository, wanted, built)
+
+
+def _recheck(int8: Manifest, rechecking: Rechecking) -> Recheck:
+    return Recheck(
+        threshold=rechecking.threshold,
+        share=rechecking.tokens_run_again,
+        probes=int8.probes,
+        checks=int8.checks,
+    )
 
 
 def _choose_converter(

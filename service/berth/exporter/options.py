@@ -12,7 +12,7 @@ from berth.errors import BerthError
 from berth.options import Option
 from berth.repository.layout import MAX_VERSION, Reference, check_name
 from berth.repository.manifest import sha256
-from berth.tasks import TASKS
+from berth.tasks import TASKS, AnyTask
 
 SHORTEST_LIMIT = 8
 _FOR_ONNX_FILES = ("inputs", "outputs")
@@ -58,6 +58,7 @@ class _Declared(BaseModel):
     precision: Annotated[
         Literal["fp32", "fp16", "int8"], _precision("fp32 (the default), fp16 or int8.")
     ] = "fp32"
+    recheck: Annotated[bool, _precision("With int8: run close calls again in fp32.")] = False
     target: Annotated[
         Literal["onnx", "tensorrt"], _precision("onnx (the default), or tensorrt, on a GPU.")
     ] = "onnx"
@@ -100,6 +101,8 @@ class ExportOptions(_Declared):
     def _check_combination(self) -> Self:
         if self.precision == "fp32" and (self.validation_file or self.min_agreement is not None):
             raise ValueError("--validate and --min-agreement need --precision fp16 or int8")
+        if self.recheck and self.precision != "int8":
+            raise ValueError("--recheck needs --precision int8")
         if (self.precision, self.target) == ("int8", "tensorrt"):
             raise ValueError("--precision int8 is for CPUs only. For TensorRT, use fp16")
         return self
@@ -108,6 +111,8 @@ class ExportOptions(_Declared):
         """Find what needs no checkpoint to be found, before one is downloaded."""
         if self.task is not None and self.task not in TASKS:
             raise BerthError(f"there is no task {self.task!r}. Tasks: {', '.join(TASKS)}.")
+        if self.task:
+            self.check_task(TASKS[self.task])
         if self.is_onnx_file and self.task is None:
             raise BerthError(
                 f"an ONNX file does not say its task, so give --task: {', '.join(TASKS)}."
@@ -125,6 +130,13 @@ class ExportOptions(_Declared):
             check_name(self.reference.name)
         except BerthError as error:
             raise BerthError(f"{error} Give one with --name.") from error
+
+    def check_task(self, task: type[AnyTask]) -> None:
+        if self.recheck and not task.has_margin:
+            able = ", ".join(name for name, other in TASKS.items() if other.has_margin)
+            raise BerthError(
+                f"--recheck needs a discrete answer, and {task.name} has none. It is for {able}."
+            )
 
     @property
     def is_onnx_file(self) -> bool:

@@ -15,6 +15,9 @@ from berth.errors import BerthError, invalid, within_field
 from berth.options import option_in, variable_of
 from berth.repository.layout import Repository
 
+# On a GPU, `auto` is ONNX Runtime, so a device that is meant for one suits the other.
+_SHARE_DEVICES = {"auto", "onnxruntime"}
+
 
 def repository_at(repo: str | os.PathLike[str] | None) -> Repository:
     folder = (os.environ.get("BERTH_REPO") or "model_repo") if repo is None else repo
@@ -27,7 +30,8 @@ def settings_with(**arguments: Any) -> Settings:
     found = dict(_variables(given))
     # Variables that are meant for one backend must not fail a call that names another.
     backend = (found | given).get("backend", Settings.backend)
-    if backend != (os.environ.get("BERTH_BACKEND") or Settings.backend):
+    meant_for = os.environ.get("BERTH_BACKEND") or Settings.backend
+    if backend != meant_for and {backend, meant_for} != _SHARE_DEVICES:
         found.pop("device", None)
     others = {own for name in BACKENDS.keys() - {backend} for own in BACKENDS[name].settings}
     return Settings(**{name: found[name] for name in found.keys() - others} | given)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
 
 from berth.errors import BerthError, invalid
 from berth.repository.layout import MANIFEST_FILE, Repository
@@ -91,6 +91,18 @@ class Check(BaseModel):
     measured: dict[str, JsonValue]
 
 
+class Recheck(BaseModel):
+    """An int8 copy beside the fp32 model. It answers first, and fp32 decides the close calls."""
+
+    threshold: float = Field(ge=0, allow_inf_nan=False)
+    """In logits. An input whose margin is below it is run again."""
+    share: float = Field(ge=0, le=1)
+    """Of the tokens, how many were run again at export."""
+    probes: list[Probe]
+    checks: list[Check]
+    """Like the probes, of the int8 copy."""
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     exported_by: str
@@ -118,6 +130,7 @@ class Manifest(BaseModel):
     """SHA-256 of every other file in the version."""
     probes: list[Probe] = []
     checks: list[Check] = []
+    recheck: Recheck | None = None
 
     @property
     def has_checked_tokenizer(self) -> bool:

@@ -5,6 +5,7 @@ window's first token, which stands for "no answer". One softmax then runs over t
 For a single window, this is the usual product of a start and an end probability.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from heapq import nlargest
 from operator import itemgetter
@@ -48,6 +49,16 @@ class SpanRanking:
 
     def best(self, count: int, max_tokens: int, extent: Extent) -> list[tuple[Span, float]]:
         """Different answers and their confidences, best first. Each has that of its best span."""
+        found = self._search(count, max_tokens, extent)
+        return [(span, self._confidence(score)) for span, score in found.items()]
+
+    def lead(self, max_tokens: int, extent: Extent, *, allow_no_answer: bool) -> float:
+        """Of the best answer over the next, which may each be "no answer"."""
+        scores = list(self._search(2, max_tokens, extent).values())
+        scores = sorted([*scores, 0.0] if allow_no_answer else scores)
+        return scores[-1] - scores[-2] if len(scores) > 1 else math.inf
+
+    def _search(self, count: int, max_tokens: int, extent: Extent) -> dict[Span, float]:
         found: dict[Span, float] = {}
         bounds = [margins.max(axis=0, initial=-np.inf).sum() for margins in self._margins]
         for index in best_first(np.array(bounds), len(bounds)):
@@ -58,7 +69,7 @@ class SpanRanking:
             for span, margin in window.best(count, floor):
                 found[span] = max(margin, found.get(span, margin))
             found = dict(nlargest(count, found.items(), key=itemgetter(1)))
-        return [(span, self._confidence(margin)) for span, margin in found.items()]
+        return found
 
     def _confidence(self, margin: float) -> float:
         return float(np.exp(min(0.0, margin - self._log_total)))

@@ -161,6 +161,8 @@ class Encoded(Generic[ResultT]):
 
     rows: list[Row]
     decode: Callable[[Sequence[Logits]], ResultT]
+    margin: Callable[[Sequence[Logits]], float] = lambda _: 0.0
+    """How far the logits must move to change the answer. Without one, every call is close."""
 
 
 class Task(ABC, Generic[ItemT, RequestT, ResultT]):
@@ -175,6 +177,8 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     has_labels: ClassVar[bool] = False
     """Whether the head's outputs have names."""
     has_one_output: ClassVar[bool] = False
+    has_margin: ClassVar[bool] = False
+    """Whether its answers are discrete and `encode` gives their margin, as --recheck needs."""
     route: ClassVar[str] = ""
     summary: ClassVar[str]
     request_type: ClassVar[type[Request]]

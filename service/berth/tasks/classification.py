@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
-from berth.tasks import heads
+from berth.tasks import heads, margins
 from berth.tasks.base import (
     Confidence,
     Count,
@@ -59,6 +59,7 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     name = "classification"
     head = heads.SEQUENCE
     has_labels = True
+    has_margin = True
     route = "classify"
     summary = "Classify texts or pairs"
     request_type = ClassifyRequest
@@ -87,11 +88,23 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
             labels, truncated = self.manifest.labels, rows[0].truncated
             return classified(labels, confidences, truncated, request.top_k, threshold)
 
-        return Encoded(rows, decode)
+        def margin(outputs: Sequence[Logits]) -> float:
+            # By the model's own activation: a client's choice may give no probabilities.
+            if not self._scores_each_alone:
+                return margins.probability_lead(average_by_length(softmax(np.array(outputs)), rows))
+            confidences = average_by_length(sigmoid(np.array(outputs)), rows)
+            cut = DEFAULT_THRESHOLD if threshold is None else threshold
+            return margins.distance_to(cut, confidences)
+
+        return Encoded(rows, decode, margin)
 
     def activation(self, request: ClassifyRequest) -> Callable[[Logits], Logits]:
+        return sigmoid if self._scores_each_alone else softmax
+
+    @property
+    def _scores_each_alone(self) -> bool:
         # A softmax over a single output would always say 1.
-        return sigmoid if self.manifest.multi_label or len(self.manifest.labels) == 1 else softmax
+        return self.manifest.multi_label or len(self.manifest.labels) == 1
 
     def predictions(self, result: Classified) -> list[tuple[str, float]]:
         return [(result["label"], result["confidence"])]

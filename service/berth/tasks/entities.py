@@ -1,5 +1,6 @@
 """Entities in a text of any length."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -10,7 +11,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
-from berth.tasks import heads
+from berth.tasks import heads, margins
 from berth.tasks.base import (
     WHOLE,
     Confidence,
@@ -25,7 +26,7 @@ from berth.tasks.base import (
     softmax,
     with_example,
 )
-from berth.tasks.entity_groups import Flags, Vote, group_words, tag_words
+from berth.tasks.entity_groups import Flags, Vote, group_words, rival_scores, tag_words
 from berth.tasks.tags import OUTSIDE, read_tags
 from berth.text import windows, words
 from berth.text.spans import whole_words, without_spaces
@@ -70,6 +71,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
     name = "token_classification"
     head = heads.TOKEN
     has_labels = True
+    has_margin = True
     route = "entities"
     summary = "Find entities in texts"
     request_type = EntitiesRequest
@@ -107,7 +109,15 @@ class Entities(Task[str, EntitiesRequest, Found]):
             entities = self._entities(item, tokens, probabilities, request, budget)
             return Found(entities=list(entities), truncated=False)
 
-        return Encoded(rows, decode)
+        def margin(outputs: Sequence[Logits]) -> float:
+            if not len(tokens):
+                return math.inf
+            starts_word = self._word_starts(item, tokens, request.aggregation)
+            vote = _VOTES.get(request.aggregation, "first")
+            scores = rival_scores(_stitch(rows, spans, outputs), starts_word, vote)
+            return margins.probability_lead(scores)
+
+        return Encoded(rows, decode, margin)
 
     def predictions(self, result: Found) -> Iterator[tuple[str, float]]:
         return ((entity["label"], entity["confidence"]) for entity in result["entities"])

@@ -37,6 +37,14 @@ def tag_words(probabilities: Logits, starts_word: Flags, vote: Vote) -> Tagged:
     return Tagged(firsts, scores.argmax(axis=1), scores.max(axis=1))
 
 
+def rival_scores(probabilities: Logits, starts_word: Flags, vote: Vote) -> Logits:
+    """`[words, tags]`: `tag_words` gives a word another tag once that one's score is highest."""
+    firsts = np.flatnonzero(starts_word)
+    if vote == "average":
+        return _means(probabilities, firsts)
+    return np.maximum.reduceat(probabilities, firsts) if vote == "max" else probabilities[firsts]
+
+
 def group_words(words: Tagged, tags: Sequence[Tag]) -> Tagged:
     """Join the neighbours that are one entity. It keeps its first word's tag."""
     kinds = np.unique([tag.kind for tag in tags], return_inverse=True)[1][words.tags]

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
-from berth.tasks import heads
+from berth.tasks import heads, margins
 from berth.tasks.base import (
     Confidence,
     Count,
@@ -77,6 +77,7 @@ class Filled(TypedDict):
 class FillMask(Task[str, FillMaskRequest, Filled]):
     name = "fill_mask"
     head = heads.MASK
+    has_margin = True
     route = "fill-mask"
     summary = "Fill the masks in texts"
     request_type = FillMaskRequest
@@ -109,11 +110,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         targets = {spaced: self._target_ids(request, spaced) for spaced in set(after_space)}
 
         def decode(outputs: Sequence[Logits]) -> Filled:
-            per_mask = (
-                logits
-                for row, output in zip(rows, outputs, strict=True)
-                for logits in output[: len(row.mask_positions)]
-            )
+            per_mask = _per_mask(rows, outputs)
             masks = [
                 Mask(
                     start=start,
@@ -126,7 +123,13 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             text = self._any_mask.sub(lambda _: next(words), item)
             return Filled(text=text, masks=masks, truncated=truncated)
 
-        return Encoded(rows, decode)
+        def margin(outputs: Sequence[Logits]) -> float:
+            return min(
+                margins.lead(self._eligible(logits, targets[spaced]))
+                for spaced, logits in zip(after_space, _per_mask(rows, outputs), strict=True)
+            )
+
+        return Encoded(rows, decode, margin)
 
     def sample_item(self, texts: Mapping[str, str]) -> object:
         """A text with no mask gets one, in place of a word chosen with the text as the seed."""
@@ -186,12 +189,14 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             f"{clip(word)!r} is not one token in this model's vocabulary", field="targets"
         )
 
+    def _eligible(self, logits: Logits, targets: Integers | None) -> Logits:
+        return logits[: self._vocabulary_size] if targets is None else logits[targets]
+
     def _candidates(self, logits: Logits, targets: Integers | None, top_k: int) -> list[Candidate]:
         probabilities = softmax(logits)
-        if targets is None:
-            ids = best_first(logits[: self._vocabulary_size], top_k)
-        else:
-            ids = targets[best_first(logits[targets], top_k)].tolist()
+        ids = best_first(self._eligible(logits, targets), top_k)
+        if targets is not None:
+            ids = targets[ids].tolist()
         return [
             Candidate(
                 token=self._tokenizer.decode([token_id], skip_special_tokens=False).strip(),
@@ -203,3 +208,8 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
 
     def as_text(self, token: str) -> str:
         return token.removeprefix(self._piece_prefix) or token
+
+
+def _per_mask(rows: Sequence[Row], outputs: Sequence[Logits]) -> Iterator[Logits]:
+    for row, output in zip(rows, outputs, strict=True):
+        yield from output[: len(row.mask_positions)]

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
 from berth.tasks import heads
-from berth.tasks.answer_spans import SpanRanking
+from berth.tasks.answer_spans import Extent, SpanRanking
 from berth.tasks.base import (
     NOT_EMPTY,
     WHOLE,
@@ -83,6 +83,7 @@ class Answered(TypedDict):
 class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
     name = "question_answering"
     head = heads.ANSWER
+    has_margin = True
     route = "answer"
     summary = "Find answers in contexts"
     request_type = AnswerRequest
@@ -125,7 +126,14 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
                 result["no_answer_confidence"] = ranking.no_answer_confidence
             return result
 
-        return Encoded(rows, decode)
+        def margin(outputs: Sequence[Logits]) -> float:
+            return SpanRanking(rows, spans, outputs).lead(
+                request.max_answer_length,
+                _extents(item.context, context, request),
+                allow_no_answer=request.allow_no_answer,
+            )
+
+        return Encoded(rows, decode, margin)
 
     def flatten(self, result: Answered) -> dict[str, Any]:
         none = Answer(text="", start=0, end=0, confidence=result.get("no_answer_confidence", 0.0))
@@ -139,16 +147,20 @@ class QuestionAnswering(Task[Question, AnswerRequest, Answered]):
         return share_equal(map(best_span, expected), map(best_span, actual))
 
 
-def _best_answers(
-    ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest, limits: RequestLimits
-) -> list[Answer]:
+def _extents(text: str, tokens: Tokens, request: AnswerRequest) -> Extent:
     settle = whole_words if request.whole_words else without_spaces
 
     @cache
     def extent(token: int) -> tuple[int, int]:
         return settle(text, *tokens.offsets[token].tolist())
 
-    best = ranking.best(request.top_k, request.max_answer_length, extent)
+    return extent
+
+
+def _best_answers(
+    ranking: SpanRanking, text: str, tokens: Tokens, request: AnswerRequest, limits: RequestLimits
+) -> list[Answer]:
+    best = ranking.best(request.top_k, request.max_answer_length, _extents(text, tokens, request))
     if request.allow_no_answer and best and best[0][1] < ranking.no_answer_confidence:
         return []
     # Answers overlap, so together they can be far larger than the context. Escapes add to that.

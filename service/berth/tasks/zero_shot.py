@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
+from berth.tasks import margins
 from berth.tasks.base import (
     NOT_EMPTY,
     Encoded,
@@ -64,6 +65,7 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
     name = "zero_shot"
     runs_on = "classification"
     chosen_by = "labels"
+    has_margin = True
     route = "zero-shot"
     summary = "Classify texts by labels of your own"
     request_type = ZeroShotRequest
@@ -107,7 +109,13 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
             threshold = DEFAULT_THRESHOLD if request.multi_label else None
             return classified(request.labels, confidences.tolist(), truncated, threshold=threshold)
 
-        return Encoded(rows, decode)
+        def margin(outputs: Sequence[Logits]) -> float:
+            confidences = self._confidences(np.array(outputs), request.multi_label)
+            if request.multi_label or len(confidences) == 1:
+                return margins.distance_to(DEFAULT_THRESHOLD, confidences)
+            return margins.probability_lead(confidences)
+
+        return Encoded(rows, decode, margin)
 
     def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
         if not request.hypotheses:

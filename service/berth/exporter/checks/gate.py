@@ -3,35 +3,63 @@
 import logging
 import shutil
 import time
-from collections.abc import Sequence
 from contextlib import closing
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from berth.backends.onnx_runtime import CpuBackend, OnnxRuntime, open_session
-from berth.backends.padded import PaddedSession
-from berth.engine.job import Job
-from berth.engine.metrics import Metrics
-from berth.engine.model import LoadedModel, load_tensorizer
-from berth.engine.scheduler import Scheduler
+from berth.engine.model import LoadedModel
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
-from berth.exporter.checks.recipes import RECIPES
+from berth.exporter.checks.calibration import calibrate
+from berth.exporter.checks.recipes import RECIPES, Recipe
+from berth.exporter.checks.report import Report
 from berth.exporter.checks.sample import Sample
+from berth.exporter.checks.serving import Runtime
+from berth.exporter.checks.verdict import (
+    JUDGING,
+    Answer,
+    Verdict,
+    as_answer,
+    judge,
+    judge_rechecking,
+)
 from berth.exporter.converters.base import Converter
 from berth.model.quantize import Channels, Quantization
-from berth.repository.layout import GRAPH_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Reference
+from berth.repository.layout import TOKENIZER_FILE, WEIGHTS_FILE, Reference
 from berth.repository.manifest import Check, Manifest
-from berth.tasks.base import Encoded
+from berth.tasks import AnyTask
 
 logger = logging.getLogger(__name__)
 
 _SPEED_ROUNDS = 3
 _SPEED_TOKENS = 1000
+# Whatever serves here, other machines run the graph.
+_GRAPH_BACKEND = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Goal:
+    precision: Literal["fp16", "int8"]
+    min_agreement: float
+    recheck: bool = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    recipe: Recipe
+    folder: Path
+    verdict: Verdict
+
+    @property
+    def cost(self) -> float:
+        """As a share of fp32's. It is not timed, so that an export can be repeated."""
+        rechecking = self.verdict.rechecking
+        return self.recipe.cost + (rechecking.tokens_run_again if rechecking else 0)
 
 
 class Gate:
@@ -41,130 +69,102 @@ class Gate:
         self,
         wanted: Reference,
         converter: Converter,
+        task: AnyTask,
         manifest: Manifest,
         exact: Path,
         sample: Sample,
-        min_agreement: float | None,
+        goal: Goal,
     ) -> None:
-        self._wanted, self._name = wanted, wanted.name
-        self._converter, self._manifest, self._sample = converter, manifest, sample
-        self._tensorizer = load_tensorizer(exact, manifest)
-        self._backend = CpuBackend(Settings())
-        self._exact_folder, self._exact_session = exact, self._open(exact)
-        self._exact = self._load(self._exact_session)
-        self._min_agreement = (
-            self._exact.task.min_agreement if min_agreement is None else min_agreement
-        )
+        self._wanted, self._converter, self._task, self._goal = wanted, converter, task, goal
+        self._manifest, self._exact_folder, self._sample = manifest, exact, sample
+        self._reduced = manifest.model_copy(update={"precision": goal.precision})
+        self._inputs = [as_answer(item, with_margin=goal.recheck) for item in sample.judging]
+        self._report = Report(wanted.name, task, goal.precision, goal.min_agreement, sample.is_own)
 
-    def first_to_pass(self, precision: Literal["fp16", "int8"]) -> tuple[Path, Check]:
-        """The folder of the reduced graph, and what was measured."""
-        task, judging = self._exact.task, self._sample.judging
-        logger.info("%s: judging %s against fp32 on %d rows", self._name, precision, len(judging))
-        expected = self._answer(self._exact, judging)
-        self._warn_about_sample(expected)
-        calibrate, best = cache(self._calibrate), 0.0
-        folder = self._exact_folder.with_name(precision)
-        for recipe in RECIPES[precision]:
-            folder.mkdir()
-            shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
-            seen = calibrate() if recipe.smoothed else None
-            self._converter.write(
-                folder, self._manifest, Quantization(precision, recipe.roles, seen)
+    def fastest_to_pass(self) -> tuple[Candidate, Check]:
+        name, precision, count = self._wanted.name, self._goal.precision, len(self._inputs)
+        logger.info("%s: judging %s against fp32 on %d rows", name, precision, count)
+        with closing(Runtime(self._wanted, Settings())) as runtime:
+            exact = runtime.open(self._exact_folder, self._manifest)
+            expected = runtime.answer(exact, self._inputs)
+            judged = expected[JUDGING] if self._goal.recheck else expected
+            self._report.warn_about_sample([answer.result for answer in judged])
+            best = self._search(runtime, expected)
+            speed_up = self._speed_up(runtime, exact, runtime.open(best.folder, self._reduced))
+        size, exact_size = (
+            (folder / WEIGHTS_FILE).stat().st_size for folder in (best.folder, self._exact_folder)
+        )
+        return best, self._report.passed(best.recipe, best.verdict, speed_up, size, exact_size)
+
+    def _search(self, runtime: Runtime, expected: list[Answer]) -> Candidate:
+        best: Candidate | None = None
+        most = 0.0
+        for recipe in RECIPES[self._goal.precision]:
+            if best and best.cost <= recipe.cost:
+                break
+            folder = self._build(recipe)
+            new = Candidate(recipe, folder, self._judge(runtime, folder, expected))
+            most, loser = max(most, new.verdict.agreement), folder
+            if not new.verdict.agreements or new.verdict.agreement < self._goal.min_agreement:
+                self._report.too_few(recipe, new.verdict)
+            elif not best:
+                best = new
+                continue
+            elif new.cost < best.cost:
+                best, loser = new, best.folder
+            shutil.rmtree(loser)
+        if not best:
+            raise BerthError(
+                f"{self._goal.precision} kept at best {most:.2%} of fp32's "
+                f"{self._task.agreement_on}, and --min-agreement is {self._goal.min_agreement:g}, "
+                "so nothing was published. Export in fp32, or lower --min-agreement."
             )
-            model = self._load(self._open(folder))
-            try:
-                agreement = task.agreement(expected, self._answer(model, judging))
-            except ModelFailedError:  # fp16 can overflow.
-                agreement = 0.0
-            outcome = f"{precision} ({recipe.name}): {agreement:.2%} the same {task.agreement_on}"
-            if agreement >= self._min_agreement:
-                return folder, self._report(outcome, recipe.name, agreement, model, folder)
-            logger.info("%s: %s, which is too few", self._name, outcome)
-            best = max(best, agreement)
-            shutil.rmtree(folder)
-        raise BerthError(
-            f"{precision} kept at best {best:.2%} of fp32's {task.agreement_on}, and "
-            f"--min-agreement is {self._min_agreement:g}, so nothing was published. "
-            "Export in fp32, or lower --min-agreement."
-        )
-
-    def _report(
-        self, outcome: str, recipe: str, agreement: float, model: LoadedModel, folder: Path
-    ) -> Check:
-        speed_up = self._speed_up(model)
-        size, exact_size = ((f / WEIGHTS_FILE).stat().st_size for f in (folder, self._exact_folder))
-        logger.info(
-            f"{self._name}: {outcome}, {speed_up:.2f}x as fast on this CPU, "
-            f"{size / 1e6:.0f} MB in place of {exact_size / 1e6:.0f} MB"
-        )
-        return Check(
-            name="agreement",
-            measured={
-                "agreement": agreement,
-                "min_agreement": self._min_agreement,
-                "recipe": recipe,
-                "rows": len(self._sample.judging),
-                "sample": "own" if self._sample.is_own else "built-in",
-                "speed_up": speed_up,
-                "bytes": size,
-                "fp32_bytes": exact_size,
-            },
-        )
-
-    def _warn_about_sample(self, expected: list[Any]) -> None:
-        if warning := self._exact.task.sample_warning(expected):
-            logger.warning("%s: fp32 %s, so this shows little.", self._name, warning)
-        if not self._sample.is_own:
-            logger.warning(
-                "%s: the sample is built-in English text, not your own. Give --validate FILE.",
-                self._name,
+        if (rechecking := best.verdict.rechecking) and best.cost >= 1:
+            raise BerthError(
+                f"--recheck would run {rechecking.tokens_run_again:.0%} of the tokens again, which "
+                "is no faster than fp32, so nothing was published. Export in fp32, or in int8 "
+                "without --recheck."
             )
-        # The rule of three: n correct rows show an error rate below 3/n, at 95% confidence.
-        needed = round(3 / max(1 - self._min_agreement, 1e-4))
-        if len(self._sample.judging) < needed:
-            logger.warning(
-                "%s: the sample is too small to be sure of %g agreement. That takes %d rows.",
-                self._name,
-                self._min_agreement,
-                needed,
-            )
+        return best
 
-    def _open(self, folder: Path) -> PaddedSession:
-        return PaddedSession(OnnxRuntime(folder / GRAPH_FILE), self._manifest, self._tensorizer)
+    def _build(self, recipe: Recipe) -> Path:
+        folder = self._exact_folder.with_name(recipe.name)
+        folder.mkdir()
+        shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
+        seen = self._channels if recipe.smoothed else None
+        quantization = Quantization(self._goal.precision, recipe.roles, seen)
+        self._converter.write(folder, self._manifest, quantization)
+        return folder
 
-    def _load(self, session: PaddedSession) -> LoadedModel:
-        return LoadedModel(self._wanted, self._manifest, self._tensorizer, session, self._backend)
+    def _judge(self, runtime: Runtime, folder: Path, expected: list[Answer]) -> Verdict:
+        answers: dict[str, list[Answer]] = {}
 
-    def _answer(self, model: LoadedModel, inputs: Sequence[Encoded[Any]]) -> list[Any]:
-        scheduler = Scheduler(
-            cores=self._backend.slots, wide_cores=1, max_wait=np.inf, metrics=Metrics()
-        )
-        with closing(scheduler):
-            scheduler.submit(model, job := Job(inputs))
-            return job.future.result()
+        def answer_on(runtime: Runtime) -> None:
+            model = runtime.open(folder, self._reduced)
+            answers[model.backend_name] = runtime.answer(model, self._inputs)
 
-    def _speed_up(self, model: LoadedModel) -> float:
+        try:
+            answer_on(runtime)
+            if _GRAPH_BACKEND not in answers:
+                with closing(Runtime(self._wanted, Settings(backend=_GRAPH_BACKEND))) as other:
+                    answer_on(other)
+        except ModelFailedError:  # fp16 can overflow.
+            return Verdict({}, len(expected))
+        return (judge_rechecking if self._goal.recheck else judge)(self._task, expected, answers)
+
+    def _speed_up(self, runtime: Runtime, exact: LoadedModel, reduced: LoadedModel) -> float:
         """The median of interleaved rounds."""
-        tokens = np.cumsum([sum(map(len, encoded.rows)) for encoded in self._sample.judging])
-        inputs = self._sample.judging[: np.searchsorted(tokens, _SPEED_TOKENS) + 1]
+        tokens = np.cumsum([sum(map(len, encoded.rows)) for encoded in self._inputs])
+        inputs = self._inputs[: np.searchsorted(tokens, _SPEED_TOKENS) + 1]
 
         def seconds(model: LoadedModel) -> float:
             started = time.perf_counter()
-            self._answer(model, inputs)
+            runtime.answer(model, inputs)
             return time.perf_counter() - started
 
-        return median(seconds(self._exact) / seconds(model) for _ in range(_SPEED_ROUNDS))
+        return median(seconds(exact) / seconds(reduced) for _ in range(_SPEED_ROUNDS))
 
-    def _calibrate(self) -> dict[str, Channels]:
-        folder = self._exact_folder.with_name("calibration")
-        folder.mkdir()
-        self._converter.write(folder, self._manifest, calibrating=True)
-        session = open_session(folder / GRAPH_FILE, self._backend.wide_threads)
-        own_output = self._manifest.outputs[0].name
-        names = [output.name for output in session.get_outputs() if output.name != own_output]
-        feeds = self._exact_session.feeds
-        runs = [
-            session.run(names, feeds(encoded.rows[:1])[0]) for encoded in self._sample.calibration
-        ]
-        shutil.rmtree(folder)
-        return {name: Channels.merged(seen) for name, *seen in zip(names, *runs, strict=True)}
+    @cached_property
+    def _channels(self) -> dict[str, Channels]:
+        scratch, inputs = self._exact_folder.with_name("calibration"), self._sample.calibration
+        return calibrate(self._converter, self._manifest, self._task.tensorizer, inputs, scratch)

@@ -13,14 +13,16 @@ _ROBUST = frozenset({Role.ATTENTION, Role.FFN_UP})
 class Recipe:
     name: str
     roles: frozenset[Role]
+    cost: float
+    """Roughly, as a share of fp32's. It weighs a safer recipe against running more rows again."""
     smoothed: bool = False
 
 
 RECIPES = {
     "int8": [
-        Recipe("plain", _ALL),
-        Recipe("smoothed", _ALL, smoothed=True),
-        Recipe("smoothed, part fp32", _ROBUST, smoothed=True),
+        Recipe("plain", _ALL, 0.4),
+        Recipe("smoothed", _ALL, 0.45, smoothed=True),
+        Recipe("smoothed, part fp32", _ROBUST, 0.65, smoothed=True),
     ],
-    "fp16": [Recipe("plain", _ALL), Recipe("part fp32", _ROBUST)],
+    "fp16": [Recipe("plain", _ALL, 0.5), Recipe("part fp32", _ROBUST, 0.7)],
 }

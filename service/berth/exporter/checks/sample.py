@@ -18,6 +18,8 @@ from berth.tasks import AnyTask
 from berth.tasks.base import Encoded, RequestBudget, RequestLimits
 
 _FEWEST_ROWS = 10
+# Two fifths of them set the threshold.
+_FEWEST_ROWS_TO_RECHECK = 40
 _MOST_CALIBRATION_ROWS = 16
 
 
@@ -30,7 +32,7 @@ class Sample:
     is_own: bool
 
 
-def load_sample(task: AnyTask, path: Path | None) -> Sample:
+def load_sample(task: AnyTask, path: Path | None, *, recheck: bool = False) -> Sample:
     """From a data file, or else from the built-in texts."""
     inputs: dict[Any, Encoded[Any]] = {}
     for row in _rows(task, path):
@@ -47,8 +49,9 @@ def load_sample(task: AnyTask, path: Path | None) -> Sample:
         except BerthError as error:
             raise BerthError(f"{path}, {row.place}: {error}") from error
     rows = list(inputs.values())
-    if len(rows) < _FEWEST_ROWS:
-        raise BerthError(f"{path} has {len(rows)} different rows. Give at least {_FEWEST_ROWS}.")
+    if len(rows) < (fewest := _FEWEST_ROWS_TO_RECHECK if recheck else _FEWEST_ROWS):
+        why = " for --recheck" if recheck else ""
+        raise BerthError(f"{path} has {len(rows)} different rows. Give at least {fewest}{why}.")
     step = max(5, -(-len(rows) // _MOST_CALIBRATION_ROWS))
     judging = [row for index, row in enumerate(rows) if index % step]
     return Sample(rows[::step], judging, is_own=path is not None)

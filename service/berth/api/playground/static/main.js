@@ -58,7 +58,8 @@ function followAddress() {
 
 function chooseModel() {
   const model = models.get(byId("model").value);
-  const facts = [titleOf(model), model.precision, `reads ${model.max_length} tokens at a time`];
+  const precision = model.recheck ? "int8, close calls in fp32" : model.precision;
+  const facts = [titleOf(model), precision, `reads ${model.max_length} tokens at a time`];
   byId("facts").textContent = `${model.source}\n${facts.join(" · ")}`;
   const tasks = tasksOf(model);
   const first = tasks.includes(task) ? task : tasks[0];
