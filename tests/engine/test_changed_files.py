@@ -6,13 +6,13 @@ import pytest
 from pytest import approx
 
 import berth
-from berth.engine import model as model_module
+from berth.repository import halves
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest
 from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 
-BACKENDS = ["onnxruntime", "openvino"]
+BACKENDS = ["auto", "onnxruntime", "openvino"]
 TEXT = "the key"
 STARS = 4.7
 
@@ -110,7 +110,7 @@ def test_a_model_in_a_python_program_survives_its_files(repo, backend):
 def test_the_bytes_that_were_verified_are_the_ones_loaded(repo, backend, monkeypatch):
     with open_engine(repo) as engine:
         expected = score_of(engine)
-    read_verified = model_module.read_verified
+    read_verified = halves.read_verified
 
     def read_then_damage(folder, *rest):
         contents = read_verified(folder, *rest)
@@ -118,7 +118,7 @@ def test_the_bytes_that_were_verified_are_the_ones_loaded(repo, backend, monkeyp
             overwrite_in_place(path)
         return contents
 
-    monkeypatch.setattr(model_module, "read_verified", read_then_damage)
+    monkeypatch.setattr(halves, "read_verified", read_then_damage)
     with open_engine(repo, backend=backend, poll_interval=0) as engine:
         assert score_of(engine) == approx(expected, abs=1e-5)
 

@@ -121,7 +121,7 @@ def test_a_load_that_failed_for_a_passing_reason_is_tried_again(publish, repo, m
     monkeypatch.setattr("berth.engine.loader._RETRY_SECONDS", 0.1)
     with open_engine(repo, poll_interval=0.02) as engine:
         with monkeypatch.context() as patch:
-            patch.setattr("berth.backends.onnx_runtime.open_session", Mock(side_effect=MemoryError))
+            patch.setattr("berth.backends.auto.AutoBackend.open", Mock(side_effect=MemoryError))
             publish("stars")
             wait_until(lambda: engine.catalog.failures)
         wait_to_serve(engine, "model@2")

@@ -205,7 +205,7 @@ def test_only_the_outputs_of_real_tokens_and_masks_must_be_finite(tiny_repo, nam
         output[feeds.get("mask_positions", feeds["attention_mask"]) == 0] = -np.inf
         spoiled.append(np.isinf(output).any())
 
-    with open_engine(tiny_repo, name, threads=1) as engine:
+    with open_engine(tiny_repo, name, threads=1, backend="onnxruntime") as engine:
         model, spoiled = engine.catalog.find(name), []
         expected = predictor(engine, name)(inputs)
         if name == "masks":  # As in a graph that always takes two masks.

@@ -1,6 +1,12 @@
 """Stands between the padding adapter and a real runtime, to watch it or to break it."""
 
 import threading
+from types import SimpleNamespace
+
+import numpy as np
+
+from berth.backends.padded import PaddedSession
+from berth.backends.probes import probe_rows
 
 
 class Tap:
@@ -8,6 +14,8 @@ class Tap:
 
     def __init__(self, model, fault=None):
         """`fault(feeds, output)` may raise, or change the output."""
+        if not isinstance(model.session, PaddedSession):
+            model.session = PaddedSession(_AsGraph(model.session), model.manifest, model.tensorizer)
         self._runner, self._fault = model.session.runner, fault
         model.session.runner = self
         self.batches = []
@@ -23,3 +31,19 @@ class Tap:
         if self._fault:
             self._fault(feeds, output)
         return output
+
+
+class _AsGraph:
+    """Gives a session that takes rows the graph's tensors, so that a fault suits any backend."""
+
+    def __init__(self, session):
+        self._session = session
+
+    def run(self, feeds, *, wide=False):
+        inputs = {name: tensor.tolist() for name, tensor in feeds.items()}
+        outputs = self._session.run(probe_rows(SimpleNamespace(inputs=inputs)), wide=wide)
+        longest = max(map(len, outputs))
+        padded = np.zeros((len(outputs), longest, *outputs[0].shape[1:]), np.float32)
+        for index, output in enumerate(outputs):
+            padded[index, : len(output)] = output
+        return padded

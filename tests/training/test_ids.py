@@ -8,6 +8,7 @@ import transformers
 
 from berth.exporter.sources.checkpoint import open_checkpoint
 from tests.support.checkpoints import SENTENCES, make_checkpoint
+from tests.support.faults import Tap
 from tests.support.serving import ask, open_engine
 from tests.training.made_up import rows, verse
 
@@ -61,9 +62,7 @@ def ids_of(seen):
         ("xlm-roberta", "classification"),
     ],
 )
-def test_training_and_serving_see_the_same_ids(
-    train, tmp_path, out, repo, monkeypatch, family, task
-):
+def test_training_and_serving_see_the_same_ids(train, tmp_path, out, repo, family, task):
     source = make_checkpoint(
         tmp_path / "source", family, None, vocabulary_only=True, num_hidden_layers=1
     )
@@ -80,11 +79,7 @@ def test_training_and_serving_see_the_same_ids(
 
     served = []
     with open_engine(repo) as engine:
-        backend = engine.catalog.find("mine").session.runner
-        run = backend.run
-        monkeypatch.setattr(
-            backend, "run", lambda f, **o: served.extend(unpadded(f)) or run(f, **o)
-        )
+        Tap(engine.catalog.find("mine"), lambda feeds, _: served.extend(unpadded(feeds)))
         asyncio.run(ask(engine, "mine", inputs))
     assert len(served) >= len(inputs)
     assert ids_of(watcher.epochs[0]) == ids_of(served)
