@@ -9,10 +9,10 @@ from typing import Any
 from berth.backends.cores import usable_cores
 from berth.tasks import TASKS
 from load_tests.loads import Load
-from load_tests.models import MODELS, REPOSITORY, WORKSPACE, Model
+from load_tests.models import LLAMA_CPP, MODELS, REPOSITORY, Model
 
 INFINITY = Path(".venv-infinity/bin/infinity_emb")
-LLAMA_SERVER = WORKSPACE / "llama.cpp/bin/llama-server"
+LLAMA_SERVER = LLAMA_CPP / "build/bin/llama-server"
 PRECISIONS = ("fp32", "int8")
 
 _BATCH_TOKENS = 512
@@ -48,6 +48,9 @@ class Contender:
     @property
     def is_peer(self) -> bool:
         return not self.name.startswith("Berth")
+
+    def is_for(self, clients: int) -> bool:
+        return self.clients in (None, clients)
 
 
 def contenders(load: Load, everyone: bool = False) -> list[Contender]:
@@ -144,11 +147,11 @@ def _peer(module: str, *flags: str) -> list[str]:
 
 
 def _llama_cpp(model: Model, precision: str) -> list[Contender]:
-    """It takes part where its server, and a GGUF file of the model, have been put in place."""
-    kind = {"fp32": "f32", "int8": "Q8_0"}[precision]
-    gguf = model.folder / f"{kind.lower()}.gguf"
-    if not (LLAMA_SERVER.exists() and gguf.exists()):
+    """It takes part where its server has been built."""
+    if model.task != "embedding" or not LLAMA_SERVER.exists():
         return []
+    kind, needs = {"fp32": "f32", "int8": "Q8_0"}[precision], f"gguf-{precision}"
+    gguf = model.folder / needs / "model.gguf"
     flags = ["--embeddings", "--pooling", "mean", "--threads", str(usable_cores())]
     batching = ["--parallel", "8", "--ctx-size", "4096", "--batch-size", "512", "--cache-ram", "0"]
     quiet = ["--offline", "--no-webui", "--log-disable", "--host", "127.0.0.1"]
@@ -160,6 +163,7 @@ def _llama_cpp(model: Model, precision: str) -> list[Contender]:
             route="/v1/embeddings",
             body=lambda text: {"input": text},
             answer=lambda reply: reply["data"][0]["embedding"],
+            needs=needs,
         )
     ]
 

@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,14 @@ class Load:
     requests: dict[int, int]
     """For each number of clients, the requests in one round."""
 
-    def deal(self, rounds: int, spare: int) -> tuple[list[Any], list[dict[int, list[Any]]]]:
-        """Spare items for warming up, and each round's items by number of clients."""
-        needed = spare + rounds * sum(self.requests.values())
-        if needed > len(self.items):
-            raise SystemExit(
-                f"{self.name} has {len(self.items)} different items, and needs {needed}."
-            )
-        deck = iter(self.items)
+    def deal(self, rounds: int) -> list[dict[int, list[Any]]]:
+        """Each round's items, by number of clients.
 
-        def draw(count: int) -> list[Any]:
-            return [next(deck) for _ in range(count)]
-
-        return draw(spare), [
-            {clients: draw(count) for clients, count in self.requests.items()}
+        Items come again, since a fast server ends a file in a second. No server caches answers.
+        """
+        decks = {clients: cycle(self.items) for clients in self.requests}
+        return [
+            {clients: list(islice(decks[clients], n)) for clients, n in self.requests.items()}
             for _ in range(rounds)
         ]
 
@@ -62,21 +57,19 @@ def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -
     short_texts = texts(short, [1, 2, 2, 3])
     masked = [_mask_a_word(text, rng) for text in short_texts]
     asked = [{"question": question, "context": context} for question, context in _shuffled(pairs)]
-    numbered = [f"{text} {number}" for number in range(40) for text in short_texts]
     mixed_texts = texts(mixed, [2] * 16 + [10] * 3 + [60])
     queries = _with_passages(_shuffled(pairs), rng)
-    # Two sentences each, since a small model would finish all the single ones in a second or two.
-    joined = _shuffled([" ".join(rng.sample(short_texts, 2)) for _ in range(_MADE_UP_ITEMS)])
+    # Three rounds with 32 clients cover all of SST-2 dev, and 500 questions.
     return [
-        Load("short", "classification", short_texts, {1: 37, 32: 250}),
-        Load("mixed", "classification", mixed_texts, {1: 15, 32: 115}),
-        Load("answers", "question_answering", asked, {1: 10, 32: 72}),
-        Load("masks", "fill_mask", _shuffled(masked), {1: 20, 32: 128}),
-        Load("embeddings", "minilm", joined, {1: 40, 32: 400}),
-        Load("rerank", "reranker", queries, {1: 10, 32: 56}),
-        Load("deberta", "deberta", with_hypotheses(short_texts), {1: 15, 32: 128}),
-        Load("modernbert", "modernbert", short_texts, {1: 12, 32: 80}),
-        Load("gateway", "gateway", numbered, {32: 6000}),
+        Load("short", "classification", short_texts, {1: 60, 32: 872}),
+        Load("mixed", "classification", mixed_texts, {1: 25, 32: 200}),
+        Load("answers", "question_answering", asked, {1: 10, 32: 167}),
+        Load("masks", "fill_mask", _shuffled(masked), {1: 20, 32: 160}),
+        Load("embeddings", "minilm", short_texts, {1: 80, 32: 872}),
+        Load("rerank", "reranker", queries, {1: 8, 32: 64}),
+        Load("deberta", "deberta", with_hypotheses(short_texts), {1: 20, 32: 200}),
+        Load("modernbert", "modernbert", short_texts, {1: 15, 32: 128}),
+        Load("gateway", "gateway", short_texts, {32: 6000}),
     ]
 
 

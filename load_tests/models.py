@@ -10,6 +10,8 @@ from pathlib import Path
 WORKSPACE = Path("build/bench")
 REPOSITORY = WORKSPACE / "repo"
 RANDOM = WORKSPACE / "random"
+# A checkout, built for this CPU. Packaged builds may lack AVX, which would be no fair peer.
+LLAMA_CPP = WORKSPACE / "llama.cpp"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from load_tests.models import WORKSPACE
 from load_tests.peers import QUIET
 
 _START_LIMIT_SECONDS = 180
-_QUIET = QUIET | {"HF_HUB_OFFLINE": "1"}
+# Idle threads of numpy's BLAS spin, and would take the cores from a peer's engine.
+_ENVIRONMENT = QUIET | {"HF_HUB_OFFLINE": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Server:
@@ -54,7 +55,7 @@ def started(
             [*contender.command, str(port)],
             stdout=log,
             stderr=log,
-            env=os.environ | _QUIET,
+            env=os.environ | _ENVIRONMENT,
             start_new_session=True,
             preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
         )

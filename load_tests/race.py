@@ -1,6 +1,7 @@
 """Interleaved rounds: each server gets the same items while the others are suspended."""
 
 from contextlib import ExitStack
+from math import ceil
 from statistics import mean
 from typing import Any
 
@@ -11,7 +12,11 @@ from load_tests.loads import Load
 from load_tests.processes import started
 from load_tests.results import Round, Standing
 
-_WARM_UP_ITEMS = 9
+# Of a round. OpenVINO and oneDNN compile kernels for each shape that is new to them.
+_WARM_UP_SHARE = 0.3
+
+Answers = dict[tuple[int, int, int], Any]
+"""By round, number of clients and place."""
 
 
 def race(
@@ -21,20 +26,23 @@ def race(
     cores: set[int] | None = None,
     task: str | None = None,
 ) -> list[Standing]:
-    """No server sees an item twice. Given a task, answers are compared with the first entrant's."""
-    (first, *warm_up), hands = load.deal(rounds, _WARM_UP_ITEMS)
+    """Given a task, answers are compared with the first entrant's."""
+    *hands, warm_up = load.deal(rounds + 1)
+    first = load.items[0]
     standings = [Standing(entrant.name, entrant.precision, entrant.is_peer) for entrant in entrants]
-    answers: list[dict[tuple, Any]] = [{} for _ in entrants]
+    answers: list[Answers] = [{} for _ in entrants]
     with ExitStack() as stack:
         servers = [stack.enter_context(started(entrant, first, cores)) for entrant in entrants]
-        for server in servers:
-            drive(server, warm_up, clients=4)
+        for clients, items in warm_up.items():
+            for server in servers:
+                if server.contender.is_for(clients):
+                    drive(server, items[: ceil(len(items) * _WARM_UP_SHARE)], clients)
         for number, hand in enumerate(hands):
             # The order turns round each time, so that drift favours nobody.
             order = list(zip(servers, standings, answers, strict=True))[:: -1 if number % 2 else 1]
             for clients, items in hand.items():
                 for server, standing, given in order:
-                    if server.contender.clients not in (None, clients):
+                    if not server.contender.is_for(clients):
                         continue
                     run = drive(server, items, clients)
                     standing.rounds.setdefault(clients, []).append(
@@ -42,6 +50,17 @@ def race(
                     )
                     for index, reply in enumerate(run.replies if task else []):
                         given[number, clients, index] = server.contender.answer(reply)
-    for standing, given in zip(standings, answers if task else [], strict=False):
-        standing.agreement = mean(agreement(task, given[key], answers[0][key]) for key in given)
+    if task:
+        _compare(task, standings, answers)
     return standings
+
+
+def _compare(task: str, standings: list[Standing], answers: list[Answers]) -> None:
+    def share(given: Answers, reference: Answers) -> float:
+        return mean(agreement(task, given[key], reference[key]) for key in given)
+
+    named = {standing.name: given for standing, given in zip(standings, answers, strict=True)}
+    for standing in standings:
+        standing.agreement = share(named[standing.name], answers[0])
+        if not standing.is_peer and "Berth fp32" in named:
+            standing.agreement_with_berth = share(named[standing.name], named["Berth fp32"])

@@ -48,14 +48,17 @@ def print_summary(results: dict[str, list[Standing]]) -> None:
                     "Best peer in requests/s": busy.name if busy else "",
                     "p50 ratio, 1 client": _ratio(berth, alone, 1),
                     "Best peer in p50": alone.name if alone else "",
-                    "Agreement: Berth / first peer": f"{_agreement(berth)} / {_agreement(busy)}",
+                    "Agreement: Berth / best peer": f"{_agreement(berth)} / {_agreement(busy)}",
                 }
             )
         if recheck := named.get("Berth int8, recheck"):
             row = {"Load": load}
             for plain in ("Berth int8", "Berth fp32"):
                 row[f"Requests/s over {plain}"] = _ratio(recheck, named.get(plain), MANY)
-            rechecks.append(row | {"Agreement": _agreement(recheck)})
+            for each in filter(None, (recheck, named.get("Berth int8"))):
+                same = each.agreement_with_berth
+                row[f"Same as Berth fp32: {each.name}"] = "" if same is None else f"{same:.2%}"
+            rechecks.append(row)
     if rows:
         print_table("Berth against the best peer of the same precision", rows)
     if rechecks:

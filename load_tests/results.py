@@ -23,6 +23,9 @@ class Standing:
     rounds: dict[int, list[Round]] = field(default_factory=dict)
     """By number of clients."""
     agreement: float | None = None
+    """With stock ONNX in fp32."""
+    agreement_with_berth: float | None = None
+    """With Berth in fp32, whose windows and spans are not quite the peers'."""
 
     def rates(self, clients: int) -> list[float]:
         return [len(each.latencies) / each.seconds for each in self.rounds[clients]]

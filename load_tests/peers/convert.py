@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from load_tests.models import MODELS, Model
+from load_tests.models import LLAMA_CPP, MODELS, Model
 from load_tests.peers import QUIET
 
 _FASTEMBED_GRAPH = "Xenova/all-MiniLM-L6-v2"
@@ -56,14 +57,11 @@ def openvino_int8(model: Model, folder: Path) -> None:
         for texts in _calibration_texts(model)
     ]
     feeds = [{port.any_name: row[port.any_name] for port in graph.inputs} for row in rows]
-    # Weights of 7 bits, as NNCF advises for CPUs without VNNI. The speed is the same.
-    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
     quantized = nncf.quantize(
         graph,
         nncf.Dataset(feeds),
         subset_size=len(feeds),
         model_type=nncf.ModelType.TRANSFORMER,
-        advanced_parameters=advanced,
     )
     openvino.save_model(quantized, folder / "model.xml", compress_to_fp16=False)
 
@@ -100,6 +98,17 @@ def fastembed_int8(model: Model, folder: Path) -> None:
     options = {"DefaultTensorType": TensorProto.FLOAT}
     source = _converted(model, "fastembed-fp32") / "model.onnx"
     quantize_dynamic(source, folder / "model.onnx", extra_options=options)
+
+
+def gguf(model: Model, folder: Path, kind: str) -> None:
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.txt", "model.safetensors"]
+    source = snapshot_download(model.source, allow_patterns=files, ignore_patterns=["o*/*"])
+    flags = [f"--outtype={kind}", f"--outfile={folder / 'model.gguf'}"]
+    subprocess.run(
+        [sys.executable, LLAMA_CPP / "convert_hf_to_gguf.py", source, *flags], check=True
+    )
 
 
 def _save_for_fastembed(model: Model, folder: Path) -> None:
@@ -160,6 +169,8 @@ _CONVERTERS = {
     "ctranslate2-int8": lambda model, folder: ctranslate2(model, folder, "int8"),
     "fastembed-fp32": fastembed_fp32,
     "fastembed-int8": fastembed_int8,
+    "gguf-fp32": lambda model, folder: gguf(model, folder, "f32"),
+    "gguf-int8": lambda model, folder: gguf(model, folder, "q8_0"),
 }
 
 

@@ -1,5 +1,6 @@
 """Each peer's runtime, as a function from padded ids to the model's outputs."""
 
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -27,9 +28,13 @@ def openvino(folder: Path, task: str, runs: int, threads: int) -> Engine:
         "PERFORMANCE_HINT": "LATENCY" if runs == 1 else "THROUGHPUT",
         "NUM_STREAMS": str(runs),
         "INFERENCE_NUM_THREADS": runs * threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # Where the CPU has bf16, that is the default.
     }
-    compiled = openvino.Core().compile_model(folder / "model.xml", "CPU", settings)
+    core = openvino.Core()
+    graph = core.read_model(folder / "model.xml")
+    # Where the CPU has bf16, that is the default. It is not fp32, but int8 is faster with it.
+    if not any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops()):
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
+    compiled = core.compile_model(graph, "CPU", settings)
     names, own = [port.any_name for port in compiled.inputs], threading.local()
 
     def run(feeds: Feeds) -> list[np.ndarray]:
@@ -43,6 +48,9 @@ def openvino(folder: Path, task: str, runs: int, threads: int) -> Engine:
 
 def ctranslate2(folder: Path, task: str, runs: int, threads: int) -> Engine:
     """It runs only the encoder, so the head is in numpy."""
+    # Its AVX-512 kernels are used only on request, and are about a tenth faster.
+    if "avx512bw" in Path("/proc/cpuinfo").read_text():
+        os.environ.setdefault("CT2_FORCE_CPU_ISA", "AVX512")
     from ctranslate2 import Encoder
 
     encoder = Encoder(str(folder), inter_threads=runs, intra_threads=threads)
