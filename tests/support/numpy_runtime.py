@@ -1,4 +1,4 @@
-"""The model's operations in plain numpy, on one row. It shares nothing with the ONNX writer."""
+"""The model's operations in plain numpy, on one row. It shares no code with a runtime."""
 
 import numpy as np
 from scipy.special import erf, softmax
@@ -13,6 +13,14 @@ ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "silu": lambda x: x / (1 + np.exp(-x)),
     "tanh": np.tanh,
+}
+POOLINGS = {
+    "cls": lambda x: x[0],
+    "max": lambda x: x.max(0),
+    "mean": lambda x: x.mean(0),
+    "mean_sqrt_len_tokens": lambda x: x.sum(0) / len(x) ** 0.5,
+    "weightedmean": lambda x: np.average(x, 0, np.arange(len(x)) + 1),
+    "lasttoken": lambda x: x[-1],
 }
 
 
@@ -72,8 +80,7 @@ class NumpyOperations:
         return x[self._picks[picks]]
 
     def pool(self, x, pool):
-        assert pool.modes == ("mean",)
-        return x.mean(0, keepdims=True)
+        return np.concatenate([POOLINGS[mode](x) for mode in pool.modes])[None]
 
     def normalize(self, x):
         return x / np.linalg.norm(x, axis=1, keepdims=True)

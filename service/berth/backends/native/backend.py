@@ -7,9 +7,8 @@ import numpy as np
 from berth.backends.base import Backend, Floats, Session, Version
 from berth.backends.native import why_unavailable
 from berth.backends.settings import BackendSettings
-from berth.errors import BerthError, first_line
+from berth.errors import BerthError
 from berth.repository.description import read_description
-from berth.repository.layout import DESCRIPTION_FILE
 from berth.text.tensorizer import Row
 
 if reason := why_unavailable():
@@ -36,11 +35,8 @@ class NativeSession(Session):
                 "it has only an ONNX graph, which --backend native does not run: it was traced, "
                 "imported, or exported by Berth 0.1.0. Use --backend auto."
             )
-        try:
-            fastest = _core.instruction_sets()[0]
-            self._plan = record_plan(encoder, manifest.limits.max_length, fastest)
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
+        fastest = _core.instruction_sets()[0]
+        self._plan = record_plan(encoder, manifest.limits.max_length, fastest)
         self._pool, self._picks = pool, encoder.head.picks
         self._is_one_vector = len(manifest.outputs[0].shape) == 2
         # Without this input, the graph reads every token as of segment 0.

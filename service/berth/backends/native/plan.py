@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from berth.backends.native import _core
+from berth.errors import BerthError, first_line
 from berth.model.forward import forward
 from berth.model.spec import (
     Array,
@@ -22,16 +23,20 @@ from berth.model.spec import (
     Position,
     Rotary,
 )
+from berth.repository.layout import DESCRIPTION_FILE
 
 
 def record_plan(encoder: Encoder, max_length: int, instruction_set: str) -> _core.Plan:
     """The plan keeps no view of the encoder's arrays, which would keep their whole file."""
     plan = _core.Plan(instruction_set)
-    forward(_Recorder(plan, max_length), encoder)
+    try:
+        forward(Recorder(plan, max_length), encoder)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
     return plan
 
 
-class _Recorder:
+class Recorder:
     def __init__(self, plan: _core.Plan, max_length: int) -> None:
         self._plan, self._max_length = plan, max_length
         # Layers share their positions.

@@ -90,7 +90,10 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
       auto part = [&](ValueId id, Range rows) {
         return frame[id].slice(rows).columns(head * size, size);
       };
-      kernels.attend({part(q, queries), part(k, keys), part(v, keys), part(out, queries),
+      kernels.attend({part(q, queries),
+                      part(k, keys),
+                      part(v, keys),
+                      part(out, queries),
                       batch.places(value.per) + queries.begin,
                       {position.window, of_head(position.bias, head, heads), position.buckets,
                        of_head(position.bucket_keys, head, heads),

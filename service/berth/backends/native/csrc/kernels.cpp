@@ -5,10 +5,18 @@
 
 namespace berth {
 
-namespace avx2 { extern const Kernels kernels; }
-namespace avx2_vnni { extern const Kernels kernels; }
-namespace avx512 { extern const Kernels kernels; }
-namespace avx512_vnni { extern const Kernels kernels; }
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx2_vnni {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
+namespace avx512_vnni {
+extern const Kernels kernels;
+}
 
 namespace {
 

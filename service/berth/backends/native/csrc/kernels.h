@@ -75,9 +75,9 @@ struct Norm {
 // How attention knows position. A distance is a query's place less a key's, and indexes
 // `bias` and `buckets` from their middle.
 struct Position {
-  Index window = -1;  // None if negative.
-  Table<float> bias;  // `[heads, distances]`
-  Table<int32_t> buckets;  // `[1, distances]`
+  Index window = -1;                         // None if negative.
+  Table<float> bias;                         // `[heads, distances]`
+  Table<int32_t> buckets;                    // `[1, distances]`
   Table<float> bucket_keys, bucket_queries;  // `[heads * buckets, head_size]`
 };
 
@@ -85,7 +85,7 @@ struct Position {
 struct Head {
   Matrix q, k, v, out;
   const int32_t* places;  // The queries', if there is a position.
-  Position position;  // Only this head's part.
+  Position position;      // Only this head's part.
 };
 
 struct Kernels {

@@ -70,9 +70,9 @@ ValueId Plan::linear(ValueId x, Weights given, std::optional<ValueId> gate,
   std::vector<ValueId> reads;
   for (const auto& other : {gate, residual}) {
     if (!other) continue;
-    require(schedule_.value(*other).per == value.per &&
-                schedule_.value(*other).width == given.outputs,
-            "a linear layer does not fit its gate or its residual");
+    require(
+        schedule_.value(*other).per == value.per && schedule_.value(*other).width == given.outputs,
+        "a linear layer does not fit its gate or its residual");
     reads.push_back(*other);
   }
   auto weights = std::make_shared<const Weights>(std::move(given));

@@ -43,7 +43,8 @@ class ScratchMatrix : Scratch, public Matrix {
  public:
   using Matrix::data;
   ScratchMatrix(Index rows, Index width)
-      : Scratch(rows * stride_for(width)), Matrix{Scratch::data(), rows, width, stride_for(width)} {}
+      : Scratch(rows * stride_for(width)),
+        Matrix{Scratch::data(), rows, width, stride_for(width)} {}
 };
 
 }  // namespace berth

@@ -213,9 +213,12 @@ PYBIND11_MODULE(_core, module) {
       .def("pool", &Plan::pool)
       .def("normalize", &Plan::normalize)
       .def("neighbours", &Plan::neighbours)
-      .def("run", [](const BoundPlan& plan, const Batch& batch,
-                     Pool* pool) { return run(plan, batch, pool, nullptr); },
-           "batch"_a, "pool"_a = none)
+      .def(
+          "run",
+          [](const BoundPlan& plan, const Batch& batch, Pool* pool) {
+            return run(plan, batch, pool, nullptr);
+          },
+          "batch"_a, "pool"_a = none)
       .def("profile", [](const BoundPlan& plan, const Batch& batch) {
         Profile profile;
         run(plan, batch, nullptr, &profile);

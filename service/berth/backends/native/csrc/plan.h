@@ -33,8 +33,8 @@ class Plan {
   // In attend.cpp. `turns` is `[places, head_size]`: the cosines, and then the sines.
   ValueId rotate(ValueId x, Table<float> turns);
   ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position);
-  ValueId attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key,
-                        Strided<float> value, Floats value_bias);
+  ValueId attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key, Strided<float> value,
+                        Floats value_bias);
 
   // In sequences.cpp.
   ValueId embed(Embedding words, std::optional<Embedding> segments,

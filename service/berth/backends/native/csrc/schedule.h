@@ -20,7 +20,7 @@ enum class Per { token, pick, sequence };
 // Sequences, packed end to end.
 struct Batch {
   std::vector<int32_t> ids, segments;
-  std::vector<Index> token_starts, pick_starts;  // Each sequence's, and then the total.
+  std::vector<Index> token_starts, pick_starts;    // Each sequence's, and then the total.
   std::vector<int32_t> token_places, pick_places;  // Within their own sequence.
   Index longest = 0;
 

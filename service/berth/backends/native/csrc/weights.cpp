@@ -28,7 +28,8 @@ Weights zeroed(const Kernels& kernels, Strided<T> weight, Floats bias, Activatio
   packed.is_int8 = sizeof(T) == 1;
   packed.chunks = divide_up(weight.inputs * sizeof(T), kChunkBytes);
   packed.chunk_floats = (kChunkSteps + (packed.is_int8 && kernels.has_16_bit_sums)) * kernels.panel;
-  packed.panels = Buffer(divide_up(weight.outputs, kernels.panel) * packed.chunks * packed.chunk_floats);
+  packed.panels =
+      Buffer(divide_up(weight.outputs, kernels.panel) * packed.chunks * packed.chunk_floats);
   std::fill_n(packed.panels.data(), packed.panels.size(), 0.0f);
   packed.bias = padded(bias, weight.outputs, kWidestPanel, 0);
   packed.activation = activation;

@@ -47,7 +47,8 @@ namespace {
 
 }  // namespace
 
-extern const Kernels kernels{kPanel, kTileRows, !BERTH_VNNI, pack, matmul, norm, attend, add_halves};
+extern const Kernels kernels{kPanel, kTileRows, !BERTH_VNNI, pack,
+                             matmul, norm,      attend,      add_halves};
 
 }  // namespace berth::BERTH_SET
 

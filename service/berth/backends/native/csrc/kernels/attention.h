@@ -4,8 +4,7 @@
 class Panels {
  public:
   Panels(Index steps, Index columns)
-      : steps_(round_up(steps, kChunkSteps)),
-        memory_(steps_ * round_up(columns, kPanel)) {}
+      : steps_(round_up(steps, kChunkSteps)), memory_(steps_ * round_up(columns, kPanel)) {}
 
   // Column `c` is `rows[c]`.
   template <class Rows>

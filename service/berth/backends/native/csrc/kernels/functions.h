@@ -13,9 +13,8 @@ BERTH_INLINE Floats polynomial(Floats x, float highest, Rest... rest) {
 BERTH_INLINE Floats exp2(Floats x) {
   Floats biased = x + (kRounder + 127);
   Floats fraction = x - (biased - (kRounder + 127));
-  return Floats(Words(biased) << 23) *
-         polynomial(fraction, 1.32647424e-3f, 9.67151765e-3f, 5.55073358e-2f, 0.240222424f,
-                    0.693147004f, 1.0f);
+  return Floats(Words(biased) << 23) * polynomial(fraction, 1.32647424e-3f, 9.67151765e-3f,
+                                                  5.55073358e-2f, 0.240222424f, 0.693147004f, 1.0f);
 }
 
 // For `x` of at most 0. It stops far short of denormals, which would slow the next matmul.

@@ -63,10 +63,9 @@ void matmul(const Packed& x, const Weights& weights, Range panels, Matrix gate, 
         const Matrix so_far = out.slice(rows).columns(panel * kPanel, kPanel);
         const Matrix from = slice == 0 ? Matrix{first_sums, rows.size(), kPanel, 0} : so_far;
         const Matrix to = is_last ? Matrix{finished, rows.size(), kPanel, kPanel} : so_far;
-        tile_kernels[rows.size()]({x.at(tile, chunks.begin), weights.at(panel, chunks.begin),
-                                   chunks.size(), from, to,
-                                   ahead + chunks.size() * weights.chunk_floats * tile / x.tiles,
-                                   ahead_bytes});
+        tile_kernels[rows.size()](
+            {x.at(tile, chunks.begin), weights.at(panel, chunks.begin), chunks.size(), from, to,
+             ahead + chunks.size() * weights.chunk_floats * tile / x.tiles, ahead_bytes});
         if (is_last) end(ending, to, rows, panel * kPanel);
       }
     }

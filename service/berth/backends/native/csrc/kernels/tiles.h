@@ -46,8 +46,8 @@ struct ByteProducts {
 template <class Products, int Rows, class Vector>
 BERTH_INLINE void add_chunk(const float* x, const float* weights, Vector (&sums)[Rows][2],
                             uintptr_t& ahead, Index ahead_bytes) {
-  _Pragma("GCC unroll 1")
-  for (const float* end = x + kChunkSteps; x < end; ++x, weights += kPanel) {
+  _Pragma("GCC unroll 1") for (const float* end = x + kChunkSteps; x < end;
+                               ++x, weights += kPanel) {
     prefetch(ahead, ahead_bytes);
     const Vector left = load<Vector>(weights), right = load<Vector>(weights + kLanes);
     BERTH_UNROLL

@@ -1,0 +1,124 @@
+"""Attention, norms and the operations on whole sequences."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from berth.model import spec
+from tests.native.kernels import (
+    MAX_LENGTH,
+    batch_of,
+    every_instruction_set,
+    native,
+    normal,
+    random_linear,
+    record,
+    reference,
+    seeded,
+)
+from tests.support.numpy_runtime import NumpyOperations
+
+pytestmark = every_instruction_set
+
+seeds = st.integers(0, 2**32)
+ragged = st.lists(st.integers(1, 35) | st.sampled_from([64, 65, 131]), min_size=1, max_size=3)
+widths = st.integers(1, 100)
+thread_counts = st.sampled_from([1, 3])
+
+
+def random_position(rng, kind, heads, size):
+    distances = np.arange(1 - MAX_LENGTH, MAX_LENGTH)
+    if kind == "rotary":
+        return spec.Rotary((100.0 ** -np.linspace(0, 1, size // 2)).astype(np.float32))
+    if kind == "bias":
+        return spec.DistanceBias(normal(rng, heads, len(distances)))
+    if kind:
+        # Near distances have a bucket each and far ones share, as in DeBERTa. Or any at all.
+        far = np.sign(distances) * np.minimum(abs(distances), 15 + abs(distances) // 4)
+        buckets = (far + 40).clip(0, 79) if kind == "buckets" else rng.integers(0, 80, len(far))
+        keys, queries = normal(rng, 2, heads, 80, size, scale=size**-0.5)
+        return spec.Disentangled(buckets.astype(np.int32), keys, queries)
+    return None
+
+
+@pytest.mark.parametrize("kind", [None, "rotary", "bias", "buckets", "shuffled buckets"])
+@seeded
+@given(
+    seeds,
+    ragged,
+    st.integers(1, 3),
+    st.integers(1, 40) | st.just(64),
+    st.none() | st.integers(0, 40),
+    st.sampled_from([None, "first", "masks"]),
+    thread_counts,
+)
+@example(0, [MAX_LENGTH], 1, 64, None, None, 1)
+def test_attention(isa, kind, seed, lengths, heads, size, window, picks, threads):
+    rng = np.random.default_rng(seed)
+    size += size % 2 if kind == "rotary" else 0
+    layers = [random_linear(rng, 21, heads * size) for _ in range(4)]
+    attention = spec.Attention(*layers, heads, random_position(rng, kind, heads, size), window)
+    masks = [list(rng.integers(0, length, rng.integers(0, 15))) for length in lengths]
+    masks = masks if picks == "masks" else None
+
+    def steps(ops, x):
+        return ops.attend(x, attention, picks)
+
+    x = normal(rng, sum(lengths), 21)
+    actual = native(isa, steps, x, lengths, masks, threads)
+    np.testing.assert_allclose(actual, reference(steps, x, lengths, masks), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e6])
+def test_huge_scores_pick_one_key(isa, size):
+    identity = spec.Linear("identity", np.eye(40, dtype=np.float32))
+    attention = spec.Attention(identity, identity, identity, identity, heads=1)
+    x = np.eye(40, dtype=np.float32) * size
+    np.testing.assert_allclose(native(isa, lambda o, x: o.attend(x, attention), x), x, atol=1e-6)
+
+
+@seeded
+@given(seeds, ragged, widths, st.booleans(), st.sampled_from([0, 100]), thread_counts)
+def test_norm(isa, seed, lengths, width, has_bias, mean, threads):
+    rng = np.random.default_rng(seed)
+    norm = spec.Norm("norm", normal(rng, width), normal(rng, width) if has_bias else None, 0.1)
+
+    def steps(ops, x):
+        return ops.norm(x, norm)
+
+    x = normal(rng, sum(lengths), width) + mean
+    actual = native(isa, steps, x, lengths, threads=threads)
+    np.testing.assert_allclose(actual, reference(steps, x, lengths), atol=5e-6 * (1 + mean))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda ops, x: ops.pool(x, spec.Pool(spec.Pooling.__args__)),
+        lambda ops, x: ops.normalize(x),
+        lambda ops, x: ops.neighbours(x, 5),
+        lambda ops, x: ops.pick(x, "first"),
+    ],
+    ids=["pool", "normalize", "neighbours", "pick"],
+)
+@seeded
+@given(seeds, ragged, widths, thread_counts)
+def test_sequence_operations(isa, steps, seed, lengths, width, threads):
+    x = normal(np.random.default_rng(seed), sum(lengths), width)
+    actual = native(isa, steps, x, lengths, threads=threads)
+    np.testing.assert_allclose(actual, reference(steps, x, lengths), atol=1e-5)
+
+
+@seeded
+@given(seeds, ragged, widths, st.sampled_from(["float32", "float16"]), st.sampled_from([None, 1]))
+def test_embeddings(isa, seed, lengths, width, dtype, pad_id):
+    rng = np.random.default_rng(seed)
+    tables = [spec.Table("", normal(rng, rows, width).astype(dtype)) for rows in (7, 2, 133)]
+    embeddings = spec.Embeddings(*tables, (), pad_id)
+    rows, segments = ([rng.integers(0, top, length) for length in lengths] for top in (7, 2))
+    actual = record(isa, lambda ops: ops.embed(embeddings)).run(batch_of(rows, segments=segments))
+    expected = [
+        NumpyOperations(*row, ()).embed(embeddings) for row in zip(rows, segments, strict=True)
+    ]
+    np.testing.assert_allclose(actual, np.concatenate(expected), atol=1e-6)
