@@ -1,6 +1,6 @@
 # Targets: cpu (the default), gpu and locust. docs/deployment.md describes them.
 
-# Any glibc image with Python 3.11 or later, venv and pip will do.
+# Any Debian or Ubuntu image with Python 3.11 or later, its headers, venv and pip will do.
 ARG BASE=python:3.11.14-slim-bookworm
 
 FROM ${BASE} AS environment
@@ -12,9 +12,10 @@ COPY constraints.txt ./
 FROM environment AS cpu-packages
 # Extras from pyproject.toml, with commas: openvino, or tensorrt for the gpu target.
 ARG EXTRAS=""
-COPY pyproject.toml README.md ./
+RUN command -v g++ || { apt-get update && apt-get install --yes --no-install-recommends g++; }
+COPY pyproject.toml setup.py MANIFEST.in README.md ./
 COPY service service
-RUN pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+RUN BERTH_REQUIRE_KERNELS=1 pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 # onnxruntime-gpu takes onnxruntime's place. CUDA and cuDNN come as wheels, the driver from the host.
 FROM cpu-packages AS gpu-packages

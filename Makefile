@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+KERNELS := setup.py $(shell find service -name '*.cpp' -o -name '*.h')
 GPU_RUNTIME := $(shell sed -n 's/^onnxruntime==//p' constraints.txt)
 
 # The tests run the real Triton server and the real GPU build of ONNX Runtime where they have wheels.
@@ -31,6 +32,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	find service tests load_tests -name '*.cpp' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
 
 # Berth against its peers. It takes most of an hour, on an otherwise idle machine.
 # `make .venv-infinity/.installed` first adds Infinity to them.
@@ -64,12 +66,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Berth needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
-$(VENV)/.serve: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.serve: pyproject.toml constraints.txt $(KERNELS) | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,torch,openvino]'
+$(VENV)/.dev: pyproject.toml constraints.txt $(KERNELS) | $(BIN)/python
+	BERTH_REQUIRE_KERNELS=1 $(INSTALL) --editable '.[dev,torch,openvino]'
 	touch $@ $(VENV)/.serve
 
 $(VENV)/.bench: $(VENV)/.dev

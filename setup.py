@@ -8,15 +8,18 @@ from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
 SOURCES = "service/berth/backends/native/csrc"
+# For development and for the image: a failed build is then an error, and so is a warning.
+REQUIRED = bool(os.environ.get("BERTH_REQUIRE_KERNELS"))
+# With no fused multiply-add but those written, every copy of a loop rounds alike.
+FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
 
 kernels = Pybind11Extension(
     "berth.backends.native._core",
     sorted(glob(f"{SOURCES}/**/*.cpp", recursive=True)),
     depends=glob(f"{SOURCES}/**/*.h", recursive=True),
     cxx_std=20,
-    # With no fused multiply-add but those written, every copy of a loop rounds alike.
-    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno"],
-    optional=not os.environ.get("BERTH_REQUIRE_KERNELS"),
+    extra_compile_args=[*FLAGS, "-Werror"] if REQUIRED else FLAGS,
+    optional=not REQUIRED,
 )
 ParallelCompile(max=8).install()
 setup(ext_modules=[kernels] if platform.machine() == "x86_64" else [])

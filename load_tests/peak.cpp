@@ -1,5 +1,5 @@
 // Billions of operations a second on one core, from the bare instructions and no memory.
-// Built with -march=native. It prints the rate for fp32, then for int8.
+// kernels.py builds it for each instruction set. It prints the rate for fp32, then for int8.
 #include <immintrin.h>
 
 #include <algorithm>

@@ -44,8 +44,8 @@ TINY_MODELS = {
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker is left alone with one at the end."""
-    longest = ("test_pretrained.py", "test_install.py", "test_parity.py", "test_traced.py")
-    items.sort(key=lambda item: item.path.name not in longest)
+    longest = ("test_pretrained", "test_install", "test_builds", "test_parity", "test_traced")
+    items.sort(key=lambda item: item.path.stem not in longest)
 
 
 @pytest.fixture(scope="session", autouse=True)

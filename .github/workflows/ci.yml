@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    container: python:3.11-bookworm  # .ci/run installs Debian's Chromium.
+    container: python:3.11-bookworm  # .ci/run installs Debian packages.
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
@@ -32,7 +32,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install --constraint constraints.txt build && python -m build
+      - run: pip install --constraint constraints.txt build && BERTH_REQUIRE_KERNELS=1 python -m build
       - uses: actions/upload-artifact@v4
         with:
           name: dist

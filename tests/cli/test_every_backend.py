@@ -27,7 +27,7 @@ def triton(tiny_repo, tmp_path_factory):
 
 
 @pytest.fixture(
-    params=["onnxruntime", "openvino", pytest.param("triton", marks=needs_nvidia_wheels)]
+    params=["auto", "onnxruntime", "openvino", pytest.param("triton", marks=needs_nvidia_wheels)]
 )
 def where(request):
     name = request.param

@@ -41,7 +41,7 @@ def test_ragged_rows_give_transformers_logits(tmp_path, repo, family, task):
     onnx.checker.check_model(repo / "model/1/model.onnx", full_check=True)
     oracle, texts = Oracle(folder, task), [(text_of(count), None) for count in (800, 0, 41, 333)]
     expected = [oracle.logits(*pair, length) for pair in texts]
-    for backend in ("onnxruntime", "openvino"):
+    for backend in ("auto", "onnxruntime", "openvino"):
         with open_engine(repo, backend=backend) as engine:
             model = engine.catalog.find("model")
             for actual in (run_texts(model, texts), [run_texts(model, [t])[0] for t in texts]):
@@ -86,7 +86,7 @@ def test_int8_in_blocks_does_not_depend_on_the_batch(tmp_path, repo, monkeypatch
     folder = make_checkpoint(tmp_path / "model", "modernbert", "token_classification", **LONG)
     export_to(repo, folder, precision="int8", min_agreement=0.5)
     texts = [(text_of(count), None) for count in (3, 9, 14)]
-    for backend in ("onnxruntime", "openvino"):
+    for backend in ("auto", "onnxruntime", "openvino"):
         with open_engine(repo, backend=backend) as engine:
             model = engine.catalog.find("model")
             for ours, pair in zip(run_texts(model, texts), texts, strict=True):

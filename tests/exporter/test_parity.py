@@ -26,7 +26,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def assert_right(repo, folder):
-    def check(task, oracle=None, backends=("onnxruntime",)):
+    def check(task, oracle=None, backends=("auto", "onnxruntime")):
         export_to(repo, folder)
         oracle = oracle or Oracle(folder, task)
         for backend in backends:
@@ -51,7 +51,7 @@ def rename_weights(folder, rename):
 )
 def test_every_family_and_head(assert_right, repo, folder, family, task):
     make_checkpoint(folder, family, task)
-    manifest = assert_right(task, backends=["onnxruntime", "openvino"])
+    manifest = assert_right(task, backends=["auto", "onnxruntime", "openvino"])
     assert [check.name for check in manifest.checks] == [
         "shortest_length",
         "longest_length",

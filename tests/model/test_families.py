@@ -69,8 +69,10 @@ def test_mpnets_buckets():
 def test_config_values(tmp_path, repo, family, task, config):
     folder = make_checkpoint(tmp_path / "model", family, task, **config)
     export_to(repo, folder)
-    with open_engine(repo) as engine:
-        assert_matches_transformers(predictor(engine, "model"), Oracle(folder, task), task, 128)
+    oracle = Oracle(folder, task)
+    for backend in ("auto", "onnxruntime"):
+        with open_engine(repo, backend=backend) as engine:
+            assert_matches_transformers(predictor(engine, "model"), oracle, task, 128)
 
 
 def test_what_a_family_cannot_describe_is_traced(tmp_path):

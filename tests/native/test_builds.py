@@ -80,10 +80,10 @@ def test_the_pool_under_thread_sanitizer(tmp_path):
 )
 def test_an_old_cpu_meets_no_instruction_that_it_lacks(cpu, expected):
     script = """if True:
-        import numpy as np
         from berth.backends.native import _core, why_unavailable
         if reason := why_unavailable():
             print(reason), exit()
+        import numpy as np
         plan, ones = _core.Plan("avx2"), np.ones((1, 40), np.float32)
         x = plan.norm(plan.embed(ones), ones[0], ones[0], 1e-5)
         plan.linear(plan.attend(x, x, x, 2), ones.astype(np.int8), scales=ones[0, :1])

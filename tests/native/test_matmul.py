@@ -48,13 +48,12 @@ def test_fp32(isa, seed, rows, inputs, outputs, activation, flags, threads):
     np.testing.assert_allclose(actual, reference(steps, x), atol=2e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", filter(None, ACTIVATIONS))
+@pytest.mark.parametrize("name", [name for name in ACTIVATIONS if name])
 def test_activations_over_their_whole_range(isa, name):
     sizes = np.concatenate([np.linspace(0, 12, 2000), np.geomspace(1e-30, 1e12, 400)])
     x = np.concatenate([sizes, -sizes]).astype(np.float32).reshape(-1, 40)
     layer = Linear("identity", np.eye(40, dtype=np.float32), activation=name)
-    with np.errstate(over="ignore"):
-        expected = ACTIVATIONS[name](x.astype(float))
+    expected = ACTIVATIONS[name](x.astype(float))
     actual = native(isa, lambda ops, x: ops.linear(x, layer), x)
     np.testing.assert_allclose(actual, expected, atol=5e-7, rtol=5e-7)
 

@@ -1,7 +1,7 @@
 """The model's operations in plain numpy, on one row. It shares no code with a runtime."""
 
 import numpy as np
-from scipy.special import erf, softmax
+from scipy.special import erf, expit, softmax
 
 from berth.model.forward import forward
 from berth.model.spec import Disentangled, DistanceBias, Rotary
@@ -11,7 +11,7 @@ ACTIVATIONS = {
     "gelu": lambda x: x * (1 + erf(x / 2**0.5)) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
     "relu": lambda x: np.maximum(x, 0),
-    "silu": lambda x: x / (1 + np.exp(-x)),
+    "silu": lambda x: x * expit(x),
     "tanh": np.tanh,
 }
 POOLINGS = {

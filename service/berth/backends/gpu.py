@@ -29,7 +29,7 @@ Providers = list[tuple[str, dict[str, Any]]]
 
 class CudaBackend(Backend):
     batch_tokens = 8192
-    provider = CUDA
+    name, provider = "onnxruntime", CUDA
 
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)
@@ -43,7 +43,9 @@ class CudaBackend(Backend):
         check_runs_on_gpu(version.manifest)
         providers = self.providers(version)
         runner = GpuRunner(OnnxGraph(version.contents), providers)
-        return PaddedSession(runner, version.manifest, version.tensorizer)
+        session = PaddedSession(runner, version.manifest, version.tensorizer)
+        session.backend = self.name
+        return session
 
     def find_libraries(self) -> None:
         self.gpu = gpu_name(self.device)
@@ -53,7 +55,7 @@ class CudaBackend(Backend):
 
 
 class TensorRtBackend(CudaBackend):
-    provider = TENSORRT
+    name, provider = "tensorrt", TENSORRT
 
     def find_libraries(self) -> None:
         self.gpu, self.tensorrt = gpu_name(self.device), tensorrt_version()

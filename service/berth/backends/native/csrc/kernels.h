@@ -41,7 +41,7 @@ struct Packed {
 
 // How an int8 layer's input is rounded: `(x - centre) * damping / scale + zero`.
 struct Rounding {
-  std::vector<float> centre, damping;  // Both empty, or both padded to whole chunks.
+  std::vector<float> centre, damping;  // Padded to whole chunks.
   int zero;
   float least_scale;
   // The largest L2 norm of the 32 weights that add up in one 16-bit lane.

@@ -38,10 +38,8 @@ Weights zeroed(const Kernels& kernels, Strided<T> weight, Floats bias, Activatio
 
 Rounding rounding_for(const Int8& int8, Index inputs) {
   Rounding rounding{};
-  if (!int8.centre.empty() || !int8.damping.empty()) {
-    rounding.centre = padded(int8.centre, inputs, kChunkBytes, 0);
-    rounding.damping = padded(int8.damping, inputs, kChunkBytes, 1);
-  }
+  rounding.centre = padded(int8.centre, inputs, kChunkBytes, 0);
+  rounding.damping = padded(int8.damping, inputs, kChunkBytes, 1);
   rounding.zero = int8.input_floor ? kOneSidedZero : kSymmetricZero;
   rounding.least_scale = std::max(kLeastScale, -int8.input_floor.value_or(0) / rounding.zero);
   return rounding;

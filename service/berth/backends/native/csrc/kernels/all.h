@@ -20,6 +20,8 @@
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the wrong arguments.
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #elif defined(__clang__)
 #include <immintrin.h>
 BERTH_PRAGMA(clang attribute push(__attribute__((target(BERTH_TARGET))), apply_to = function))

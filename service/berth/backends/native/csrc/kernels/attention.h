@@ -1,5 +1,7 @@
 // One head of one row, in fp32. It holds the scores of only one tile of queries at a time.
 
+constexpr Index whole_panels_from(Index column) { return column / kPanel * kPanel; }
+
 // A matrix packed as a matmul's right side: `[panel][step][column]`, padded with zeros.
 class Panels {
  public:
@@ -9,13 +11,18 @@ class Panels {
   // Column `c` is `rows[c]`.
   template <class Rows>
   void fill_transposed(const Rows& rows) {
-    for (Index first = 0; first < rows.rows; first += kPanel) {
-      const Index count = std::min(kPanel, rows.rows - first);
-      float* panel = at(first, 0);
-      if (count < kPanel || rows.width < steps_) std::fill_n(panel, steps_ * kPanel, 0.0f);
-      for (Index column = 0; column < count; ++column) {
-        const float* from = rows[first + column];
-        for (Index step = 0; step < rows.width; ++step) panel[step * kPanel + column] = from[step];
+    for (Index first = 0; first < round_up(rows.rows, kPanel); first += kLanes) {
+      for (Index step = 0; step < steps_; step += kLanes) {
+        Floats square[kLanes];
+        BERTH_UNROLL
+        for (Index row = 0; row < kLanes; ++row) {
+          square[row] =
+              first + row < rows.rows ? load_within(rows[first + row], step, rows.width) : Floats{};
+        }
+        transpose(square, kEachLane);
+        float* to = at(whole_panels_from(first), step) + first % kPanel;
+        BERTH_UNROLL
+        for (Index row = 0; row < kLanes; ++row) store(to + row * kPanel, square[row]);
       }
     }
   }
@@ -23,9 +30,8 @@ class Panels {
   void fill(Matrix rows) {
     for (Index first = 0; first < rows.width; first += kPanel) {
       for (Index step = 0; step < rows.rows; ++step) {
-        Piece<kPanel> piece(rows[step], first, rows.width);
-        store(at(first, step), piece[0]);
-        store(at(first, step) + kLanes, piece[1]);
+        store(at(first, step), load_within(rows[step], first, rows.width));
+        store(at(first, step) + kLanes, load_within(rows[step], first + kLanes, rows.width));
       }
       std::fill(at(first, rows.rows), at(first, steps_), 0.0f);
     }
@@ -55,8 +61,6 @@ void pack_tile(const Rows& rows, float* to) {
     pack_floats(rows[row], rows.width, to + row * kChunkSteps);
   }
 }
-
-constexpr Index whole_panels_from(Index column) { return column / kPanel * kPanel; }
 
 // The buckets of the distances from any of some queries to any of some keys.
 Range buckets_between(Table<int32_t> buckets, Range queries, Range keys) {
@@ -167,6 +171,9 @@ void attend(const Head& head) {
     }
     const Range near = seen_from(places), span{whole_panels_from(near.begin), near.end};
     pack_tile(head.q.slice(rows), queries.data());
+    if (head.q.rows == length && length <= 128) {
+      for (Matrix part : {head.q, head.k, head.v, head.out}) prefetch(part.slice(rows), size, size);
+    }
     keys.multiply(queries.data(), {0, size}, span, scores.slice({0, rows.size()}));
     if (disentangled) disentangled->start_tile(queries.data(), rows.size(), places, near);
 

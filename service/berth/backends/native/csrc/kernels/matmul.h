@@ -57,12 +57,19 @@ void matmul(const Packed& x, const Weights& weights, Range panels, Matrix gate, 
                                                   : weights.at(panels.begin, chunks.end);
       if (weights.is_int8) {
         std::memcpy(first_sums, &weights.first_sums[panel * kPanel], sizeof first_sums);
+        for (Index at = panel * kPanel; at < (panel + 1) * kPanel; at += kChunkSteps) {
+          __builtin_prefetch(weights.first_sums.data() + at + kPanel);
+          __builtin_prefetch(weights.scales.data() + at + kPanel);
+          __builtin_prefetch(weights.bias.data() + at + kPanel);
+        }
       }
       for (Index tile = 0; tile < x.tiles; ++tile) {
         const Range rows = x.rows_of(tile);
         const Matrix so_far = out.slice(rows).columns(panel * kPanel, kPanel);
         const Matrix from = slice == 0 ? Matrix{first_sums, rows.size(), kPanel, 0} : so_far;
         const Matrix to = is_last ? Matrix{finished, rows.size(), kPanel, kPanel} : so_far;
+        if (is_last) prefetch(so_far, 0, kPanel);
+        if (is_last && residual.data) prefetch(residual.slice(rows), panel * kPanel, kPanel);
         tile_kernels[rows.size()](
             {x.at(tile, chunks.begin), weights.at(panel, chunks.begin), chunks.size(), from, to,
              ahead + chunks.size() * weights.chunk_floats * tile / x.tiles, ahead_bytes});

@@ -1,21 +1,15 @@
 // Kernels that take a row at a time: normalising, and packing a matmul's input.
 
-// `Count` floats of a row from column `first`, with zeros past its end.
-template <Index Count>
-class Piece {
- public:
-  BERTH_INLINE Piece(const float* row, Index first, Index width) : from_(row + first) {
-    if (first + Count <= width) return;
-    std::memset(padded_, 0, sizeof padded_);
-    std::memcpy(padded_, from_, (width - first) * sizeof(float));
-    from_ = padded_;
-  }
-  BERTH_INLINE Floats operator[](Index vector) const { return load(from_ + vector * kLanes); }
+__attribute__((noinline, cold)) Floats load_last(const float* row, Index first, Index width) {
+  Floats vector = {};
+  for (Index at = first; at < width; ++at) vector[at - first] = row[at];
+  return vector;
+}
 
- private:
-  const float* from_;
-  float padded_[Count];
-};
+// A vector of a row from column `first`, with zeros past its end.
+BERTH_INLINE Floats load_within(const float* row, Index first, Index width) {
+  return first + kLanes <= width ? load(row + first) : load_last(row, first, width);
+}
 
 void norm(Matrix x, const Norm& norm, Matrix out) {
   const Index whole = x.width / kPanel * kPanel;
@@ -52,23 +46,26 @@ constexpr Index kChunkToNext = kTileRows * kChunkSteps;
 
 void pack_floats(const float* row, Index width, float* to) {
   for (Index first = 0; first < width; first += kChunkSteps, to += kChunkToNext) {
-    Piece<kChunkSteps> piece(row, first, width);
-    for (Index v = 0; v < kChunkVectors; ++v) store(to + v * kLanes, piece[v]);
+    for (Index at = 0; at < kChunkSteps; at += kLanes)
+      store(to + at, load_within(row, first + at, width));
   }
 }
 
-// The least scale at which no value is clamped and no 16-bit sum of the matmul overflows.
+// Smooths a row into whole chunks. Returns the least scale at which none of it is clamped, and no
+// 16-bit sum of the matmul overflows.
 //
 // Such a sum takes 32 values of a chunk: the first two of every step, or the last two. By
 // Cauchy-Schwarz it is at most their L2 norm times the weights'. Rounding adds under 2.9 to theirs.
-float scale_for(const float* row, Index width, const Rounding& rounding) {
+float smooth(const float* row, Index width, const Rounding& rounding, float* to) {
+  const float *centre = rounding.centre.data(), *damping = rounding.damping.data();
   const Ints sign_kept = Ints{} + (rounding.zero == 128 ? 0x7fffffff : -1);
   Floats peak = {}, most_squares = {}, all_squares = {};
   for (Index first = 0; first < width; first += kChunkBytes) {
-    Piece<kChunkBytes> piece(row, first, width);
     Floats squares = {}, chunk_peak = {};
-    for (Index v = 0; v < kChunkBytes / kLanes; ++v) {
-      Floats x = piece[v];
+    BERTH_UNROLL
+    for (Index at = first; at < first + kChunkBytes; at += kLanes) {
+      const Floats x = (load_within(row, at, width) - load(centre + at)) * load(damping + at);
+      store(to + at, x);
       squares = fma(x, x, squares);
       chunk_peak = at_least(chunk_peak, Floats(Ints(x) & sign_kept));
     }
@@ -82,28 +79,17 @@ float scale_for(const float* row, Index width, const Rounding& rounding) {
   return std::max({for_sums, for_peak, rounding.least_scale}) + nan_if_not_finite;
 }
 
-// Returns the row's scale.
-float pack_bytes(const float* row, Index width, const Rounding& rounding, float* to) {
-  const float scale = scale_for(row, width, rounding);
-  const Floats inverse = splat(1 / scale), rounder = splat(kRounder + rounding.zero);
-  for (Index first = 0; first < width; first += kChunkBytes, to += kChunkToNext) {
-    Piece<kChunkBytes> piece(row, first, width);
+void pack_bytes(const float* row, Index chunks, float scale, int zero, float* to) {
+  const Floats inverse = splat(1 / scale), rounder = splat(kRounder + zero);
+  for (Index chunk = 0; chunk < chunks; ++chunk, to += kChunkToNext) {
     for (Index v = 0; v < kChunkVectors; ++v) {
       Raw parts[4];
-      for (Index part = 0; part < 4; ++part) {
-        Floats rounded = fma(piece[4 * v + part], inverse, rounder);
-        parts[part] = Raw(Words(rounded) - Words(splat(kRounder)));
+      for (Raw& part : parts) {
+        part = Raw(Words(fma(load(row), inverse, rounder)) - Words(splat(kRounder)));
+        row += kLanes;
       }
       store(to + v * kLanes, to_bytes(parts[0], parts[1], parts[2], parts[3]));
     }
-  }
-  return scale;
-}
-
-void smooth(const float* row, Index width, const Rounding& rounding, float* to) {
-  const float *centre = rounding.centre.data(), *damping = rounding.damping.data();
-  for (Index at = 0; at < width; at += kLanes) {
-    store(to + at, (load(row + at) - load(centre + at)) * load(damping + at));
   }
 }
 
@@ -112,13 +98,12 @@ void pack(Matrix x, const Rounding* rounding, const Packed& packed, Index tile) 
     for (Index row = 0; row < x.rows; ++row) pack_floats(x[row], x.width, packed.at(tile, 0, row));
     return;
   }
-  const bool is_smoothed = !rounding->damping.empty();
-  ScratchMatrix smoothed(is_smoothed, x.width);
+  Scratch smoothed(packed.chunks * kChunkBytes);
   float* scales = packed.scales() + packed.rows_of(tile).begin;
   for (Index row = 0; row < x.rows; ++row) {
-    if (is_smoothed) smooth(x[row], x.width, *rounding, smoothed[0]);
-    const float* from = is_smoothed ? smoothed[0] : x[row];
-    scales[row] = pack_bytes(from, x.width, *rounding, packed.at(tile, 0, row));
+    scales[row] = smooth(x[row], x.width, *rounding, smoothed.data());
+    pack_bytes(smoothed.data(), packed.chunks, scales[row], rounding->zero,
+               packed.at(tile, 0, row));
   }
 }
 

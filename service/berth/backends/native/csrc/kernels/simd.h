@@ -1,6 +1,7 @@
 // Vectors of the instruction set's width. Plain arithmetic uses the compiler's own operators.
 
 #define BERTH_INLINE inline __attribute__((always_inline))
+#define BERTH_UNROLL _Pragma("GCC unroll 16")
 
 constexpr Index kLanes = BERTH_BITS / 32;
 constexpr Index kChunkVectors = kChunkSteps / kLanes;
@@ -34,6 +35,15 @@ BERTH_INLINE void store(void* to, Vector vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// Asks for some columns of every row, which may lie past the rows' end.
+BERTH_INLINE void prefetch(Matrix rows, Index first, Index count) {
+  for (Index row = 0; row < rows.rows; ++row) {
+    for (Index at = 0; at < count; at += kChunkSteps) {
+      __builtin_prefetch(rows[row] + first + at);
+    }
+  }
+}
+
 BERTH_INLINE Floats splat(float x) { return SIMD(set1_ps)(x); }
 
 BERTH_INLINE Raw splat_bytes(const void* four) {
@@ -48,19 +58,40 @@ BERTH_INLINE Floats at_least(Floats x, Floats low) { return SIMD(max_ps)(low, x)
 BERTH_INLINE Floats at_most(Floats x, Floats high) { return SIMD(min_ps)(high, x); }
 BERTH_INLINE Floats abs(Floats x) { return Floats(Ints(x) & 0x7fffffff); }
 
+constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
+
+// `b`'s lanes are numbered after `a`'s.
+template <int... From>
+BERTH_INLINE Floats shuffle(Floats a, Floats b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, From...);
+#else
+  return __builtin_shuffle(a, b, Ints{From...});
+#endif
+}
+
 // Each lane changes places with the one whose index differs in `Bit`.
 template <int Bit, int... Lane>
 BERTH_INLINE Floats swap(Floats x, std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(x, x, (Lane ^ Bit)...);
-#else
-  return __builtin_shuffle(x, Ints{(Lane ^ Bit)...});
-#endif
+  return shuffle<(Lane ^ Bit)...>(x, x);
 }
 
 template <int Bit>
 BERTH_INLINE Floats swap(Floats x) {
-  return swap<Bit>(x, std::make_integer_sequence<int, kLanes>());
+  return swap<Bit>(x, kEachLane);
+}
+
+// Exchanges each bit of a row's index with the same bit of a lane's.
+template <int Bit = 1, int... Lane>
+BERTH_INLINE void transpose(Floats (&rows)[kLanes], std::integer_sequence<int, Lane...> lanes) {
+  BERTH_UNROLL
+  for (int row = 0; row < kLanes; ++row) {
+    if (row & Bit) continue;
+    const Floats a = rows[row], b = rows[row | Bit];
+    rows[row] = shuffle<(Lane & Bit ? kLanes + (Lane ^ Bit) : Lane)...>(a, b);
+    rows[row | Bit] = shuffle<(Lane & Bit ? kLanes + Lane : Lane | Bit)...>(a, b);
+  }
+  if constexpr (2 * Bit < kLanes) transpose<2 * Bit>(rows, lanes);
 }
 
 // Each lane becomes the sum of the lanes that agree with it in the bit of value 2.

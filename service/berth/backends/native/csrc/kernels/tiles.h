@@ -15,8 +15,6 @@ struct Tile {
 
 using TileKernel = void (*)(const Tile&);
 
-#define BERTH_UNROLL _Pragma("GCC unroll 12")
-
 BERTH_INLINE void prefetch(uintptr_t& address, Index bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   address += bytes;
@@ -82,7 +80,7 @@ void tile_with_32_bit_sums(const Tile& tile) {
 }
 
 // Without VNNI, widening each vector of products would take a third instruction. So a chunk's
-// add up in 16 bits. They may wrap on the way, and `scale_for` sees that the total fits.
+// add up in 16 bits. They may wrap on the way, and `smooth` sees that the total fits.
 template <int Rows>
 void tile_with_16_bit_sums(const Tile& tile) {
   const float *x = tile.x, *weights = tile.weights;
