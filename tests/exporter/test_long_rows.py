@@ -8,7 +8,6 @@ import onnxruntime as ort
 import pytest
 import torch
 
-from berth.exporter.checks.recipes import RECIPES
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import make_checkpoint
 from tests.support.foreign import run_texts
@@ -81,8 +80,7 @@ def test_a_local_layer_reads_only_the_keys_near_its_queries(steps):
     assert max(keys) == 128 + 128
 
 
-def test_int8_in_blocks_does_not_depend_on_the_batch(tmp_path, repo, monkeypatch):
-    monkeypatch.setitem(RECIPES, "int8", RECIPES["int8"][1:])  # Calibration sees past the loops.
+def test_int8_in_blocks_does_not_depend_on_the_batch(tmp_path, repo):
     folder = make_checkpoint(tmp_path / "model", "modernbert", "token_classification", **LONG)
     export_to(repo, folder, precision="int8", min_agreement=0.5)
     texts = [(text_of(count), None) for count in (3, 9, 14)]

@@ -116,13 +116,15 @@ def judged_as(monkeypatch):
     return script
 
 
-@pytest.mark.parametrize("failures", range(3))
-def test_safer_recipes_are_tried_in_turn(repo, checkpoints, tiny_repo, judged_as, failures, caplog):
+@pytest.mark.parametrize(("failures", "recipe"), [(0, "smoothed"), (1, "smoothed, part fp32")])
+def test_safer_recipes_are_tried_in_turn(
+    repo, checkpoints, tiny_repo, judged_as, failures, recipe, caplog
+):
     judged_as(*[0.5] * failures, 0.999)
     with caplog.at_level(logging.INFO):
         export_to(repo, checkpoints["topics"], precision="int8", min_agreement=0.995)
     manifest = read_manifest(repo / "topics/1")
-    assert manifest.checks[-1].measured["recipe"] == RECIPES["int8"][failures].name
+    assert manifest.checks[-1].measured["recipe"] == recipe
     assert manifest.probes[0].values == approx(
         read_manifest(tiny_repo / "topics/1").probes[0].values, abs=0.05
     )

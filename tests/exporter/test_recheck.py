@@ -90,13 +90,13 @@ def test_a_safer_recipe_is_taken_where_it_saves_more_than_it_costs(repo, checkpo
     build = Gate._build
 
     def build_with_threshold(gate, recipe):
-        threshold = 0 if recipe.smoothed else 1e3
+        threshold = 0 if "part fp32" in recipe.name else 1e3
         monkeypatch.setattr("berth.exporter.checks.verdict.threshold_for", lambda _: threshold)
         return build(gate, recipe)
 
     monkeypatch.setattr(Gate, "_build", build_with_threshold)
     export_to(repo, checkpoints["topics"], min_agreement=0.5, **RECHECK)
-    assert read_manifest(repo / "topics/1").checks[-1].measured["recipe"] == "smoothed"
+    assert read_manifest(repo / "topics/1").checks[-1].measured["recipe"] == "smoothed, part fp32"
 
 
 def test_the_threshold_needs_no_changed_answer_and_ignores_sure_ones():

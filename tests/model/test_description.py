@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from berth.errors import BerthError
-from berth.exporter.checks.recipes import RECIPES
 from berth.repository.contents import read_verified
 from berth.repository.description import read_description
 from berth.repository.manifest import read_manifest
@@ -35,10 +34,7 @@ def contents_of(folder):
     ],
     ids=str,
 )
-def test_numpy_gives_transformers_logits(
-    tmp_path, repo, monkeypatch, family, task, config, precision
-):
-    monkeypatch.setitem(RECIPES, "int8", RECIPES["int8"][1:])  # Smoothed, which stores the most.
+def test_numpy_gives_transformers_logits(tmp_path, repo, family, task, config, precision):
     folder = make_checkpoint(tmp_path / "model", family, task, **config)
     export_to(
         repo,

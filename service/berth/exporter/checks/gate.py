@@ -16,7 +16,7 @@ from berth.engine.model import LoadedModel
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
 from berth.exporter.checks.calibration import calibrate
-from berth.exporter.checks.recipes import RECIPES, Recipe
+from berth.exporter.checks.recipes import Recipe, recipes_for
 from berth.exporter.checks.report import Report
 from berth.exporter.checks.sample import Sample
 from berth.exporter.checks.serving import Runtime
@@ -30,7 +30,7 @@ from berth.exporter.checks.verdict import (
 )
 from berth.exporter.converters.base import Converter
 from berth.model.quantize import Channels, Quantization
-from berth.repository.layout import TOKENIZER_FILE, WEIGHTS_FILE, Reference
+from berth.repository.layout import DESCRIPTION_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Reference
 from berth.repository.manifest import Check, Manifest
 from berth.tasks import AnyTask
 
@@ -99,7 +99,8 @@ class Gate:
     def _search(self, runtime: Runtime, expected: list[Answer]) -> Candidate:
         best: Candidate | None = None
         most = 0.0
-        for recipe in RECIPES[self._goal.precision]:
+        has_description = (self._exact_folder / DESCRIPTION_FILE).exists()
+        for recipe in recipes_for(self._goal.precision, has_description=has_description):
             if best and best.cost <= recipe.cost:
                 break
             folder = self._build(recipe)

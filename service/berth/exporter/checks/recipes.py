@@ -26,3 +26,9 @@ RECIPES = {
     ],
     "fp16": [Recipe("plain", _ALL, 0.5), Recipe("part fp32", _ROBUST, 0.7)],
 }
+
+
+def recipes_for(precision: str, *, has_description: bool) -> list[Recipe]:
+    """Smoothing costs the native kernels nothing, so a model that they run is always smoothed."""
+    smoothed = [recipe for recipe in RECIPES[precision] if recipe.smoothed]
+    return smoothed if has_description and smoothed else RECIPES[precision]
