@@ -31,7 +31,7 @@ def test_reduced_precision_runs_on_openvino(repo, checkpoints, precision):
 
 
 def test_a_missing_backend_is_named(monkeypatch):
-    with pytest.raises(BerthError, match="Backends: onnxruntime, openvino"):
+    with pytest.raises(BerthError, match="Backends: auto, native, onnxruntime, openvino"):
         start_backend(Settings(backend="other"))
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(BerthError, match=r"\[openvino\] extra: pip install"):

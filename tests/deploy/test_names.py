@@ -68,6 +68,7 @@ def test_flags_and_variables_are_real_settings():
     commands = get_command(app).commands
     flags = {name: {f for p in commands[name].params for f in p.opts} for name in commands}
     variables = {parameter.envvar for parameter in commands["serve"].params}
+    variables.add("BERTH_REQUIRE_KERNELS")  # setup.py reads it.
     texts = [COMPOSE, (PROJECT / "Dockerfile").read_text(), *TEMPLATES.values()]
     assert set(re.findall(r"BERTH_[A-Z_]+", " ".join(texts))) <= variables
 

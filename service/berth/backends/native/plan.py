@@ -105,7 +105,6 @@ def _tables_of(position: Position | None) -> dict[str, Any]:
         return {"bias": position.bias.copy()}
     if isinstance(position, Disentangled):
         tables = {"bucket_keys": position.keys, "bucket_queries": position.queries}
-        return {"buckets": position.buckets.reshape(1, -1).copy()} | {
-            name: np.concatenate(table) for name, table in tables.items() if table is not None
-        }
+        if terms := {name: np.concatenate(t) for name, t in tables.items() if t is not None}:
+            return terms | {"buckets": position.buckets.reshape(1, -1).copy()}
     return {}

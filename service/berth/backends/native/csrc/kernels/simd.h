@@ -12,6 +12,7 @@ constexpr Index kTileRows = BERTH_BITS == 512 ? 12 : 6;
 using Floats = float __attribute__((vector_size(BERTH_BITS / 8)));
 using Ints = int32_t __attribute__((vector_size(BERTH_BITS / 8)));
 using Words = uint32_t __attribute__((vector_size(BERTH_BITS / 8)));
+using HalfWords = uint16_t __attribute__((vector_size(BERTH_BITS / 8)));
 
 #if BERTH_BITS == 512
 using Raw = __m512i;

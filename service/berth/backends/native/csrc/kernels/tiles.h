@@ -35,7 +35,7 @@ struct ByteProducts {
 #if BERTH_VNNI
     sums = SIMD_DPBUSD(sums, x, weights);
 #else
-    sums = SIMD(add_epi16)(sums, SIMD(maddubs_epi16)(x, weights));
+    sums = Raw(HalfWords(sums) + HalfWords(SIMD(maddubs_epi16)(x, weights)));
 #endif
     keep_in_register(sums);
   }
