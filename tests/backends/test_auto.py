@@ -1,5 +1,8 @@
 """Which runtime `auto` gives each version, and what `native` refuses."""
 
+import gc
+import hashlib
+import json
 import os
 import shutil
 import sys
@@ -8,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from berth.backends import auto, native
+from berth.errors import BerthError
 from tests.support.checkpoints import make_checkpoint
 from tests.support.serving import export_to, open_engine, predictor, run_berth
 
@@ -42,6 +46,59 @@ def test_each_version_gets_its_own(repo, tmp_path):
         assert {model.name for model in engine.catalog.models} == set(expected)
         with pytest.raises(Exception, match=r"only an ONNX graph.* Use --backend auto"):
             predictor(engine, "released")("a")
+
+
+@pytest.mark.parametrize("task", ["classification", "fill_mask"])
+def test_int8_of_odd_sizes_is_native(repo, tmp_path, task):
+    sizes = {"hidden_size": 39, "num_attention_heads": 3, "intermediate_size": 67}
+    folder = make_checkpoint(tmp_path / "model", task=task, **sizes)
+    export_to(repo, folder, precision="int8", min_agreement=0.0)
+    assert backends_in(repo) == {"model": "native"}
+
+
+def test_a_later_berths_description_leaves_the_graph(tiny_repo, repo, caplog):
+    folder = shutil.copytree(tiny_repo / "score", repo / "score") / "1"
+    later = (folder / "encoder.json").read_bytes().replace(b'"Linear"', b'"Later"')
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["checksums"]["encoder.json"] = hashlib.sha256(later).hexdigest()
+    (folder / "encoder.json").write_bytes(later)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert backends_in(repo) == {"score": "onnxruntime"}
+    assert "for score@1, since encoder.json is damaged, or from a later Berth" in caplog.text
+
+
+def test_export_publishes_no_description_that_the_kernels_refuse(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr("berth.repository.description._KINDS", {})
+    with pytest.raises(BerthError, match=r"nothing was published: encoder\.json is damaged"):
+        export_to(repo, make_checkpoint(tmp_path / "model"))
+
+
+def test_no_cycle_holds_a_plan(tiny_repo):
+    """A server freezes the collector once it has started, so the weights would never be freed."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        with open_engine(tiny_repo, "score", backend="native"):
+            gc.collect()
+        assert "Recorder" not in {type(each).__name__ for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+
+def test_a_forked_process_can_drop_the_pool():
+    script = """if True:
+        import os, signal, time
+        from berth.backends.native import _core
+        pool = _core.Pool(3)
+        time.sleep(0.2)
+        if not os.fork():
+            signal.alarm(10)
+            del pool
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert run_berth("-c", script, command=[sys.executable]).stdout == "0\n"
 
 
 @pytest.mark.parametrize(

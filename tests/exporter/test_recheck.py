@@ -173,7 +173,7 @@ def test_the_gate_needs_both_the_serving_runtime_and_the_graph(
     repo, checkpoints, serve_with, caplog
 ):
     serve_with(int8=-1)
-    with caplog.at_level(logging.INFO), pytest.raises(BerthError, match="at best 0[.]00%"):
+    with caplog.at_level(logging.INFO), pytest.raises(BerthError, match=r"at best 0\.00%"):
         export_to(repo, checkpoints["topics"], precision="int8")
     assert "0.00% on faulty, " in caplog.text
     assert "% on onnxruntime" in caplog.text

@@ -1,13 +1,16 @@
 """Chooses for each version: Berth's own kernels where they are known to win, or ONNX Runtime."""
 
 import logging
+from collections.abc import Container
 from functools import cache
 from pkgutil import resolve_name
 
 from berth.backends import BACKENDS, native
 from berth.backends.base import Backend, Session, Version
 from berth.backends.settings import BackendSettings
+from berth.errors import BerthError
 from berth.repository.layout import DESCRIPTION_FILE
+from berth.repository.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
@@ -18,9 +21,14 @@ class AutoBackend(Backend):
         self._started: dict[str, Backend] = {}
 
     def open(self, version: Version) -> Session:
-        # fp16 is for GPUs, so its graph is what export must judge.
-        is_described = DESCRIPTION_FILE in version.contents and version.manifest.precision != "fp16"
-        name = "native" if is_described and _native_wins() else "onnxruntime"
+        if prefers_native(version.contents, version.manifest):
+            try:
+                return self._open_on("native", version)
+            except BerthError as error:  # A later Berth may describe what this one cannot run.
+                logger.warning("Using ONNX Runtime for %s, since %s", version.reference, error)
+        return self._open_on("onnxruntime", version)
+
+    def _open_on(self, name: str, version: Version) -> Session:
         if name not in self._started:  # A runtime that no model needs takes no memory.
             self._started[name] = resolve_name(BACKENDS[name].cpu)(self.settings)
         session = self._started[name].open(version)
@@ -30,6 +38,11 @@ class AutoBackend(Backend):
     def close(self) -> None:
         for backend in self._started.values():
             backend.close()
+
+
+def prefers_native(files: Container[str], manifest: Manifest) -> bool:
+    # fp16 is for GPUs, so its graph is what export must judge.
+    return DESCRIPTION_FILE in files and manifest.precision != "fp16" and _native_wins()
 
 
 @cache

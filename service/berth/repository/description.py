@@ -4,12 +4,14 @@ Its arrays point into the graph's file of weights. One that is not there is writ
 """
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from berth.errors import BerthError, first_line
 from berth.model import spec
@@ -61,13 +63,22 @@ def read_description(contents: Contents) -> spec.Encoder | None:
         elif "values" in entry:
             made.append(np.array(entry["values"], entry["dtype"], order=entry["order"]))
         else:
-            made.append(np.ndarray(buffer=contents[WEIGHTS_FILE], **entry))
+            made.append(_view(contents[WEIGHTS_FILE], **entry))
         return made[-1]
 
     try:
         encoder: spec.Encoder = json.loads(contents[DESCRIPTION_FILE].tobytes(), object_hook=make)
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise BerthError(
             f"{DESCRIPTION_FILE} is damaged, or from a later Berth: {first_line(error)}"
         ) from error
     return encoder
+
+
+def _view(
+    weights: NDArray[np.uint8], dtype: str, shape: list[int], order: Literal["C", "F"], offset: int
+) -> spec.Array:
+    # Unlike `ndarray`, `frombuffer` refuses objects, and any offset outside the buffer.
+    flat = np.frombuffer(weights, dtype, math.prod(shape), offset)
+    # A small array may follow an odd number of int8 weights.
+    return np.require(flat, requirements=["ALIGNED"]).reshape(shape, order=order)

@@ -1,7 +1,7 @@
 """An encoder's operations, recorded as a plan that the C++ core runs in one call."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,16 @@ def record_plan(encoder: Encoder, max_length: int, instruction_set: str) -> _cor
     plan = _core.Plan(instruction_set)
     try:
         forward(Recorder(plan, max_length), encoder)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
     return plan
 
 
 class Recorder:
     def __init__(self, plan: _core.Plan, max_length: int) -> None:
-        self._plan, self._max_length = plan, max_length
-        # Layers share their positions.
-        self._turns, self._tables = cache(self._make_turns), cache(_tables_of)
+        self._plan = plan
+        # Layers share their positions. A cached method would be a cycle, and keep the plan alive.
+        self._turns, self._tables = cache(partial(_turns_of, max_length)), cache(_tables_of)
 
     def embed(self, embeddings: Embeddings) -> int:
         segments, positions = (
@@ -54,7 +54,7 @@ class Recorder:
         self, x: int, layer: Linear, *, gate: int | None = None, residual: int | None = None
     ) -> int:
         activation = _core.Activation[layer.activation or "none"]
-        int8 = vars(layer.int8) | {"input_floor": layer.input_floor} if layer.int8 else {}
+        int8 = dict(vars(layer.int8), input_floor=layer.input_floor) if layer.int8 else {}
         return self._plan.linear(
             x, _widened(layer.weight), layer.bias, activation, gate, residual, **int8
         )
@@ -90,9 +90,10 @@ class Recorder:
         rotary = attention.position
         return self._plan.rotate(x, self._turns(rotary)) if isinstance(rotary, Rotary) else x
 
-    def _make_turns(self, rotary: Rotary) -> Floats:
-        angles = np.arange(self._max_length, dtype=np.float32)[:, None] * rotary.frequencies
-        return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+
+def _turns_of(max_length: int, rotary: Rotary) -> Floats:
+    angles = np.arange(max_length, dtype=np.float32)[:, None] * rotary.frequencies
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
 def _widened(weight: Array) -> Array:

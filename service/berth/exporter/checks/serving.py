@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from berth.backends.auto import prefers_native
 from berth.backends.base import Version, start_backend
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
@@ -16,7 +17,7 @@ from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference
-from berth.repository.manifest import Manifest
+from berth.repository.manifest import Manifest, read_manifest
 from berth.tasks.base import Encoded
 
 
@@ -48,7 +49,10 @@ class Runtime:
 
 def check_loads(wanted: Reference, folder: Path) -> None:
     """The stored answers are the ONNX graph's, and another runtime may serve the version."""
-    settings = Settings()
+    manifest = read_manifest(folder)
+    # Not `auto`, which would pass over a description that the kernels refuse.
+    is_native = prefers_native(manifest.checksums, manifest)
+    settings = Settings(backend="native" if is_native else "onnxruntime")
     try:
         with closing(start_backend(settings)) as backend:
             load_model(wanted, folder, settings, backend)

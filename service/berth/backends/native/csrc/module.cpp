@@ -3,6 +3,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include "plan.h"
 
@@ -85,6 +86,13 @@ Batch batch_of(const Array<int64_t>& ids, const Array<int64_t>& segments,
     }
   }
   return batch;
+}
+
+// A forked process has none of the helpers, and would wait for ever for them to stop.
+std::shared_ptr<Pool> pool_of(int threads) {
+  return {new Pool(threads), [maker = getpid()](Pool* pool) {
+            if (getpid() == maker) delete pool;
+          }};
 }
 
 // A plan, and the arrays that it reads in place.
@@ -194,7 +202,7 @@ PYBIND11_MODULE(_core, module) {
 
   module.def("instruction_sets", instruction_sets);
   module.def("has_amx", has_amx);
-  py::class_<Pool>(module, "Pool").def(py::init<int>());
+  py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool").def(py::init(&pool_of));
   py::class_<Batch>(module, "Batch").def(py::init(&batch_of));
 
   const auto none = py::none();
