@@ -18,6 +18,8 @@ from tests.support.serving import export_to, open_engine, predictor, run_berth
 if reason := native.why_unavailable():
     pytest.skip(f"Berth's kernels are absent, since {reason}", allow_module_level=True)
 
+from berth.backends.native.backend import NativeSession
+
 RELEASED = Path(__file__).parents[1] / "fixtures/format_1"
 
 
@@ -56,21 +58,28 @@ def test_int8_of_odd_sizes_is_native(repo, tmp_path, task):
     assert backends_in(repo) == {"model": "native"}
 
 
-def test_a_later_berths_description_leaves_the_graph(tiny_repo, repo, caplog):
+@pytest.mark.parametrize("part", [b'"Later"', b'"Linear","later":1'])
+def test_a_later_berths_description_leaves_the_graph(tiny_repo, repo, caplog, part):
     folder = shutil.copytree(tiny_repo / "score", repo / "score") / "1"
-    later = (folder / "encoder.json").read_bytes().replace(b'"Linear"', b'"Later"')
+    later = (folder / "encoder.json").read_bytes().replace(b'"Linear"', part)
     manifest = json.loads((folder / "manifest.json").read_text())
     manifest["checksums"]["encoder.json"] = hashlib.sha256(later).hexdigest()
     (folder / "encoder.json").write_bytes(later)
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert backends_in(repo) == {"score": "onnxruntime"}
-    assert "for score@1, since encoder.json is damaged, or from a later Berth" in caplog.text
+    assert "for score@1, since encoder.json is from a later Berth" in caplog.text
 
 
-def test_export_publishes_no_description_that_the_kernels_refuse(repo, tmp_path, monkeypatch):
-    monkeypatch.setattr("berth.repository.description._KINDS", {})
-    with pytest.raises(BerthError, match=r"nothing was published: encoder\.json is damaged"):
-        export_to(repo, make_checkpoint(tmp_path / "model"))
+def test_int8_that_strays_from_the_stored_answers_leaves_the_graph(
+    repo, checkpoints, monkeypatch, caplog
+):
+    run = NativeSession.run
+    monkeypatch.setattr(NativeSession, "run", lambda *a, **k: [2 * y for y in run(*a, **k)])
+    export_to(repo, checkpoints["topics"], name="topics", precision="int8", min_agreement=0.0)
+    assert backends_in(repo) == {"topics": "onnxruntime"}
+    assert "Berth's own int8 is too far from the graph's" in caplog.text
+    with pytest.raises(BerthError, match="nothing was published: its outputs here differ"):
+        export_to(repo, checkpoints["topics"], name="exact")
 
 
 def test_no_cycle_holds_a_plan(tiny_repo):

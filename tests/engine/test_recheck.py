@@ -7,6 +7,7 @@ import math
 import shutil
 import threading
 import weakref
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -17,7 +18,10 @@ from berth.backends.onnx_runtime import CpuBackend
 from berth.engine.model import load_model
 from berth.engine.settings import Settings
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
-from berth.repository.layout import Reference
+from berth.evaluation.examples import Example
+from berth.evaluation.masks import Masks
+from berth.library.runner import Runner
+from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest
 from berth.tasks.classification import Classification
 from tests.support.checkpoints import SENTENCES
@@ -96,6 +100,20 @@ def test_a_close_call_gets_all_of_fp32s_result(both, engine, name, options):
         second_pass.threshold = float("inf")
         assert predict(inputs, **options) == rounded(expected)
         assert count(served, "margin_checks", name) == 2 * len(inputs)
+
+
+def test_evaluating_masks_runs_close_calls_again(both, tiny_repo):
+    examples = [Example("", {"text": text}, []) for text in SENTENCES]
+
+    def losses(root, threshold=None):
+        with closing(Runner(Repository(root), Reference("masks"), Settings())) as runner:
+            if threshold is not None:
+                runner.model.second_pass.threshold = threshold
+            results = Masks(runner.model.manifest).results(runner, examples, {})
+            return [guess.loss for _, guesses in results for guess in guesses]
+
+    assert losses(both, ALWAYS) == approx(losses(tiny_repo), abs=1e-4)
+    assert losses(both, NEVER) != approx(losses(tiny_repo), abs=1e-4)
 
 
 def test_only_close_calls_run_again_whatever_their_neighbours(rechecking, engine):

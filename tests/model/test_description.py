@@ -77,7 +77,6 @@ def test_what_layers_share_is_one_object(tmp_path, repo):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (b'"Linear"', b'"Later"'),
         (b"{", b""),
         (b"{", b"[" * 2000),
         (b'"offset":', b'"offset":9999999'),
@@ -86,7 +85,7 @@ def test_what_layers_share_is_one_object(tmp_path, repo):
         (b'"offset":', b'"strides":[0,0],"offset":'),
         (b'"offset":', b'"dtype":"object","shape":[2],"offset":'),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_damaged_description_is_an_error(tiny_repo, old, new):
     contents = dict(contents_of(tiny_repo / "topics/1"))

@@ -45,12 +45,16 @@ def test_windows_that_disagree_make_a_close_call(encode):
 )
 def test_many_labels_are_held_to_the_requests_threshold(encode, threshold, expected):
     encoded = encode("tags", "rain", threshold=threshold)
-    assert margin(encoded, [4, 4, -2]) == approx(expected, abs=1e-3)
+    assert margin(encoded, [4, 7, -2]) == approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("threshold", [0.0, 1.0])
 def test_no_label_is_near_a_threshold_at_the_end_of_the_range(encode, threshold):
-    assert margin(encode("tags", "rain", threshold=threshold), [9, 0, -9]) > 50
+    assert margin(encode("tags", "rain", threshold=threshold), [9, 0, -9]) == approx(9, abs=1e-2)
+
+
+def test_the_best_of_many_labels_leads_the_next(encode):
+    assert margin(encode("tags", "rain"), [4, 4.1, -2]) == approx(0.1, abs=1e-3)
 
 
 def test_a_single_output_is_held_to_a_half(engine):

@@ -1,16 +1,16 @@
 """Chooses for each version: Berth's own kernels where they are known to win, or ONNX Runtime."""
 
 import logging
-from collections.abc import Container
 from functools import cache
 from pkgutil import resolve_name
 
 from berth.backends import BACKENDS, native
 from berth.backends.base import Backend, Session, Version
+from berth.backends.probes import replay_probes
 from berth.backends.settings import BackendSettings
 from berth.errors import BerthError
+from berth.repository.description import LaterDescriptionError
 from berth.repository.layout import DESCRIPTION_FILE
-from berth.repository.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +21,29 @@ class AutoBackend(Backend):
         self._started: dict[str, Backend] = {}
 
     def open(self, version: Version) -> Session:
-        if prefers_native(version.contents, version.manifest):
-            try:
-                return self._open_on("native", version)
-            except BerthError as error:  # A later Berth may describe what this one cannot run.
-                logger.warning("Using ONNX Runtime for %s, since %s", version.reference, error)
+        # fp16 is for GPUs, so its graph is what export must judge.
+        is_described = DESCRIPTION_FILE in version.contents and version.manifest.precision != "fp16"
+        if is_described and _native_wins() and (session := self._open_natively(version)):
+            return session
         return self._open_on("onnxruntime", version)
+
+    def _open_natively(self, version: Version) -> Session | None:
+        try:
+            session = self._open_on("native", version)
+        except LaterDescriptionError as error:
+            logger.warning("Using ONNX Runtime for %s, since %s", version.reference, error)
+            return None
+        try:
+            # The stored answers are the graph's, and the kernels round int8 otherwise.
+            if version.manifest.precision == "int8":
+                replay_probes(session, version.manifest)
+        except BerthError:
+            logger.warning(
+                "Using ONNX Runtime for %s, since Berth's own int8 is too far from the graph's.",
+                version.reference,
+            )
+            return None
+        return session
 
     def _open_on(self, name: str, version: Version) -> Session:
         if name not in self._started:  # A runtime that no model needs takes no memory.
@@ -38,11 +55,6 @@ class AutoBackend(Backend):
     def close(self) -> None:
         for backend in self._started.values():
             backend.close()
-
-
-def prefers_native(files: Container[str], manifest: Manifest) -> bool:
-    # fp16 is for GPUs, so its graph is what export must judge.
-    return DESCRIPTION_FILE in files and manifest.precision != "fp16" and _native_wins()
 
 
 @cache

@@ -15,6 +15,7 @@ from berth.files.columns import SINGLES
 from berth.files.rows import Cells
 from berth.library.runner import Options, Runner
 from berth.repository.manifest import SpecialTokens
+from berth.tasks import margins
 from berth.tasks.base import Logits
 from berth.tasks.fill_mask import UNIVERSAL_MASK
 from berth.text import windows
@@ -69,14 +70,20 @@ class Masks(Scorer[Blanks]):
         self, runner: Runner, examples: Iterable[Example], options: Options
     ) -> Iterator[tuple[Example, Any]]:
         """Runs the model directly, since a request cannot mask one token of a word."""
-        model = runner.model
+        model, second_pass = runner.model, runner.model.second_pass
         tensorizer, special = model.tensorizer, model.manifest.special_tokens
         for example in examples:
             found = []
             if not example.fault:
                 text = example.texts["text"]
                 for row, true_ids in masked_rows(tensorizer, special, text, example.gold):
-                    found += guesses(model.run([row], wide=True)[0], true_ids)
+                    logits = model.run([row], wide=True)[0]
+                    if (
+                        second_pass
+                        and margins.lead(logits[: len(true_ids)]) < second_pass.threshold
+                    ):
+                        logits = second_pass.model.run([row], wide=True)[0]
+                    found += guesses(logits, true_ids)
             yield example, found
 
     def score(self, pairs: Iterable[tuple[Blanks, Any]]) -> Metrics:

@@ -21,6 +21,10 @@ from berth.repository.layout import DESCRIPTION_FILE, WEIGHTS_FILE
 _KINDS: dict[str, Any] = {name: kind for name, kind in vars(spec).items() if is_dataclass(kind)}
 
 
+class LaterDescriptionError(BerthError):
+    """It names a kind of part, or a field, that this release lacks."""
+
+
 def write_description(
     folder: Path, encoder: spec.Encoder, offset_of: Callable[[spec.Array], int | None]
 ) -> None:
@@ -58,7 +62,11 @@ def read_description(contents: Contents) -> spec.Encoder | None:
         if "same_as" in entry:
             return made[entry["same_as"]]
         if "kind" in entry:
-            kind = _KINDS[entry.pop("kind")]
+            kind = _KINDS.get(name := entry.pop("kind"))
+            if not kind or entry.keys() - {field.name for field in fields(kind)}:
+                raise LaterDescriptionError(
+                    f"{DESCRIPTION_FILE} is from a later Berth: this one cannot run its {name!r}."
+                )
             made.append(kind(**{k: tuple(v) if type(v) is list else v for k, v in entry.items()}))
         elif "values" in entry:
             made.append(np.array(entry["values"], entry["dtype"], order=entry["order"]))
@@ -69,9 +77,7 @@ def read_description(contents: Contents) -> spec.Encoder | None:
     try:
         encoder: spec.Encoder = json.loads(contents[DESCRIPTION_FILE].tobytes(), object_hook=make)
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
-        raise BerthError(
-            f"{DESCRIPTION_FILE} is damaged, or from a later Berth: {first_line(error)}"
-        ) from error
+        raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
     return encoder
 
 

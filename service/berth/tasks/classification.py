@@ -94,7 +94,7 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
                 return margins.probability_lead(average_by_length(softmax(np.array(outputs)), rows))
             confidences = average_by_length(sigmoid(np.array(outputs)), rows)
             cut = DEFAULT_THRESHOLD if threshold is None else threshold
-            return margins.distance_to(cut, confidences)
+            return margins.lead_or_distance_to(cut, confidences)
 
         return Encoded(rows, decode, margin)
 

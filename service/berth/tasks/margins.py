@@ -23,9 +23,10 @@ def probability_lead(probabilities: Logits) -> float:
     return lead(_log(probabilities))
 
 
-def distance_to(threshold: float, probabilities: Logits) -> float:
-    """From the threshold to the nearest of these sigmoids, as logits."""
-    return float(np.abs(_logit(probabilities) - _logit(np.array(threshold))).min())
+def lead_or_distance_to(threshold: float, probabilities: Logits) -> float:
+    """For labels that are scored alone: a result names the best, and those over the threshold."""
+    logits = _logit(probabilities)
+    return min(lead(logits), float(np.abs(logits - _logit(np.array(threshold))).min()))
 
 
 def _logit(probabilities: Logits) -> Logits:

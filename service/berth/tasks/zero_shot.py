@@ -112,7 +112,7 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         def margin(outputs: Sequence[Logits]) -> float:
             confidences = self._confidences(np.array(outputs), request.multi_label)
             if request.multi_label or len(confidences) == 1:
-                return margins.distance_to(DEFAULT_THRESHOLD, confidences)
+                return margins.lead_or_distance_to(DEFAULT_THRESHOLD, confidences)
             return margins.probability_lead(confidences)
 
         return Encoded(rows, decode, margin)

@@ -54,7 +54,9 @@ class Recorder:
         self, x: int, layer: Linear, *, gate: int | None = None, residual: int | None = None
     ) -> int:
         activation = _core.Activation[layer.activation or "none"]
-        int8 = dict(vars(layer.int8), input_floor=layer.input_floor) if layer.int8 else {}
+        int8: dict[str, Any] = {}
+        if layer.int8:
+            int8 = vars(layer.int8) | {"input_floor": layer.input_floor}
         return self._plan.linear(
             x, _widened(layer.weight), layer.bias, activation, gate, residual, **int8
         )

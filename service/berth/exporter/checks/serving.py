@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from berth.backends.auto import prefers_native
 from berth.backends.base import Version, start_backend
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
@@ -17,7 +16,7 @@ from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference
-from berth.repository.manifest import Manifest, read_manifest
+from berth.repository.manifest import Manifest
 from berth.tasks.base import Encoded
 
 
@@ -49,10 +48,7 @@ class Runtime:
 
 def check_loads(wanted: Reference, folder: Path) -> None:
     """The stored answers are the ONNX graph's, and another runtime may serve the version."""
-    manifest = read_manifest(folder)
-    # Not `auto`, which would pass over a description that the kernels refuse.
-    is_native = prefers_native(manifest.checksums, manifest)
-    settings = Settings(backend="native" if is_native else "onnxruntime")
+    settings = Settings()
     try:
         with closing(start_backend(settings)) as backend:
             load_model(wanted, folder, settings, backend)
