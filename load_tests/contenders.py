@@ -19,6 +19,7 @@ _BATCH_TOKENS = 512
 # For each library, its name in each precision.
 _LIBRARIES = {
     "onnx": ("stock ONNX", "quantize_dynamic"),
+    "fused": ("fused ONNX fp32", "fused ONNX int8"),
     "ctranslate2": ("CTranslate2 fp32", "CTranslate2 int8"),
     "openvino": ("OpenVINO fp32", "OpenVINO NNCF int8"),
     "fastembed": ("fastembed fp32", "fastembed int8"),
@@ -103,8 +104,10 @@ def _berths(load: Load, precision: str) -> list[Contender]:
 
 
 def _libraries(model: Model) -> list[str]:
+    is_bert = model.name not in ("deberta", "modernbert")  # Both libraries know only its attention.
     has = {
-        "ctranslate2": model.name not in ("deberta", "modernbert"),  # It has no converter for them.
+        "fused": is_bert and model.name != "minilm",  # fastembed's graph is a fused one.
+        "ctranslate2": is_bert,
         "fastembed": model.name == "minilm",
     }
     return [kind for kind in _LIBRARIES if has.get(kind, True)]

@@ -18,13 +18,40 @@ _FASTEMBED_GRAPH = "Xenova/all-MiniLM-L6-v2"
 def onnx_fp32(model: Model, folder: Path) -> None:
     import torch
 
+    network, example, axes = _for_export(model, folder)
+    program = torch.onnx.export(network, kwargs=example, dynamic_shapes=axes, verbose=False)
+    program.save(folder / "model.onnx", external_data=False)
+
+
+def fused_fp32(model: Model, folder: Path) -> None:
+    """ONNX Runtime's optimizer finds attention only in the graphs of torch's older exporter."""
+    import torch
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    network, example, axes = _for_export(model, folder)
+    path, config = str(folder / "model.onnx"), network.config
+    names = [name for name in ("input_ids", "attention_mask", "token_type_ids") if name in example]
+    torch.onnx.export(
+        network, (), path, kwargs=example, input_names=names, dynamic_axes=axes, dynamo=False
+    )
+    fused = optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
+    if not fused.get_fused_operator_statistics()["Attention"]:
+        raise SystemExit(f"ONNX Runtime's optimizer found no attention in {model.name}.")
+    fused.save_model_to_file(path)
+
+
+def fused_int8(model: Model, folder: Path) -> None:
+    _save_tokenizer(model, folder)
+    _quantize_fused(_converted(model, "fused-fp32"), folder)
+
+
+def _for_export(model: Model, folder: Path) -> tuple[Any, dict, dict]:
+    """The network, an example of its inputs, and their free axes."""
     tokenizer, network = _save_tokenizer(model, folder), _load(model)
     texts = ["a text", "another, longer text"]
     typed = network.config.model_type == "bert"  # The other families have no token types.
     example = dict(tokenizer(texts, padding=True, return_token_type_ids=typed, return_tensors="pt"))
-    axes = dict.fromkeys(example, {0: "batch", 1: "sequence"})  # noqa: RUF024
-    program = torch.onnx.export(network, kwargs=example, dynamic_shapes=axes, verbose=False)
-    program.save(folder / "model.onnx", external_data=False)
+    return network, example, {name: {0: "batch", 1: "sequence"} for name in example}
 
 
 def onnx_int8(model: Model, folder: Path) -> None:
@@ -90,14 +117,17 @@ def fastembed_fp32(model: Model, folder: Path) -> None:
 
 
 def fastembed_int8(model: Model, folder: Path) -> None:
+    _save_for_fastembed(model, folder)
+    _quantize_fused(_converted(model, "fastembed-fp32"), folder)
+
+
+def _quantize_fused(source: Path, folder: Path) -> None:
     from onnx import TensorProto
     from onnxruntime.quantization import quantize_dynamic
 
-    _save_for_fastembed(model, folder)
     # Shape inference does not know the fused operators.
     options = {"DefaultTensorType": TensorProto.FLOAT}
-    source = _converted(model, "fastembed-fp32") / "model.onnx"
-    quantize_dynamic(source, folder / "model.onnx", extra_options=options)
+    quantize_dynamic(source / "model.onnx", folder / "model.onnx", extra_options=options)
 
 
 def gguf(model: Model, folder: Path, kind: str) -> None:
@@ -163,6 +193,8 @@ def _calibration_texts(model: Model) -> list[tuple[str, ...]]:
 _CONVERTERS = {
     "onnx-fp32": onnx_fp32,
     "onnx-int8": onnx_int8,
+    "fused-fp32": fused_fp32,
+    "fused-int8": fused_int8,
     "openvino-fp32": openvino_fp32,
     "openvino-int8": openvino_int8,
     "ctranslate2-fp32": lambda model, folder: ctranslate2(model, folder, "float32"),

@@ -95,4 +95,4 @@ def _layer_norm(values: np.ndarray) -> np.ndarray:
     return centred / np.sqrt(centred.var(axis=-1, keepdims=True) + 1e-12)
 
 
-ENGINES = {"onnx": onnx, "openvino": openvino, "ctranslate2": ctranslate2}
+ENGINES = {"onnx": onnx, "fused": onnx, "openvino": openvino, "ctranslate2": ctranslate2}
