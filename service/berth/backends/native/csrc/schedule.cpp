@@ -7,9 +7,9 @@ namespace berth {
 namespace {
 
 // Each block reads all of its stage's weights, and its own values should fit in the L2 cache.
-static Index kBlockRows = getenv("BR") ? atoi(getenv("BR")) : 96;
+constexpr Index kBlockRows = 96;
 // With fewer rows each, threads would wait on memory. They share out the weights instead.
-static Index kLeastRowsAlone = getenv("LR") ? atoi(getenv("LR")) : 48;
+constexpr Index kLeastRowsAlone = 48;
 
 }  // namespace
 
