@@ -100,8 +100,9 @@ def main() -> None:
     rows = []
     for name in instruction_sets:
         peak = _peak_program(name)
-        for precision, rate in _peaks(peak).items():
+        for precision in ("fp32", "int8"):
             plan = _plan(precision, name)
+            rate = median(_peaks(peak)[precision] for _ in range(_ROUNDS))
             for count, length in _BATCHES if name == fastest else _BATCHES[1:2]:
                 row = {"Kernels": name, "Precision": precision, "Peak, Gop/s": f"{rate / 1e9:.0f}"}
                 row["Batch"] = f"{count} x {length}"

@@ -1,5 +1,8 @@
 // One head of one row, in fp32. It holds the scores of only one tile of queries at a time.
 
+// Up to this length a head has too little work to hide its loads, so it asks for the next head's.
+constexpr Index kShortRow = 128;
+
 constexpr Index whole_panels_from(Index column) { return column / kPanel * kPanel; }
 
 // A matrix packed as a matmul's right side: `[panel][step][column]`, padded with zeros.
@@ -171,7 +174,7 @@ void attend(const Head& head) {
     }
     const Range near = seen_from(places), span{whole_panels_from(near.begin), near.end};
     pack_tile(head.q.slice(rows), queries.data());
-    if (head.q.rows == length && length <= 128) {
+    if (head.q.rows == length && length <= kShortRow) {
       for (Matrix part : {head.q, head.k, head.v, head.out}) prefetch(part.slice(rows), size, size);
     }
     keys.multiply(queries.data(), {0, size}, span, scores.slice({0, rows.size()}));

@@ -57,6 +57,7 @@ void matmul(const Packed& x, const Weights& weights, Range panels, Matrix gate, 
                                                   : weights.at(panels.begin, chunks.end);
       if (weights.is_int8) {
         std::memcpy(first_sums, &weights.first_sums[panel * kPanel], sizeof first_sums);
+        // The next panel's: they are read once in a run, so they have left the cache.
         for (Index at = panel * kPanel; at < (panel + 1) * kPanel; at += kChunkSteps) {
           __builtin_prefetch(weights.first_sums.data() + at + kPanel);
           __builtin_prefetch(weights.scales.data() + at + kPanel);
@@ -68,6 +69,7 @@ void matmul(const Packed& x, const Weights& weights, Range panels, Matrix gate, 
         const Matrix so_far = out.slice(rows).columns(panel * kPanel, kPanel);
         const Matrix from = slice == 0 ? Matrix{first_sums, rows.size(), kPanel, 0} : so_far;
         const Matrix to = is_last ? Matrix{finished, rows.size(), kPanel, kPanel} : so_far;
+        // What the tile's ending touches arrives while the tile is multiplied.
         if (is_last) prefetch(so_far, 0, kPanel);
         if (is_last && residual.data) prefetch(residual.slice(rows), panel * kPanel, kPanel);
         tile_kernels[rows.size()](
