@@ -25,7 +25,7 @@ test: test-environment
 # On a machine with an NVIDIA GPU. onnxruntime-gpu replaces onnxruntime, so it has its own environment.
 test-gpu:
 	$(MAKE) VENV=.venv-gpu .venv-gpu/.gpu
-	.venv-gpu/bin/pytest -m gpu -rs $(ARGS)
+	TRITON_INTERPRET=0 .venv-gpu/bin/pytest -m gpu -rs $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

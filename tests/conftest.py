@@ -7,6 +7,8 @@ import berth  # noqa: F401  Turns telemetry off before any library is imported.
 
 # Test processes share the cores, and torch's spare threads would spin on them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Triton reads this as it is imported. `make test-gpu` turns it off.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -26,11 +26,11 @@ def folder(tmp_path):
 
 @pytest.fixture
 def assert_right(repo, folder):
-    def check(task, oracle=None, backends=("auto", "onnxruntime")):
+    def check(task, oracle=None, backends=("auto", "onnxruntime", "torch")):
         export_to(repo, folder)
         oracle = oracle or Oracle(folder, task)
         for backend in backends:
-            with open_engine(repo, backend=backend) as engine:
+            with open_engine(repo, backend=backend, device="cpu", threads=1) as engine:
                 manifest = engine.catalog.find("model").manifest
                 assert manifest.task == task
                 predict = predictor(engine, "model")
@@ -51,7 +51,7 @@ def rename_weights(folder, rename):
 )
 def test_every_family_and_head(assert_right, repo, folder, family, task):
     make_checkpoint(folder, family, task)
-    manifest = assert_right(task, backends=["auto", "onnxruntime", "openvino"])
+    manifest = assert_right(task, backends=["auto", "onnxruntime", "openvino", "torch"])
     assert [check.name for check in manifest.checks] == [
         "shortest_length",
         "longest_length",

@@ -7,16 +7,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from berth.backends.native import why_unavailable
-from berth.model.spec import Embeddings, Linear, Table
+from berth.model.spec import Embeddings, Table
 
 if reason := why_unavailable():
     pytest.skip(f"Berth's kernels are absent, since {reason}", allow_module_level=True)
 
 from berth.backends.native import _core
 from berth.backends.native.plan import Recorder
+from tests.support.encoders import MAX_LENGTH
 from tests.support.numpy_runtime import NumpyOperations
-
-MAX_LENGTH = 300
 
 every_instruction_set = pytest.mark.parametrize("isa", _core.instruction_sets())
 # Under the sanitizers these tests run without tests/conftest.py, which imports torch.
@@ -28,15 +27,6 @@ seeded = settings(
     max_examples=30,
 )
 pool_of = cache(_core.Pool)
-
-
-def normal(rng, *shape, scale=1.0):
-    return (rng.standard_normal(shape) * scale).astype(np.float32)
-
-
-def random_linear(rng, inputs, outputs, **fields):
-    weight = normal(rng, outputs, inputs, scale=inputs**-0.5)
-    return Linear("layer", weight, **{"bias": normal(rng, outputs)} | fields)
 
 
 def as_embeddings(x):

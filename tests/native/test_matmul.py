@@ -8,14 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from berth.model.spec import Int8, Linear
-from tests.native.kernels import (
-    every_instruction_set,
-    native,
-    normal,
-    random_linear,
-    reference,
-    seeded,
-)
+from tests.native.kernels import every_instruction_set, native, reference, seeded
+from tests.support.encoders import normal, random_linear
 from tests.support.numpy_runtime import ACTIVATIONS
 
 pytestmark = every_instruction_set

@@ -6,17 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from berth.model import spec
-from tests.native.kernels import (
-    MAX_LENGTH,
-    batch_of,
-    every_instruction_set,
-    native,
-    normal,
-    random_linear,
-    record,
-    reference,
-    seeded,
-)
+from tests.native.kernels import batch_of, every_instruction_set, native, record, reference, seeded
+from tests.support.encoders import MAX_LENGTH, normal, random_linear, random_position
 from tests.support.numpy_runtime import NumpyOperations
 
 pytestmark = every_instruction_set
@@ -25,21 +16,6 @@ seeds = st.integers(0, 2**32)
 ragged = st.lists(st.integers(1, 35) | st.sampled_from([64, 65, 131]), min_size=1, max_size=3)
 widths = st.integers(1, 100)
 thread_counts = st.sampled_from([1, 3])
-
-
-def random_position(rng, kind, heads, size):
-    distances = np.arange(1 - MAX_LENGTH, MAX_LENGTH)
-    if kind == "rotary":
-        return spec.Rotary((100.0 ** -np.linspace(0, 1, size // 2)).astype(np.float32))
-    if kind == "bias":
-        return spec.DistanceBias(normal(rng, heads, len(distances)))
-    if kind:
-        # Near distances have a bucket each and far ones share, as in DeBERTa. Or any at all.
-        far = np.sign(distances) * np.minimum(abs(distances), 15 + abs(distances) // 4)
-        buckets = (far + 40).clip(0, 79) if kind == "buckets" else rng.integers(0, 80, len(far))
-        keys, queries = normal(rng, 2, heads, 80, size, scale=size**-0.5)
-        return spec.Disentangled(buckets.astype(np.int32), keys, queries)
-    return None
 
 
 @pytest.mark.parametrize("kind", [None, "rotary", "bias", "buckets", "shuffled buckets"])

@@ -9,18 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth.model import spec
-from berth.model.quantize import Quantization
-from tests.native.kernels import (
+from tests.native.kernels import batch_of, every_instruction_set, pool_of, seeded
+from tests.support.encoders import (
     MAX_LENGTH,
-    batch_of,
-    every_instruction_set,
-    normal,
-    pool_of,
-    random_linear,
-    seeded,
+    POSITIONS,
+    random_encoder,
+    random_rows,
 )
-from tests.native.test_operations import random_position
 from tests.support.numpy_runtime import run_row
 
 # isort: split
@@ -29,38 +24,6 @@ from berth.backends.native.plan import record_plan
 from berth.errors import BerthError
 
 FASTEST = _core.instruction_sets()[0]
-POSITIONS = [None, "rotary", "bias", "buckets"]
-
-
-def random_encoder(position=None, precision="fp32", picks=None):
-    rng, width = np.random.default_rng(0), 36
-
-    def linear(inputs=width, outputs=width, **fields):
-        return random_linear(rng, inputs, outputs, role=spec.Role.ATTENTION, **fields)
-
-    def norm():
-        return spec.Norm("norm", 1 + normal(rng, width, scale=0.1), normal(rng, width), 1e-5)
-
-    def layer():
-        shared = random_position(rng, position, 3, width // 3)
-        is_modern = position == "rotary"
-        window = 9 if is_modern else None
-        attention = spec.Attention(linear(), linear(), linear(), linear(), 3, shared, window)
-        gate = linear(outputs=70, activation="gelu") if is_modern else None
-        block = spec.FeedForward(linear(outputs=70, activation="gelu"), linear(70), gate)
-        taps = spec.Convolution(linear(3 * width), 3, norm()) if position == "buckets" else None
-        return spec.Layer(attention, norm(), block, norm(), is_modern, taps)
-
-    tables = [spec.Table("", normal(rng, rows, width)) for rows in (50, 2, MAX_LENGTH)]
-    head = spec.Head((random_linear(rng, width, 5),), picks)
-    encoder = spec.Encoder(spec.Embeddings(*tables, (norm(),)), (layer(), layer()), norm(), head)
-    if precision == "fp32":
-        return encoder
-    return Quantization(precision, {spec.Role.ATTENTION}).encoder(encoder)
-
-
-def random_rows(*lengths):
-    return [np.random.default_rng(length).integers(0, 50, length) for length in lengths]
 
 
 @every_instruction_set

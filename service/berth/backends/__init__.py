@@ -15,6 +15,8 @@ class Registration:
     """Those that no other backend takes."""
     extra: str = ""
     """Berth's extra that installs it, which is also the module that it needs."""
+    is_for_gpus: bool = False
+    """Then it takes the CPU only if `--device` says so."""
 
 
 BACKENDS = {
@@ -27,6 +29,12 @@ BACKENDS = {
     ),
     "openvino": Registration(cpu="berth.backends.openvino:OpenVinoBackend", extra="openvino"),
     "tensorrt": Registration(cuda="berth.backends.gpu:TensorRtBackend"),
+    "torch": Registration(
+        cpu="berth.backends.pytorch.backend:TorchBackend",
+        cuda="berth.backends.pytorch.backend:TorchCudaBackend",
+        extra="torch",
+        is_for_gpus=True,
+    ),
     "triton": Registration(
         remote="berth.backends.triton:TritonBackend",
         settings=("triton_url", "triton_tls", "triton_ca_file"),

@@ -64,6 +64,9 @@ class Session(ABC):
     def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
         """For each row `[width]`, `[tokens, width]` or `[masks, width]`, by the model's head.
 
+        For a row with a `top_k` it may return `[masks, 2, top_k or more]`: the best tokens' ids,
+        best first, and their probabilities.
+
         Several threads may call at once. A run takes one core, unless it is `wide`: then the
         caller has kept the backend's `wide_threads` free for it.
         """
@@ -77,6 +80,8 @@ class Backend(ABC):
 
     batch_tokens = 512
     """On a core, a larger batch is no faster per token, and only makes its neighbours wait."""
+    runs_int8 = True
+    """Without it, a version that holds both precisions is served in fp32 alone."""
 
     def __init__(self, settings: BackendSettings) -> None:
         self.settings = settings

@@ -28,7 +28,7 @@ Providers = list[tuple[str, dict[str, Any]]]
 
 
 class CudaBackend(Backend):
-    batch_tokens = 8192
+    batch_tokens, runs_int8 = 8192, False
     name, provider = "onnxruntime", CUDA
 
     def __init__(self, settings: BackendSettings) -> None:

@@ -21,7 +21,8 @@ class BackendOptions:
 
     backend: Annotated[str, Option("Backend", f"{', '.join(BACKENDS)}.")] = "auto"
     device: Annotated[
-        str | None, Option("Backend", "Default: cpu, or cuda for TensorRT.", metavar="cpu|cuda[:N]")
+        str | None,
+        Option("Backend", "Default: cpu, or cuda for tensorrt and torch.", metavar="cpu|cuda[:N]"),
     ] = None
     threads: Annotated[
         int, Option("Backend", "Cores for inference. Default: the CPU quota.", min=1)
@@ -61,7 +62,7 @@ class BackendOptions:
     @property
     def backend_class(self) -> str:
         registration = self.registration
-        if self.device is None:
+        if self.device is None and not registration.is_for_gpus:
             return registration.remote or registration.cpu or registration.cuda
         return registration.cpu if self.device == "cpu" else registration.cuda
 

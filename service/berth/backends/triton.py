@@ -19,7 +19,7 @@ from berth.repository.triton_config import check_served_config
 
 
 class TritonBackend(Backend):
-    batch_tokens = 8192
+    batch_tokens, runs_int8 = 8192, False
 
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)

@@ -151,21 +151,15 @@ def load_model(
 
     # The larger half first, so that its files are never in memory beside the other.
     model = load(fp32_half(manifest) if manifest.recheck else Half(manifest))
-    if (recheck := manifest.recheck) and _runs_int8(settings):
+    if (recheck := manifest.recheck) and backend.runs_int8:
         release_free_memory()
         second_pass = SecondPass(model, recheck.threshold, recheck.share)
         model = load(int8_half(manifest, recheck))
         model.second_pass = second_pass
     elif recheck:
-        logger.info("%s runs in fp32 alone: its int8 half needs this process's CPU", reference)
+        logger.info("%s runs in fp32 alone: this backend does not run int8", reference)
     model.manifest = manifest  # Of the whole version, and not of the half that answers first.
     return model
-
-
-def _runs_int8(settings: Settings) -> bool:
-    """A GPU has no kernels for it, and a remote server loads only the fp32 graph."""
-    on_cpu = settings.device == "cpu" if settings.device else bool(settings.registration.cpu)
-    return on_cpu and not settings.remote
 
 
 def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:

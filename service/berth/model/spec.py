@@ -1,5 +1,6 @@
 """An encoder as data. Versions store it, so a field is only ever added, and with a default."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, Literal
@@ -46,6 +47,19 @@ class Linear:
     input_floor: float | None = None
     """A value that the input never falls below, where one is known."""
     int8: Int8 | None = None
+
+    @staticmethod
+    def joined(layers: Sequence["Linear"], dtype: np.dtype[Any]) -> "Linear":
+        """Several of one input, as one matmul. None of them is in int8 or has an activation."""
+        weight = np.concatenate([layer.weight for layer in layers]).astype(dtype, copy=False)
+        biases = [
+            np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias
+            for layer in layers
+        ]
+        has_bias = any(layer.bias is not None for layer in layers)
+        return Linear(
+            f"{layers[0].name}.joined", weight, np.concatenate(biases) if has_bias else None
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +108,11 @@ class Rotary:
     """Channels `c` and `c + head_size / 2` turn by the position times `frequencies[c]`."""
 
     frequencies: Floats
+
+    def turns(self, length: int) -> Floats:
+        """For each position, the cosines and then the sines."""
+        angles = np.arange(length, dtype=np.float32)[:, None] * self.frequencies
+        return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
 @dataclass(frozen=True, eq=False)

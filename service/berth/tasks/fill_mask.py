@@ -106,6 +106,8 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
             raise InvalidRequestError(f"the text has no mask. Write {UNIVERSAL_MASK} in it.")
         budget.reserve_candidates(len(spans) * request.top_k)
         rows, truncated = self._rows(item, budget)
+        for row in rows:
+            row.top_k = 0 if request.targets else request.top_k
         after_space = [item[start - 1 : start].isspace() for start, _ in spans]
         targets = {spaced: self._target_ids(request, spaced) for spaced in set(after_space)}
 
@@ -192,19 +194,26 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
     def _eligible(self, logits: Logits, targets: Integers | None) -> Logits:
         return logits[: self._vocabulary_size] if targets is None else logits[targets]
 
-    def _candidates(self, logits: Logits, targets: Integers | None, top_k: int) -> list[Candidate]:
-        probabilities = softmax(logits)
-        ids = best_first(self._eligible(logits, targets), top_k)
-        if targets is not None:
-            ids = targets[ids].tolist()
+    def _candidates(self, output: Logits, targets: Integers | None, top_k: int) -> list[Candidate]:
         return [
             Candidate(
                 token=self._tokenizer.decode([token_id], skip_special_tokens=False).strip(),
                 token_id=token_id,
-                confidence=float(probabilities[token_id]),
+                confidence=confidence,
             )
-            for token_id in ids
+            for token_id, confidence in zip(*self._best(output, targets, top_k), strict=True)
         ]
+
+    def _best(
+        self, output: Logits, targets: Integers | None, top_k: int
+    ) -> tuple[list[int], list[float]]:
+        """Ids and their probabilities."""
+        if output.ndim == 2:  # The backend has chosen them: see `Session.run`.
+            return output[0, :top_k].astype(int).tolist(), output[1, :top_k].tolist()
+        ids = best_first(self._eligible(output, targets), top_k)
+        if targets is not None:
+            ids = targets[ids].tolist()
+        return ids, softmax(output)[ids].tolist()
 
     def as_text(self, token: str) -> str:
         return token.removeprefix(self._piece_prefix) or token

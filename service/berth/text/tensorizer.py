@@ -30,6 +30,8 @@ class Row:
     """Which text each token came from: 0, 1 or `SPECIAL`."""
     truncated: bool = False
     mask_positions: list[int] = field(default_factory=list)
+    top_k: int = 0
+    """If set, only so many of each mask's best tokens are read."""
 
     def __len__(self) -> int:
         return len(self.ids)

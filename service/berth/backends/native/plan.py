@@ -16,7 +16,6 @@ from berth.model.spec import (
     DistanceBias,
     Embeddings,
     Encoder,
-    Floats,
     Linear,
     Norm,
     Pool,
@@ -40,7 +39,10 @@ class Recorder:
     def __init__(self, plan: _core.Plan, max_length: int) -> None:
         self._plan = plan
         # Layers share their positions. A cached method would be a cycle, and keep the plan alive.
-        self._turns, self._tables = cache(partial(_turns_of, max_length)), cache(_tables_of)
+        self._turns, self._tables = (
+            cache(partial(Rotary.turns, length=max_length)),
+            cache(_tables_of),
+        )
 
     def embed(self, embeddings: Embeddings) -> int:
         segments, positions = (
@@ -91,11 +93,6 @@ class Recorder:
     def _turned(self, x: int, attention: Attention) -> int:
         rotary = attention.position
         return self._plan.rotate(x, self._turns(rotary)) if isinstance(rotary, Rotary) else x
-
-
-def _turns_of(max_length: int, rotary: Rotary) -> Floats:
-    angles = np.arange(max_length, dtype=np.float32)[:, None] * rotary.frequencies
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
 def _widened(weight: Array) -> Array:

@@ -1,0 +1,1 @@
+"""`--backend torch`: a version's description, run on PyTorch."""

@@ -1,0 +1,147 @@
+"""Opens a version on PyTorch, on a GPU or on the CPU."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version as installed_version
+
+import numpy as np
+import torch
+from packaging.version import Version as Release
+from torch import Tensor
+
+from berth.backends.base import Backend, Floats, Session, Version
+from berth.backends.pytorch.batch import Packer, bucket_shapes
+from berth.backends.pytorch.cuda import CudaRunner, Gpu
+from berth.backends.pytorch.kernels import Kernels
+from berth.backends.pytorch.plan import Plan
+from berth.backends.pytorch.runner import Runner
+from berth.backends.settings import BackendSettings
+from berth.errors import BerthError
+from berth.extras import is_installed
+from berth.model.spec import Encoder
+from berth.repository.description import read_description
+from berth.text.tensorizer import Row
+
+logger = logging.getLogger(__name__)
+
+# The first whose variable-length attention takes a window.
+_FIRST_FOR_GPUS = Release("2.11")
+
+
+class TorchBackend(Backend):
+    runs_int8 = False
+
+    def __init__(self, settings: BackendSettings) -> None:
+        super().__init__(settings)
+        self.slots = self.wide_threads = 1  # torch has one pool of threads for the process.
+        torch.set_num_threads(settings.threads)
+        torch.set_float32_matmul_precision("highest")  # Not TF32, whatever the program has set.
+        self.device, self.kernels = torch.device("cpu"), Kernels()
+
+    def open(self, version: Version) -> Session:
+        manifest = version.manifest
+        if manifest.precision == "int8":
+            raise BerthError("--backend torch does not run int8. Export it with --precision fp16.")
+        encoder = read_description(version.contents)
+        if encoder is None:
+            raise BerthError(
+                "it has only an ONNX graph, which --backend torch does not run: it was traced, "
+                "imported, or exported by Berth 0.1.0. Use --backend auto."
+            )
+        max_length = manifest.limits.max_length
+        plan = Plan(encoder, max_length, self.device, self.kernels)
+        # Without this input, the graph reads every token as of segment 0.
+        has_segments = any(spec.name == "token_type_ids" for spec in manifest.inputs)
+        packer = Packer(encoder, max_length, has_segments)
+        dtype = torch.float16 if manifest.precision == "fp16" else torch.float32
+        runner = self.runner(plan, packer, dtype, max_length)
+        return TorchSession(version, encoder, packer, runner, dtype)
+
+    def runner(self, plan: Plan, packer: Packer, dtype: torch.dtype, max_length: int) -> Runner:
+        return Runner(plan)
+
+
+class TorchCudaBackend(TorchBackend):
+    batch_tokens = 8192
+
+    def __init__(self, settings: BackendSettings) -> None:
+        _check_gpu(settings.device_index)
+        from berth.backends.pytorch.fused import FusedKernels
+
+        super().__init__(settings)
+        self.slots = 2  # One batch is packed, or decoded, while another runs.
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        self.device = torch.device("cuda", settings.device_index)
+        is_ampere_or_later = torch.cuda.get_device_capability(self.device) >= (8, 0)
+        has_flash = is_ampere_or_later and torch.backends.cuda.is_flash_attention_available()
+        self.kernels, self._gpu = FusedKernels(has_flash), Gpu(self.device)
+
+    def runner(self, plan: Plan, packer: Packer, dtype: torch.dtype, max_length: int) -> Runner:
+        settings, runner = self.settings, CudaRunner(plan, self._gpu, dtype)
+        max_tokens = settings.max_batch_tokens or self.batch_tokens
+        one = np.zeros(1, np.int64)
+        sample = packer.pack([Row(one, one, one, one, mask_positions=[0])])
+        runner.capture(bucket_shapes(max_tokens, settings.max_batch_size, max_length), sample)
+        return runner
+
+
+def _check_gpu(index: int) -> None:
+    instead = "For the CPU, add --device cpu."
+    if torch.version.cuda is None or not is_installed("triton"):
+        raise BerthError(f"torch {torch.__version__} was installed without CUDA. {instead}")
+    if Release(installed_version("torch")) < _FIRST_FOR_GPUS:
+        raise BerthError(f"--backend torch needs torch {_FIRST_FOR_GPUS} or later on a GPU.")
+    if index >= (count := torch.cuda.device_count()) or not torch.cuda.is_available():
+        raise BerthError(f"there is no GPU cuda:{index} that torch can use, of {count}. {instead}")
+
+
+class TorchSession(Session):
+    def __init__(
+        self, version: Version, encoder: Encoder, packer: Packer, runner: Runner, dtype: torch.dtype
+    ) -> None:
+        self._reference, self._packer = version.reference, packer
+        self._runner, self._dtype = runner, dtype
+        self._picks = encoder.head.picks
+        self._is_one_vector = len(version.manifest.outputs[0].shape) == 2
+        self._vocabulary_size: int = version.tensorizer.tokenizer.get_vocab_size()
+        self._has_overflowed = False
+
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        outputs, overflowed = self._run_in_parts(rows, self._dtype), []
+        if self._dtype == torch.float16:
+            overflowed = [at for at, output in enumerate(outputs) if not np.isfinite(output).all()]
+        if overflowed:
+            if not self._has_overflowed:
+                logger.warning("%s overflows fp16. Such rows run again in fp32.", self._reference)
+            self._has_overflowed = True
+            again = self._run_in_parts([rows[at] for at in overflowed], torch.float32)
+            for at, output in zip(overflowed, again, strict=True):
+                outputs[at] = output
+        return outputs
+
+    def _run_in_parts(self, rows: Sequence[Row], dtype: torch.dtype) -> list[Floats]:
+        try:
+            return self._run(rows, dtype)
+        except torch.OutOfMemoryError:
+            if len(rows) == 1:
+                raise
+        # Outside the handler, whose traceback holds the failed run's tensors.
+        half = len(rows) // 2
+        return self._run_in_parts(rows[:half], dtype) + self._run_in_parts(rows[half:], dtype)
+
+    def _run(self, rows: Sequence[Row], dtype: torch.dtype) -> list[Floats]:
+        packed = self._packer.pack(rows)
+        offsets = packed.pick_offsets if self._picks else packed.offsets
+        count = len(rows) if self._is_one_vector else offsets[-1]
+        top_k = max(row.top_k for row in rows) if all(row.top_k for row in rows) else 0
+        output = self._runner.run(packed, dtype, partial(self._finish, int(count), top_k))
+        return list(output) if self._is_one_vector else np.split(output, offsets[1:-1])
+
+    def _finish(self, count: int, top_k: int, output: Tensor) -> Tensor:
+        if not top_k:
+            return output[:count]
+        logits = output[:count]
+        eligible = logits[:, : self._vocabulary_size]
+        ids = eligible.topk(min(top_k, eligible.shape[1])).indices
+        return torch.stack([ids.float(), logits.softmax(1).gather(1, ids)], 1)

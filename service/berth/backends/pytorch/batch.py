@@ -1,0 +1,154 @@
+"""A batch as one buffer of integers, so that it reaches the device in one copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from berth.errors import BerthError
+from berth.model.spec import Encoder
+from berth.text.tensorizer import Row
+
+_SMALL_BUCKETS = (16, 32, 64, 128, 256)
+_BUCKET_STEP, _LARGEST_BUCKET = 512, 8192
+# Triton compiles a kernel again for a pointer that is not a multiple of 16 bytes.
+_ALIGNMENT = 4
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The room in a buffer. Spare tokens belong to no row, and spare rows are empty."""
+
+    tokens: int
+    rows: int
+    picks: int
+    longest: int
+
+    def holds(self, other: "Shape") -> bool:
+        return all(getattr(self, f.name) >= getattr(other, f.name) for f in fields(self))
+
+    @property
+    def sections(self) -> list[slice]:
+        """In the order of `Batch`'s fields."""
+        sections, start = [], 0
+        for size in (*[self.tokens] * 4, self.rows + 1, self.picks, self.rows + 1):
+            sections.append(slice(start, start + size))
+            start += size + -size % _ALIGNMENT
+        return sections
+
+    @property
+    def size(self) -> int:
+        return int(self.sections[-1].stop)
+
+
+def bucket_shapes(max_tokens: int, max_rows: int, max_length: int) -> list[Shape]:
+    """Smallest first. Spare rows cost next to nothing, so only the tokens have buckets."""
+    shapes = []
+    for tokens in (*_SMALL_BUCKETS, *range(_BUCKET_STEP, _LARGEST_BUCKET + 1, _BUCKET_STEP)):
+        rows = min(tokens, max_rows)
+        shapes.append(Shape(tokens, rows, picks=rows, longest=min(tokens, max_length)))
+        if tokens >= max_tokens:
+            break
+    return shapes
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Views of a buffer on the device."""
+
+    ids: Tensor
+    segments: Tensor
+    positions: Tensor
+    """Into the table of positions."""
+    places: Tensor
+    """Each token's index in its row."""
+    offsets: Tensor
+    """Where each row starts, and where the last ends."""
+    picks: Tensor
+    """Indices of tokens."""
+    pick_offsets: Tensor
+    longest: int
+    """No row is longer. Attention would skip the queries past it, with no error."""
+    dtype: torch.dtype
+    """Of the states between matmuls."""
+
+    @classmethod
+    def of(cls, buffer: Tensor, shape: Shape, dtype: torch.dtype) -> Self:
+        ids, segments, positions, places, offsets, picks, pick_offsets = (
+            buffer[section] for section in shape.sections
+        )
+        return cls(
+            ids, segments, positions, places, offsets, picks, pick_offsets, shape.longest, dtype
+        )
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A batch on the host, with no spare room."""
+
+    shape: Shape
+    sections: list[NDArray[np.int64]]
+
+    def write(self, buffer: NDArray[np.int32], shape: Shape) -> None:
+        buffer[:] = 0
+        for section, values in zip(shape.sections, self.sections, strict=True):
+            buffer[section][: len(values)] = values
+        for index in (-3, -1):  # The offsets: spare rows start and end where the last row ends.
+            buffer[shape.sections[index]][self.shape.rows :] = self.sections[index][-1]
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        return self.sections[-3]
+
+    @property
+    def pick_offsets(self) -> NDArray[np.int64]:
+        return self.sections[-1]
+
+
+class Packer:
+    """Checks every index, since a bad one on a GPU breaks the device for the whole process."""
+
+    def __init__(self, encoder: Encoder, max_length: int, has_segments: bool) -> None:
+        embeddings = encoder.embeddings
+        self._words, self._segments, self._positions = (
+            len(table.weight) if table else None
+            for table in (embeddings.words, embeddings.segments, embeddings.positions)
+        )
+        self._pad_id, self._max_length = embeddings.pad_id, max_length
+        self._has_segments, self._picks_masks = has_segments, encoder.head.picks == "masks"
+
+    def pack(self, rows: Sequence[Row]) -> Packed:
+        lengths = np.array([len(row) for row in rows])
+        offsets = _offsets(lengths)
+        starts = np.repeat(offsets[:-1], lengths)
+        ids = np.concatenate([row.ids for row in rows])
+        segments = np.concatenate([row.segments for row in rows]) if self._has_segments else 0 * ids
+        positions = places = np.arange(len(ids)) - starts
+        if self._pad_id is not None:
+            counted = _offsets(ids != self._pad_id)
+            positions = (counted[1:] - counted[starts]) * (ids != self._pad_id) + self._pad_id
+        own_picks = [row.mask_positions if self._picks_masks else [0] for row in rows]
+        counts = np.array([len(own) for own in own_picks])
+        picks = np.array([place for own in own_picks for place in own], np.int64)
+        for name, values, limit in (
+            ("row's length", lengths - 1, self._max_length),
+            ("token id", ids, self._words),
+            ("segment", segments, self._segments),
+            ("position", positions, self._positions),
+            ("mask's position", picks, np.repeat(lengths, counts)),
+        ):
+            if limit is not None and not ((values >= 0) & (values < limit)).all():
+                raise BerthError(f"a {name} is outside the model's range")
+        picks += np.repeat(offsets[:-1], counts)
+        return Packed(
+            Shape(len(ids), len(rows), len(picks), int(lengths.max())),
+            [ids, segments, positions, places, offsets, picks, _offsets(counts)],
+        )
+
+
+def _offsets(lengths: NDArray[np.int64] | NDArray[np.bool_]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(lengths)])

@@ -1,0 +1,94 @@
+"""All that only a GPU can run: streams, pinned buffers and CUDA graphs."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from berth.backends.base import Floats
+from berth.backends.pytorch.batch import Batch, Packed, Shape
+from berth.backends.pytorch.plan import Plan
+from berth.backends.pytorch.runner import Finish, Runner
+
+logger = logging.getLogger(__name__)
+
+
+class Gpu:
+    """One batch's input and another's output are copied while a third computes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        streams = (torch.cuda.Stream(device) for _ in range(3))  # type: ignore[no-untyped-call]
+        self.upload, self.compute, self.download = streams
+        self.queueing = threading.Lock()
+        """Held to queue on `compute`: graphs share their memory, and a capture takes the stream."""
+
+
+@dataclass(frozen=True)
+class Captured:
+    shape: Shape
+    graph: torch.cuda.CUDAGraph
+    input: Tensor
+    output: Tensor
+
+
+class CudaRunner(Runner):
+    def __init__(self, plan: Plan, gpu: Gpu, dtype: torch.dtype) -> None:
+        super().__init__(plan)
+        self._gpu, self._dtype = gpu, dtype
+        self._graphs: list[Captured] = []
+        torch.cuda.current_stream(gpu.device).synchronize()  # It made the weights.
+
+    def capture(self, shapes: Sequence[Shape], sample: Packed) -> None:
+        """Largest first, so that the others fit in the memory that it took."""
+        gpu, pool = self._gpu, torch.cuda.graph_pool_handle()
+        for shape in reversed(shapes):
+            host = torch.empty(shape.size, dtype=torch.int32)
+            sample.write(host.numpy(), shape)
+            with gpu.queueing, torch.cuda.device(gpu.device), torch.cuda.stream(gpu.compute):
+                buffer, graph = host.to(gpu.device), torch.cuda.CUDAGraph()
+                batch = Batch.of(buffer, shape, self._dtype)
+                try:
+                    self.plan.run(batch)  # A capture may not compile a kernel or load a library.
+                except torch.OutOfMemoryError:
+                    logger.warning("The GPU has no memory for batches of %d tokens.", shape.tokens)
+                    continue
+                # Other threads may be waiting for their outputs meanwhile.
+                with torch.cuda.graph(graph, pool, gpu.compute, capture_error_mode="thread_local"):
+                    output = self.plan.run(batch)
+            self._graphs.insert(0, Captured(shape, graph, buffer, output))
+
+    def run(self, packed: Packed, dtype: torch.dtype, finish: Finish) -> Floats:
+        gpu, graphs = self._gpu, self._graphs if dtype == self._dtype else []
+        captured = next((each for each in graphs if each.shape.holds(packed.shape)), None)
+        shape = captured.shape if captured else packed.shape
+        # Each tensor lives until the last copy has ended, so no stream reuses its memory early.
+        with torch.cuda.device(gpu.device), torch.inference_mode():
+            host = torch.empty(shape.size, dtype=torch.int32, pin_memory=True)
+            packed.write(host.numpy(), shape)
+            with torch.cuda.stream(gpu.upload):
+                buffer = host.to(gpu.device, non_blocking=True)
+                uploaded = gpu.upload.record_event()
+            with gpu.queueing, torch.cuda.stream(gpu.compute):
+                gpu.compute.wait_event(uploaded)
+                try:
+                    if captured:
+                        captured.input.copy_(buffer)
+                        captured.graph.replay()
+                        output = finish(captured.output).clone()  # The next replay overwrites it.
+                    else:
+                        output = finish(self.plan.run(Batch.of(buffer, shape, dtype)))
+                except BaseException:
+                    gpu.compute.synchronize()
+                    raise
+                computed = gpu.compute.record_event()
+            # On the host, and not in the stream: a capture on `compute` may have begun by now.
+            computed.synchronize()
+            with torch.cuda.stream(gpu.download):
+                result = torch.empty(output.shape, dtype=output.dtype, pin_memory=True)
+                result.copy_(output, non_blocking=True)
+                gpu.download.record_event().synchronize()
+        return result.numpy().copy()  # Pinned memory is scarce, and a request may keep its rows.

@@ -1,0 +1,89 @@
+"""A GPU's kernels: PyTorch's flash attention where it fits, and else those of `gpu_kernels.py`."""
+
+import torch
+from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
+
+from berth.backends.pytorch import gpu_kernels
+from berth.backends.pytorch.batch import Batch
+from berth.backends.pytorch.kernels import Kernels, ScoreTerms
+
+# Triton's matmul takes no smaller tile.
+_SMALLEST_TILE = 16
+
+
+class FusedKernels(Kernels):
+    def __init__(self, has_flash: bool) -> None:
+        self._has_flash = has_flash
+
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        output, width = torch.empty_like(x), x.shape[1]
+        gpu_kernels.add_norm[len(x),](
+            x, residual, weight, bias, output, eps, width, _power_of_two(width)
+        )
+        return output
+
+    def rotate(self, x: Tensor, places: Tensor, turns: Tensor) -> None:
+        tokens, heads, size = x.shape
+        blocks = _power_of_two(heads), _power_of_two(size // 2)
+        gpu_kernels.rotate[tokens,](x, places, turns, x.stride(0), heads, size // 2, *blocks)
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, batch: Batch, picked: bool, terms: ScoreTerms
+    ) -> Tensor:
+        _, heads, size = q.shape
+        is_half = q.dtype == torch.float16
+        fits_flash = is_half and size % 8 == 0 and size <= 256
+        # Flash attention would place a row's picks at its end, and knows no bias.
+        if self._has_flash and fits_flash and not picked and not terms.has_bias:
+            return _flash_attention(q, k, v, batch, terms.window)
+        output = q.new_empty(q.shape)
+        channels = max(_power_of_two(size), _SMALLEST_TILE)
+        # Larger tiles would not fit the shared memory of every GPU.
+        keys = 64 if is_half and channels <= 64 else 32 if channels <= 128 else _SMALLEST_TILE
+        queries = _SMALLEST_TILE if picked else keys
+        most_queries = len(q) if picked else batch.longest
+        by_distance = terms.bias if terms.buckets is None else terms.buckets
+        by_bucket = terms.by_key if terms.by_query is None else terms.by_query
+        gpu_kernels.attend[-(-most_queries // queries), heads, len(batch.offsets) - 1](
+            q,
+            k,
+            v,
+            output,
+            batch.offsets,
+            batch.pick_offsets if picked else batch.offsets,
+            batch.picks if picked else None,
+            terms.bias,
+            terms.buckets,
+            terms.by_query,
+            terms.by_key,
+            len(q),
+            len(k),
+            q_stride=q.stride(0),
+            kv_stride=k.stride(0),
+            heads=heads,
+            size=size,
+            window=terms.window,
+            distance_count=0 if by_distance is None else by_distance.shape[-1],
+            bucket_count=0 if by_bucket is None else by_bucket.shape[-1],
+            tile_queries=queries,
+            tile_keys=keys,
+            tile_channels=channels,
+            num_stages=2,
+        )
+        return output
+
+
+def _flash_attention(q: Tensor, k: Tensor, v: Tensor, batch: Batch, window: int | None) -> Tensor:
+    reach, offsets, longest = -1 if window is None else window, batch.offsets, batch.longest
+    output = varlen_attn(
+        q, k, v, offsets, offsets, longest, longest, scale=1.0, window_size=(reach, reach)
+    )
+    assert isinstance(output, Tensor)
+    return output
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,0 +1,84 @@
+"""The operations that a GPU fuses, in plain PyTorch. `fused.py` overrides each."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from berth.backends.pytorch.batch import Batch
+
+# With a bias, scores for all of a long row's queries at once would take gigabytes.
+_QUERIES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class ScoreTerms:
+    """What is added to `q @ k`. Distances are laid out as in `DistanceBias`."""
+
+    window: int | None = None
+    bias: Tensor | None = None
+    """`[heads, distances]`"""
+    buckets: Tensor | None = None
+    """`[distances]`, which index the next two."""
+    by_query: Tensor | None = None
+    """`[heads, queries, buckets]`"""
+    by_key: Tensor | None = None
+    """`[heads, keys, buckets]`"""
+
+    @property
+    def has_bias(self) -> bool:
+        return self.bias is not None or self.buckets is not None
+
+
+class Kernels:
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        """The norm of the sum. `x` is left holding the sum."""
+        total = x.float() if residual is None else x.float() + residual
+        if residual is not None:
+            x.copy_(total)
+        return functional.layer_norm(total, weight.shape, weight, bias, eps).to(x.dtype)
+
+    def rotate(self, x: Tensor, places: Tensor, turns: Tensor) -> None:
+        """In place. `x` is `[tokens, heads, size]`, and `turns` holds cosines and then sines."""
+        cos, sin = turns[places, None].chunk(2, -1)
+        first, second = x.chunk(2, -1)
+        x.copy_(torch.cat([first * cos - second * sin, second * cos + first * sin], -1))
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, batch: Batch, picked: bool, terms: ScoreTerms
+    ) -> Tensor:
+        """Each is `[tokens, heads, size]`, but `q` has only the picks if `picked`."""
+        output = torch.zeros_like(q, memory_format=torch.contiguous_format)
+        places = batch.places[batch.picks] if picked else batch.places
+        query_offsets = batch.pick_offsets if picked else batch.offsets
+        spans = (pairwise(offsets.tolist()) for offsets in (query_offsets, batch.offsets))
+        for (first, last), row in zip(*spans, strict=True):
+            keys = slice(*row)
+            for start in range(first, last, _QUERIES_AT_ONCE):
+                queries = slice(start, min(start + _QUERIES_AT_ONCE, last))
+                a, b, c = (x.transpose(0, 1)[None].float() for x in (q[queries], k[keys], v[keys]))
+                bias = _bias(terms, places[queries, None] - batch.places[keys], queries, keys)
+                mixed = functional.scaled_dot_product_attention(a, b, c, bias, scale=1.0)
+                output[queries] = mixed[0].transpose(0, 1)
+        return output
+
+
+def _bias(terms: ScoreTerms, distances: Tensor, queries: slice, keys: slice) -> Tensor | None:
+    if not terms.has_bias and terms.window is None:
+        return None
+    bias = torch.zeros(1, *distances.shape, device=distances.device)
+    if terms.bias is not None:
+        bias = bias + terms.bias[:, distances + terms.bias.shape[1] // 2]
+    if terms.buckets is not None:
+        buckets = terms.buckets[distances + len(terms.buckets) // 2].long()[None]
+        if terms.by_query is not None:
+            bias = bias + terms.by_query[:, queries].take_along_dim(buckets, 2)
+        if terms.by_key is not None:
+            bias = bias + terms.by_key[:, keys].mT.take_along_dim(buckets, 1)
+    if terms.window is not None:
+        bias = bias.masked_fill(distances.abs() > terms.window, -torch.inf)
+    return bias[None]

@@ -1,0 +1,30 @@
+"""Copies a model's arrays to the device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from berth.model.spec import Array, Rotary
+
+
+class Weights:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._shared: dict[object, Tensor] = {}
+        self._arrays: list[Array] = []  # Kept, so that no other array gets their addresses.
+
+    def copy(self, array: Array) -> Tensor:
+        return torch.from_numpy(np.array(array, order="C")).to(self._device)
+
+    def shared(self, array: Array) -> Tensor:
+        """Once for all who read the same memory, as layers do their positions' tables."""
+        key = (array.ctypes.data, array.shape, array.strides, array.dtype)
+        if key not in self._shared:
+            self._shared[key] = self.copy(array)
+            self._arrays.append(array)
+        return self._shared[key]
+
+    def turns(self, rotary: Rotary, max_length: int) -> Tensor:
+        if rotary not in self._shared:
+            self._shared[rotary] = self.copy(rotary.turns(max_length))
+        return self._shared[rotary]

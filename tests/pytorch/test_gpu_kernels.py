@@ -1,0 +1,62 @@
+"""The GPU's kernels without a GPU: in Triton's interpreter, and through its compiler."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+import torch
+
+from berth.backends.pytorch.batch import Shape
+from berth.model import spec
+from tests.pytorch.plans import assert_right, rows_of, run
+from tests.support.encoders import POSITIONS, random_encoder
+
+pytest.importorskip("triton")
+from berth.backends.pytorch import fused, gpu_kernels
+
+ROOMY = Shape(tokens=96, rows=4, picks=40, longest=96)
+
+
+# The interpreter computes on spare tokens in numpy.
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("position", POSITIONS)
+@pytest.mark.parametrize(
+    ("picks", "precision", "shape"), [("masks", "fp32", ROOMY), ("first", "fp16", None)]
+)
+def test_they_give_numpys_answers(position, picks, precision, shape):
+    encoder, rows = random_encoder(position, precision, picks), rows_of(70, 1, 9)
+    dtype, tolerance = (torch.float16, 5e-2) if precision == "fp16" else (torch.float32, 1e-4)
+    output = run(encoder, fused.FusedKernels(has_flash=False), rows, shape, dtype)
+    assert_right(output, encoder, rows, tolerance)
+
+
+class NoLaunches:
+    def __getitem__(self, grid):
+        return lambda *arguments, **options: None
+
+
+@pytest.mark.parametrize("position", POSITIONS)
+def test_a_plan_reads_nothing_back_so_a_graph_can_capture_it(position, monkeypatch):
+    """The meta device has shapes and no values. It also checks the call to flash attention."""
+    for kernel in ("add_norm", "rotate", "attend"):
+        monkeypatch.setattr(gpu_kernels, kernel, NoLaunches())
+    encoder = random_encoder(position, "fp16", width=48)
+    encoder = replace(encoder, head=spec.Head((spec.Pool(get_args(spec.Pooling)),)))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        output = run(encoder, fused.FusedKernels(True), rows_of(9), ROOMY, torch.float16, "meta")
+    assert output.shape == (ROOMY.rows, 6 * 48)
+    is_flash = any(event.name == "torch_attn::_varlen_attn" for event in profile.events())
+    assert is_flash == (position in (None, "rotary"))
+
+
+def test_they_compile_for_an_h100(tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.pytorch.compile_for", "90"]
+    kernels = json.loads(subprocess.check_output(command, env=environment))
+    assert {kernel["name"] for kernel in kernels} == {"add_norm", "rotate", "attend"}
+    assert not any(kernel["tf32"] for kernel in kernels)
+    assert max(kernel["shared"] for kernel in kernels) <= 64 * 1024  # All that a T4 has.
