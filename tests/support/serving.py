@@ -34,7 +34,7 @@ def open_engine(root, *wanted, **settings):
 async def ask(engine, name, inputs, **options):
     task = task_for(engine.catalog.find(name).manifest.task, options)
     reply = await engine.predict(task, {"model": name, "inputs": inputs, **options})
-    return reply["results"]
+    return list(map(engine.catalog.find(name).task.plain, reply["results"]))
 
 
 def predictor(engine, name):

@@ -1,9 +1,12 @@
 """Writes JSON replies, and counts a large one until its client has taken it."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing
+from typing import Any, TypeVar
 
 from fastapi import Response
+from numpy.typing import NDArray
 from pydantic_core import PydanticSerializationError, to_json
 from starlette.types import Receive, Scope, Send
 
@@ -11,18 +14,36 @@ from berth.engine.pending import SMALL_BYTES, PendingBytes, Share
 from berth.errors import InvalidRequestError
 
 _CHUNK_BYTES = 64 * 1024
+# So many embeddings take a millisecond or two.
+_INLINE_RESULTS = 16
+
+T = TypeVar("T")
 
 START_DEADLINE = "berth.start_deadline"
 """In a request's scope: starts the timer that cuts off a client who is slow to take its reply."""
 
 
 def json_response(content: object) -> Response:
+    return Response(json_of(content), media_type="application/json")
+
+
+def json_of(content: object) -> bytes:
     try:
-        return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+        return to_json(content, inf_nan_mode="null", fallback=_listed)
     except PydanticSerializationError:  # From a field that is only sent back, and so not validated.
         raise InvalidRequestError(
             "the request is not valid Unicode: it holds half of a surrogate pair"
         ) from None
+
+
+def _listed(array: NDArray[Any]) -> object:
+    """In Python, so that a thread that writes many arrays lets go of the GIL between them."""
+    return array.tolist()
+
+
+async def written(results: int, write: Callable[[], T]) -> T:
+    """Runs `write` beside the event loop if there are many results."""
+    return write() if results <= _INLINE_RESULTS else await asyncio.to_thread(write)
 
 
 def counted(response: Response, replies: PendingBytes) -> Response:

@@ -59,6 +59,9 @@ def serve(
         export_sources(sources or [], repository)
         if not wanted and not repository.names():
             raise BerthError(f"there are no models in {repo}. Add one with: berth export SOURCE")
+        # A bulk request is tokenized on all of the server's cores.
+        os.environ["TOKENIZERS_PARALLELISM"] = "true"
+        os.environ.setdefault("RAYON_NUM_THREADS", str(settings.threads))
         with closing(Engine(repository, settings, wanted)) as engine:
             engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
             server.serve(engine, gateway, listener)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, ValidationError
-from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from berth.backends.base import start_backend
@@ -61,14 +60,14 @@ class _Work:
     on_rows: Callable[[list[Row]], None] | None
 
     def encode(self) -> list[Encoded[Any]]:
-        inputs = []
-        for index, item in enumerate(self.request.inputs):
-            try:
-                inputs.append(self.task.encode(item, self.request, self.budget))
-            except InvalidRequestError as error:
-                raise type(error)(str(error), index=index) from None
-            if self.on_rows:
-                self.on_rows(inputs[-1].rows)
+        inputs: list[Encoded[Any]] = []
+        try:
+            for encoded in self.task.encode_all(self.request, self.budget):
+                inputs.append(encoded)
+                if self.on_rows:
+                    self.on_rows(encoded.rows)
+        except InvalidRequestError as error:
+            raise type(error)(str(error), index=len(inputs)) from None
         return inputs
 
 
@@ -132,7 +131,7 @@ class Engine:
     ) -> Reply[Any]:
         """Answer a request given as plain data. Cancelling drops its rows from the queue.
 
-        `on_rows` sees each input's rows, in order.
+        `on_rows` sees each input's rows, in order. Results may hold arrays: see `Task.plain`.
         """
         trace = trace or Trace()
         budget = RequestBudget(self.settings.limits)
@@ -165,7 +164,7 @@ class Engine:
             pool = self._encoders if characters <= _LARGE_CHARACTERS else self._large_encoders
             inputs = await asyncio.wrap_future(pool.submit(self._admit_and_encode, work))
         with closing(self.replies.open()) as reply:
-            job = Job(inputs, trace.request_id, lambda result: reply.add(len(to_json(result))))
+            job = Job(inputs, trace.request_id, lambda r: reply.add(work.task.reply_bytes(r)))
             self._scheduler.submit(work.model, job, work.seconds)
             results = await asyncio.wrap_future(job.future)
         first_ran = job.started_at or job.queued_at

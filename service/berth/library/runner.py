@@ -111,7 +111,7 @@ class Runner:
             if len(jobs) == 1:
                 return [error]
         else:
-            results = iter(reply["results"])
+            results = map(self.model.bind(task).plain, reply["results"])
             return [list(islice(results, len(job))) for job in jobs]
         halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
         return [outcome for half in halves for outcome in await self._answer(task, half, options)]

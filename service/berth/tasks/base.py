@@ -1,9 +1,11 @@
 """What every task has in common: the shape of a request, and how it is encoded and decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, groupby
 from statistics import fmean
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, Union, get_args, get_origin
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
+from pydantic_core import to_json
 
 from berth.errors import LimitExceededError, flag_of
 from berth.options import Option
@@ -31,6 +34,8 @@ Confidence = Annotated[float, Field(ge=0, le=1)]
 Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
 
 _CHARACTERS_PER_INPUT = 100
+# Of one call to the tokenizer, whose results take a hundred times the memory of their text.
+_BATCH_CHARACTERS = 128 * 1024
 _MEBIBYTE = 1024 * 1024
 
 ItemT = TypeVar("ItemT")
@@ -215,8 +220,36 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         texts = [item] if isinstance(item, str) else vars(item).values()
         return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
+    def texts(self, item: ItemT, request: RequestT) -> list[str]:
+        """What `encode` will tokenize. A text that is missing here is tokenized alone."""
+        first, *others = [item] if isinstance(item, str) else vars(item).values()
+        return [self.tensorizer.prompt + first, *filter(None, others)]
+
+    def reads_offsets(self, request: RequestT) -> bool:
+        return True
+
     @abstractmethod
     def encode(self, item: ItemT, request: RequestT, budget: RequestBudget) -> Encoded[ResultT]: ...
+
+    def encode_all(self, request: RequestT, budget: RequestBudget) -> Iterator[Encoded[ResultT]]:
+        if len(request.inputs) == 1:
+            yield self.encode(request.inputs[0], request, budget)
+            return
+        totals = accumulate(self.characters(item, request) for item in request.inputs)
+        for _, batch in groupby(request.inputs, lambda _: next(totals) // _BATCH_CHARACTERS):
+            items, task = list(batch), copy(self)
+            texts = (text for item in items for text in self.texts(item, request))
+            with self.tensorizer.knowing(texts, offsets=self.reads_offsets(request)) as primed:
+                task.tensorizer = primed
+                yield from (task.encode(item, request, budget) for item in items)
+
+    def reply_bytes(self, result: ResultT) -> int:
+        """About what a result takes as JSON."""
+        return len(to_json(result))
+
+    def plain(self, result: ResultT) -> Any:
+        """The result as users get it, with lists in place of any arrays."""
+        return result
 
     def flatten(self, result: Any) -> dict[str, Any]:
         return {name: result[name] for name in self.columns}

@@ -75,6 +75,9 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
                 "only for multi-label models, and this model picks one label", field="threshold"
             )
 
+    def reads_offsets(self, request: SequenceRequest) -> bool:
+        return request.overflow == "window"
+
     def encode(
         self, item: TextPair, request: ClassifyRequest, budget: RequestBudget
     ) -> Encoded[Classified]:

@@ -26,6 +26,7 @@ from berth.tasks.sequence import refuse_if_cut
 from berth.text.tensorizer import Tensorizer
 
 _MOST_ANCHORS = 512
+_JSON_BYTES_PER_VALUE = 20
 
 
 class EmbedRequest(Request):
@@ -54,7 +55,14 @@ class Embedded(TypedDict):
     truncated: Truncated
 
 
-class Embedding(Task[str, EmbedRequest, Embedded]):
+class Vector(TypedDict):
+    """`Embedded`, until a transport writes it."""
+
+    embedding: Logits
+    truncated: bool
+
+
+class Embedding(Task[str, EmbedRequest, Vector]):
     name = "embedding"
     head = heads.POOLING
     route = "embed"
@@ -89,25 +97,38 @@ class Embedding(Task[str, EmbedRequest, Embedded]):
     def characters(self, item: str, request: EmbedRequest) -> int:
         return super().characters(item, request) + len(self._prompt(request))
 
-    def encode(self, item: str, request: EmbedRequest, budget: RequestBudget) -> Encoded[Embedded]:
+    def texts(self, item: str, request: EmbedRequest) -> list[str]:
+        return super().texts(self._prompt(request) + item, request)
+
+    def reads_offsets(self, request: EmbedRequest) -> bool:
+        return False
+
+    def encode(self, item: str, request: EmbedRequest, budget: RequestBudget) -> Encoded[Vector]:
         row = self.tensorizer.numberize(self._prompt(request) + item)
         if request.overflow == "error":
             refuse_if_cut(row, self.tensorizer, "Shorten it, or allow truncation.")
         # A normalised vector that is cut short is no longer of length 1.
         rescale = request.dimensions if self._vectors.normalized else request.normalize
 
-        def decode(outputs: Sequence[Logits]) -> Embedded:
+        def decode(outputs: Sequence[Logits]) -> Vector:
             vector = outputs[0][: request.dimensions]
-            vector = unit(vector) if rescale else vector
-            return Embedded(embedding=vector.tolist(), truncated=row.truncated)
+            # A view would keep its whole batch's output alive.
+            vector = unit(vector) if rescale else vector.copy()
+            return Vector(embedding=vector, truncated=row.truncated)
 
         return Encoded(budget.take([row]), decode)
 
-    def agreement(self, expected: Sequence[Embedded], actual: Sequence[Embedded]) -> float:
+    def reply_bytes(self, result: Vector) -> int:
+        return _JSON_BYTES_PER_VALUE * len(result["embedding"])
+
+    def plain(self, result: Vector) -> Embedded:
+        return Embedded(embedding=result["embedding"].tolist(), truncated=result["truncated"])
+
+    def agreement(self, expected: Sequence[Vector], actual: Sequence[Vector]) -> float:
         """How often both say the same of which of two texts is nearer to a third."""
 
-        def nearer(results: Sequence[Embedded]) -> Logits:
-            vectors = unit(np.array([result["embedding"] for result in results]))
+        def nearer(results: Sequence[Vector]) -> Logits:
+            vectors = unit(np.array([result["embedding"] for result in results], np.float64))
             signs: Logits = np.sign(np.diff(vectors[:_MOST_ANCHORS] @ vectors.T))
             return signs
 

@@ -99,6 +99,9 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
         budget.check("top_k", request.top_k, "max_top_k")
         budget.check("targets", len(request.targets or ()), "max_top_k")
 
+    def texts(self, item: str, request: FillMaskRequest) -> list[str]:
+        return [item.replace(UNIVERSAL_MASK, self._mask_token)]
+
     def encode(self, item: str, request: FillMaskRequest, budget: RequestBudget) -> Encoded[Filled]:
         budget.check("masks", self._any_mask.subn("", item)[1], "max_masks")
         spans = [match.span() for match in self._any_mask.finditer(item)]

@@ -44,6 +44,9 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
     agreement_on = "rank order"
     min_agreement = 0.98
 
+    def reads_offsets(self, request: SequenceRequest) -> bool:
+        return request.overflow == "window"
+
     def encode(
         self, item: TextPair, request: RegressRequest, budget: RequestBudget
     ) -> Encoded[Scored]:

@@ -38,6 +38,12 @@ class Rerank(Task[str, RerankRequest, Scored]):
     def characters(self, item: str, request: RerankRequest) -> int:
         return super().characters(item, request) + len(request.query)
 
+    def texts(self, item: str, request: RerankRequest) -> list[str]:
+        return [item]
+
+    def reads_offsets(self, request: RerankRequest) -> bool:
+        return False
+
     def encode(self, item: str, request: RerankRequest, budget: RequestBudget) -> Encoded[Scored]:
         tensorizer = self.tensorizer
         if not request.query_tokens:

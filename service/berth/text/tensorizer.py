@@ -1,13 +1,15 @@
 """The one way from text to model inputs, shared by export checks and serving."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from berth.text.tokenizer import Integers, Tokens, tokenize
+from berth.text.tokenizer import Integers, Tokens, tokenize, tokenize_many
 
 Tensors = dict[str, Integers]
 
@@ -100,10 +102,19 @@ class Tensorizer:
         word = str(tokenizer.id_to_token(pad_id))
         self._templates = {1: _Template(tokenizer, word), 2: _Template(tokenizer, word, word)}
         tokenizer.encode_special_tokens = split_special_tokens
+        self._known: dict[str, Tokens] = {}
+
+    @contextmanager
+    def knowing(self, texts: Iterable[str], *, offsets: bool) -> Iterator["Tensorizer"]:
+        """A copy that has tokenized `texts` in one call."""
+        primed = copy(self)
+        primed._known = tokenize_many(self.tokenizer, texts, offsets)
+        yield primed
+        primed._known = {}
 
     def tokenize(self, text: str, limit: int | None = None) -> Tokens:
         """Tokenize `text`, stopping early once there are more than `limit` tokens."""
-        return tokenize(self.tokenizer, text, limit)
+        return self._known.get(text) or tokenize(self.tokenizer, text, limit)
 
     def room(self, text_count: int, length: int | None = None) -> int:
         """How many tokens of text fit in a row of `length`, beside its special tokens."""
@@ -115,7 +126,8 @@ class Tensorizer:
 
     def tokenize_to_cut(self, text: str, limit: int) -> Tokens:
         """Like `tokenize`, from the end of the text that `cut` keeps."""
-        return tokenize(self.tokenizer, text, limit, from_end=self._keeps_end)
+        known = self._known.get(text)
+        return known or tokenize(self.tokenizer, text, limit, from_end=self._keeps_end)
 
     def cut(self, tokens: Tokens, length: int | None) -> Tokens:
         """At most `length` tokens, truncated on the model's side."""

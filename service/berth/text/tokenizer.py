@@ -1,5 +1,6 @@
 """Loads a tokenizer and runs it over texts of any size, in bounded memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Self
@@ -29,6 +30,10 @@ class Tokens:
     def of(cls, encoding: Encoding) -> Self:
         offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int64).reshape(-1, 2)
         return cls(np.array(encoding.ids, np.int64), offsets)
+
+    @classmethod
+    def without_offsets(cls, encoding: Encoding) -> Self:
+        return cls(np.array(encoding.ids, np.int64), np.zeros((len(encoding), 2), np.int64))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,6 +77,15 @@ def tokenize(
         np.concatenate([piece.ids for piece in pieces[::step]]),
         np.concatenate([piece.offsets for piece in pieces[::step]]),
     )
+
+
+def tokenize_many(tokenizer: Tokenizer, texts: Iterable[str], offsets: bool) -> dict[str, Tokens]:
+    """Those of one piece, in one call that spreads them over the cores. Without `offsets`, which
+    take a third of the time, every token's span is empty."""
+    short = list({text for text in texts if len(text) <= PIECE_CHARACTERS})
+    encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
+    read = Tokens.of if offsets else Tokens.without_offsets
+    return dict(zip(short, map(read, encode(short, add_special_tokens=False)), strict=True))
 
 
 def _piece(tokenizer: Tokenizer, text: str, start: int) -> Tokens:

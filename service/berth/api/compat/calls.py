@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from berth.api.bodies import read_fields
 from berth.api.compat import options, truncation
 from berth.api.endpoints import Endpoint, Gateway
-from berth.api.replies import json_response
+from berth.api.replies import json_response, written
 from berth.engine.engine import Engine, Reply
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, LimitExceededError, moved
@@ -29,6 +29,7 @@ class CompatCall:
     trace: Trace
     path_params: Mapping[str, str]
     body: dict[str, Any]
+    results: int = 0
     truncated: int = 0
     request: dict[str, Any] = field(default_factory=dict)
     """As the engine got it."""
@@ -51,6 +52,7 @@ class CompatCall:
             reply = await self.engine.predict(task, request, self.trace, on_rows=rows.append)
         except InvalidRequestError as error:
             raise moved(error, given_as.get(error.field or "", error.field), error.index) from None
+        self.results += len(reply["results"])
         for index, result in enumerate(reply["results"]):
             self.truncated += result["truncated"]
             side = manifest.tokenizing.truncation_side if result["truncated"] else None
@@ -68,7 +70,8 @@ def endpoint(gateway: Gateway, translate: Callable[[CompatCall], Awaitable[objec
         if not isinstance(payload := gateway.bodies.parse(body), dict):
             raise InvalidRequestError("the request must be an object")
         call = CompatCall(gateway.engine, trace, request.path_params, payload)
-        response = json_response(await translate(call))
+        content = await translate(call)
+        response = await written(call.results, lambda: json_response(content))
         if call.truncated:
             response.headers["X-Berth-Truncated"] = str(call.truncated)
         return response

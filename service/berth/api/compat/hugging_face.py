@@ -218,7 +218,7 @@ async def _features(query: _Query) -> object:
     if not compare:
         return query.as_asked(vectors)
     similarity = _SIMILARITIES[(query.model.manifest.vectors or Vectors()).similarity]
-    return similarity(np.array(vectors[0]), np.array(vectors[1:])).tolist()
+    return similarity(np.array(vectors[0], float), np.array(vectors[1:], float)).tolist()
 
 
 _TASKS: dict[str, Callable[[_Query], Awaitable[object]]] = {

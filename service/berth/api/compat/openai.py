@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import CompatCall
 from berth.errors import InvalidRequestError
+from berth.tasks.base import Logits
 from berth.tasks.embedding import Embedding
 
 _NAMES = {"model": "model", "input": "inputs"}
@@ -32,13 +33,13 @@ async def embed(call: CompatCall) -> object:
     return {
         "object": "list",
         "model": reply["model"],
-        "data": [
+        "data": (  # Made as it is written.
             {"object": "embedding", "index": index, "embedding": _pack(v) if packed else v}
             for index, v in enumerate(vectors)
-        ],
+        ),
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
     }
 
 
-def _pack(vector: list[float]) -> str:
+def _pack(vector: Logits) -> str:
     return base64.b64encode(np.array(vector, "<f4").tobytes()).decode()

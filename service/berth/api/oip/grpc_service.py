@@ -10,6 +10,7 @@ from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import infer
 from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
+from berth.api.replies import written
 from berth.engine.engine import passes
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError
@@ -77,7 +78,7 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
                 call.context.time_remaining(),
             )
             # Always raw: tritonclient reads nothing else.
-            contents = [tensor.pack() for tensor in done.outputs]
+            contents = await written(done.count, lambda: [tensor.pack() for tensor in done.outputs])
             # A call ends only once its client has taken the reply.
             reply = self._engine.replies.open()
             call.context.add_done_callback(lambda _: reply.close())

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_json
-
 from berth.api.bodies import Bodies
 from berth.api.endpoints import Gateway
 from berth.api.oip.metadata import RESULT, output_datatypes
 from berth.api.oip.tensors import InputTensor, OutputTensor
+from berth.api.replies import json_of, written
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
 from berth.tasks import AnyTask, list_options, task_for
@@ -25,6 +24,10 @@ class Inference:
     model: str
     version: str
     outputs: list[OutputTensor]
+
+    @property
+    def count(self) -> int:
+        return self.outputs[0].shape[0]
 
 
 async def infer(
@@ -50,12 +53,16 @@ async def infer(
     payload = options | {"model": wanted, "inputs": items}
     timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
     reply = await engine.predict(task, payload, trace, timeout=timeout)
-    flatten = model.task.flatten
-    rows = [flatten(result) | {RESULT: to_json(result).decode()} for result in reply["results"]]
-    outputs = [
-        OutputTensor.of(name, datatypes[name], inputs[0].shape, [row[name] for row in rows])
-        for name in dict.fromkeys(output_names or datatypes)
-    ]
+
+    def output(name: str) -> OutputTensor:
+        cells = [
+            json_of(result).decode() if name == RESULT else model.task.flatten(result)[name]
+            for result in reply["results"]
+        ]
+        return OutputTensor.of(name, datatypes[name], inputs[0].shape, cells)
+
+    names = dict.fromkeys(output_names or datatypes)
+    outputs = await written(len(items), lambda: list(map(output, names)))
     return Inference(reply["model"], str(reply["version"]), outputs)
 
 

@@ -11,7 +11,7 @@ from berth.api.endpoints import Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import Inference, infer
 from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
-from berth.api.replies import json_response
+from berth.api.replies import json_response, written
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, NotReadyError
 from berth.tasks.base import Text
@@ -86,7 +86,7 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
         asked, inputs = _split(request, body, bodies)
         names = [output.name for output in asked.outputs or ()]
         done = await infer(gateway, _wanted(request), inputs, asked.parameters or {}, names, trace)
-        return _respond(asked, done)
+        return await written(done.count, lambda: _respond(asked, done))
 
     app.add_route("/v2", server, ["GET"])
     app.add_route("/v2/health/live", live, ["GET"])
@@ -138,7 +138,7 @@ def _respond(asked: _InferRequest, done: Inference) -> Response:
             blobs.append(tensor.pack())
             outputs.append(tensor.describe() | {"parameters": {"binary_data_size": len(blobs[-1])}})
         else:
-            outputs.append(tensor.describe() | {"data": tensor.values})
+            outputs.append(tensor.describe() | {"data": tensor.values()})
     reply = {
         "model_name": done.model,
         "model_version": done.version,

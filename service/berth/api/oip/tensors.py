@@ -1,9 +1,8 @@
 """The protocol's tensors, and their binary form."""
 
 import struct
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -80,19 +79,23 @@ class OutputTensor:
     name: str
     datatype: str
     shape: Sequence[int]
-    values: list[Any]
+    rows: list[Any]
 
     @classmethod
     def of(cls, name: str, datatype: str, shape: Sequence[int], rows: list[Any]) -> Self:
         """Single values take the input's `shape`. Vectors are `[n, width]`."""
-        if isinstance(rows[0], list):
-            return cls(name, datatype, [len(rows), len(rows[0])], list(chain.from_iterable(rows)))
-        return cls(name, datatype, shape, rows)
+        is_vector = isinstance(rows[0], list | np.ndarray)
+        return cls(name, datatype, [len(rows), len(rows[0])] if is_vector else shape, rows)
+
+    def values(self) -> Iterator[Any]:
+        """Flat."""
+        for row in self.rows:
+            yield from np.ravel(row).tolist() if isinstance(row, list | np.ndarray) else [row]
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "datatype": self.datatype, "shape": list(self.shape)}
 
     def pack(self) -> bytes:
         if self.datatype != "BYTES":
-            return np.array(self.values, _LITTLE_ENDIAN[self.datatype]).tobytes()
-        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, self.values))
+            return np.array(self.rows, _LITTLE_ENDIAN[self.datatype]).tobytes()
+        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, self.rows))
