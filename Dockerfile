@@ -1,4 +1,4 @@
-# Targets: cpu (the default), gpu and locust. docs/deployment.md describes them.
+# Targets: cpu (the default), gpu, torch and locust. docs/deployment.md describes them.
 
 # Any Debian or Ubuntu image with Python 3.11 or later, its headers, venv and pip will do.
 ARG BASE=python:3.11.14-slim-bookworm
@@ -23,6 +23,10 @@ RUN pip uninstall --yes onnxruntime \
     && pip install --constraint constraints.txt \
         "onnxruntime-gpu[cuda,cudnn]==$(sed -n 's/^onnxruntime==//p' constraints.txt)"
 
+# torch's wheel brings CUDA and Triton.
+FROM cpu-packages AS torch-packages
+RUN pip install --constraint constraints.txt torch
+
 FROM environment AS locust
 RUN pip install --constraint constraints.txt locust 'tritonclient[grpc]'
 COPY --chmod=644 load_tests/locustfile.py ./
@@ -42,9 +46,23 @@ EXPOSE 8000 8001
 ENTRYPOINT ["berth"]
 CMD ["serve"]
 
-FROM runtime AS gpu
+# GKE mounts the driver's libraries, and leaves it to the image to find them.
+FROM runtime AS with-driver
+ENV BERTH_DEVICE=cuda \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM with-driver AS gpu
 COPY --from=gpu-packages /opt/berth /opt/berth
-ENV BERTH_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM with-driver AS torch
+# Triton compiles its kernels' launchers as a model loads.
+USER root
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -r /var/lib/apt/lists/*
+USER 10001:10001
+COPY --from=torch-packages /opt/berth /opt/berth
+ENV BERTH_BACKEND=torch
 
 FROM runtime AS cpu
 COPY --from=cpu-packages /opt/berth /opt/berth

@@ -80,7 +80,7 @@ $(VENV)/.bench: $(VENV)/.dev
 
 $(VENV)/.gpu: $(VENV)/.dev
 	$(BIN)/python -m pip uninstall --yes onnxruntime onnxruntime-gpu
-	$(INSTALL) 'onnxruntime-gpu[cuda,cudnn]==$(GPU_RUNTIME)' 'polygraphy~=0.53.6' 'tensorrt>=10.13,<11'
+	$(INSTALL) 'onnxruntime-gpu[cuda,cudnn]==$(GPU_RUNTIME)' 'polygraphy~=0.53.6' 'tensorrt~=10.13.3.9'
 	touch $@
 
 $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python

@@ -1,5 +1,5 @@
 # `docker compose up` exports the models in model_repo/models.toml, then serves them.
-# Each profile adds to that: triton, gpu, monitoring, locust. See docs/deployment.md.
+# Each profile adds to that: triton, gpu, torch, monitoring, locust. See docs/deployment.md.
 
 x-confined: &confined
   read_only: true
@@ -12,7 +12,7 @@ x-gateway: &gateway
   restart: unless-stopped
   depends_on: &exported
     export: {condition: service_completed_successfully}
-  environment: [BERTH_API_KEY]
+  environment: [BERTH_API_KEY, BERTH_WORKERS]
   volumes: ["models:/models:ro"]
   # An accepted request may take the request timeout, and the read timeout each way.
   stop_grace_period: 430s
@@ -51,11 +51,11 @@ services:
     profiles: [triton]
     image: nvcr.io/nvidia/tritonserver:25.10-py3
     entrypoint: [tritonserver]
-    command: [--model-repository=/models, --exit-on-error=false, --strict-readiness=false]
+    command: [--model-repository=/models, --exit-on-error=false]
     user: "10001:10001"
     restart: unless-stopped
     depends_on: *exported
-    environment: [HOME=/tmp]
+    environment: [HOME=/tmp, NVIDIA_TF32_OVERRIDE=0]
     volumes: ["models:/models:ro"]
     tmpfs: [/tmp]
     stop_grace_period: 40s
@@ -76,6 +76,14 @@ services:
     build: {context: ., target: gpu}
     volumes: ["models:/models:ro", "cache:/cache"]
     ports: ["127.0.0.1:8020:8000", "127.0.0.1:8021:8001"]
+    deploy: *one-gpu
+
+  gateway-torch:
+    <<: *gateway
+    profiles: [torch]
+    build: {context: ., target: torch}
+    volumes: ["models:/models:ro", "cache:/cache"]
+    ports: ["127.0.0.1:8030:8000", "127.0.0.1:8031:8001"]
     deploy: *one-gpu
 
   prometheus:

@@ -5,17 +5,19 @@ import signal
 import socket
 from itertools import count
 
+import numpy as np
 import pytest
 import trustme
 from pytest import approx
-from tritonclient.grpc import InferenceServerClient
+from tritonclient.grpc import InferenceServerClient, InferInput
 
 from berth.engine.engine import passes
 from berth.errors import BackendAwayError, NotReadyError
 from berth.repository.layout import Reference
+from berth.repository.manifest import read_manifest
 from load_tests.processes import free_port
 from tests.support.parity import numbers_in, sample_inputs
-from tests.support.serving import open_engine, predictor, running_server, wait_until
+from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 from tests.support.triton import Triton, install_backends, needs_nvidia_wheels
 
@@ -69,6 +71,43 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
                 numbers_in(predictor(e, name)("b", **options)) for e in (engine, remote)
             )
             assert theirs == approx(ours, abs=1e-5)
+
+
+def test_triton_merges_requests_only_within_the_token_budget(triton, repo):
+    manifest = read_manifest(repo / "score/1")
+    length = manifest.limits.max_length
+    ones, done = np.ones((20, length), np.int64), []
+    inputs = [
+        InferInput(spec.name, ones.shape, "INT64").set_data_from_numpy(ones)
+        for spec in manifest.inputs
+    ]
+    with InferenceServerClient(triton(repo).start().url) as client:
+        for _ in range(40):
+            client.async_infer("score", inputs, lambda result, error: done.append(error))
+        wait_until(lambda: len(done) == 40)
+        [stats] = client.get_inference_statistics("score").model_stats
+    assert not any(done)
+    assert 20 < max(batch.batch_size for batch in stats.batch_stats) <= 8192 // length
+
+
+def test_the_gateway_says_where_triton_computes(triton, repo, checkpoints, caplog, monkeypatch):
+    export_to(repo, checkpoints["topics"], precision="int8", min_agreement=0.5)
+    url = triton(repo).start().url
+    with gateway(repo, url) as engine:
+        assert not engine.catalog.failures
+    assert caplog.text.count("on its CPU") == caplog.text.count("Triton runs score@1 on its") == 1
+
+    get_config = InferenceServerClient.get_model_config
+
+    def as_on_a_gpu(*arguments, **options):
+        reply = get_config(*arguments, **options)
+        reply.config.instance_group[0].kind = "KIND_GPU"
+        return reply
+
+    monkeypatch.setattr(InferenceServerClient, "get_model_config", as_on_a_gpu)
+    with gateway(repo, url) as engine:
+        assert "no kernels for its int8" in engine.catalog.failures[Reference("topics", 1)]
+        assert [model.name for model in engine.catalog.models] == ["score"]
 
 
 def test_service_resumes_after_triton_is_killed_under_load(triton, repo, engine):

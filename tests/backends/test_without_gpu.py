@@ -13,6 +13,7 @@ from berth.errors import BerthError
 from berth.repository.layout import Reference
 from berth.repository.manifest import Check, read_manifest
 from tests.support.faults import Tap
+from berth.repository.triton_config import profile_rows
 from tests.support.gpus import why_no_gpu
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers, numbers_in, sample_inputs
@@ -76,6 +77,16 @@ def test_length_buckets():
     assert length_buckets(512) == [16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512]
     assert length_buckets(40) == [16, 24, 32, 40]
     assert length_buckets(8) == [8]
+
+
+def test_profiles_follow_the_token_budget(tiny_repo):
+    manifest = read_manifest(tiny_repo / "score/1")
+
+    def rows(length, budget):
+        limits = manifest.limits.model_copy(update={"max_length": length})
+        return profile_rows(manifest.model_copy(update={"limits": limits}), 64, budget)
+
+    assert [rows(512, 8192), rows(512, 2048), rows(8192, 8192), rows(8192, 512)] == [64, 16, 4, 1]
 
 
 def test_profiles_span_every_shape_that_is_run(tiny_repo, tmp_path):

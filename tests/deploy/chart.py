@@ -25,7 +25,13 @@ MODES = {
     "gpu": {
         "repository": {"source": "image"},
         "autoscaling": {"enabled": False},
-        "gateway": {"resources": {"limits": {"nvidia.com/gpu": 1}}, "nodeSelector": {"gpu": "yes"}},
+        "settings": {"backend": "torch", "workers": 4},
+        "gateway": {
+            "resources": {"limits": {"nvidia.com/gpu": 1}},
+            "nodeSelector": {"gpu": "yes"},
+            "rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0},
+            "cacheClaim": "engines",
+        },
     },
     "secured": {
         "apiKey": {"secretName": "key"},

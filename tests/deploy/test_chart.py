@@ -112,3 +112,11 @@ def test_values_that_cannot_work_are_refused_by_name(values, mend):
     refusal = attempt("helm", "template", CHART, WITH_IMAGE, f"--set={values}")
     assert refusal.returncode == 1
     assert mend in refusal.stderr
+
+
+def test_gpu_gateways_can_roll_with_no_spare_gpu_and_keep_their_cache():
+    deployment = render(MODES["gpu"])["Deployment", "gateway"]
+    assert deployment["spec"]["strategy"]["rollingUpdate"] == {"maxUnavailable": 1, "maxSurge": 0}
+    pod = pod_of(deployment)
+    assert {"name": "cache", "persistentVolumeClaim": {"claimName": "engines"}} in pod["volumes"]
+    assert {"--backend=torch", "--workers=4"} <= set(pod["containers"][0]["args"])

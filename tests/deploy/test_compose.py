@@ -18,6 +18,7 @@ pytestmark = pytest.mark.deploy
 PROFILES = {
     "triton": {"triton", "gateway-triton"},
     "gpu": {"gateway-gpu"},
+    "torch": {"gateway-torch"},
     "monitoring": {"prometheus", "grafana"},
     "locust": {"locust"},
 }

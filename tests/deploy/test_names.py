@@ -92,3 +92,13 @@ def test_compose_waits_out_the_slowest_request():
 
 def test_the_chart_is_of_this_release():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_export_builds_plans_with_the_tensorrt_of_tritons_image():
+    """A plan loads only in the release that built it. NVIDIA's release notes give each image's."""
+    tensorrt_of = {"25.10": "10.13.3.9"}
+    values = (CHART / "values.yaml").read_text()
+    [image] = set(re.findall(r"tritonserver:([\d.]+)", values + COMPOSE))
+    for file in ("pyproject.toml", "Makefile", "service/berth/backends/nvidia.py"):
+        pins = re.findall(r"tensorrt[~=<>]=([\d.]+)", (PROJECT / file).read_text())
+        assert pins == [tensorrt_of[image]]

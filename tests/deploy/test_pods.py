@@ -4,6 +4,8 @@ import os
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+import shutil
+
 import httpx
 import pytest
 import trustme
@@ -116,13 +118,17 @@ def test_a_secured_gateway_wants_a_certificate_and_the_key(baked_image, tmp_path
 
 
 @needs_nvidia_wheels
-def test_triton_takes_its_flags_and_is_ready_beside_a_broken_model(baked_image, tmp_path):
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_triton_takes_its_flags_and_is_ready_only_with_all_models(baked_image, tmp_path, is_whole):
     pod = pod_of(render(MODES["triton-image"])["Deployment", "triton"])
     with start(baked_image, pod["initContainers"][0], tmp_path) as copy:
         assert copy.wait() == 0
     repository = tmp_path / "repository"
     for name in set(Repository(repository).names()) - {"stars"}:
-        (repository / name / "config.pbtxt").write_text("broken")
+        if is_whole:
+            shutil.rmtree(repository / name)
+        else:
+            (repository / name / "1/model.onnx").write_text("broken")
 
     [container], port = pod["containers"], free_port()
     flags = [flag for flag in container["args"] if not flag.startswith("--model-repository")]
@@ -136,7 +142,8 @@ def test_triton_takes_its_flags_and_is_ready_beside_a_broken_model(baked_image, 
             reply = server.post("/v1/regress", json={"inputs": "a"}).json()
         assert reply["results"][0]["score"] == pytest.approx(4.7)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
-            for kind in ("startupProbe", "readinessProbe", "livenessProbe"):
+            for kind in ("startupProbe", "livenessProbe"):
                 assert probe(client, container, kind) == 200
+            assert (probe(client, container, "readinessProbe") == 200) == is_whole
     finally:
         triton.kill()

@@ -274,3 +274,14 @@ def test_a_plan_follows_the_graph_its_weights_and_its_tokenizer(tmp_path, repo):
     for version, (name, change) in enumerate(changes.items(), 2):
         (folder / name).write_bytes(change((folder / name).read_bytes()))
         assert [apply(), apply()] == [version, version]
+
+
+def test_a_graph_gets_the_lowest_ir_version_that_its_opsets_allow(repo, tmp_path):
+    """Triton's ONNX Runtime refuses 12, which today's exporters write."""
+    name = next(iter(TASK_OF))
+    model = onnx.load(fixture_file(name))
+    model.ir_version = 12
+    onnx.save(model, tmp_path / "late.onnx")
+    export_fixture(repo, name, tmp_path / "late.onnx")
+    [path] = repo.glob("*/1/model.onnx")
+    assert onnx.load(path, load_external_data=False).ir_version == 8

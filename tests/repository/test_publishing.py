@@ -96,7 +96,10 @@ def test_the_triton_config_describes_the_graph(tiny_repo, name):
         assert [-1, *declared.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
     assert (config.name, config.platform) == (name, "onnxruntime_onnx")
     assert config.version_policy.HasField("all")
-    assert config.HasField("dynamic_batching")
+    [merged] = config.dynamic_batching.preferred_batch_size
+    assert merged == 8192 // read_manifest(tiny_repo / name / "1").limits.max_length
+    [cuda] = config.optimization.execution_accelerators.gpu_execution_accelerator
+    assert (cuda.name, cuda.parameters["use_tf32"]) == ("cuda", "0")
 
 
 def test_a_version_number_is_never_used_again(publish, repo):

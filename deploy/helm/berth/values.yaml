@@ -63,6 +63,10 @@ gateway:
     limits: {cpu: 2, memory: 2Gi}
   # How long the models may take to load.
   startupSeconds: 600
+  # With no spare GPU for a new pod, use {maxUnavailable: 1, maxSurge: 0}.
+  rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  # A claim for /cache, so that TensorRT's engines and compiled kernels outlive a pod.
+  cacheClaim: ""
   env: []
   podAnnotations: {}
   podLabels: {}

@@ -52,6 +52,8 @@ class Session(ABC):
 
     padding: Padding | None = None
     """Set by a session whose matmuls run on padding, so that the scheduler charges for it."""
+    max_rows: int | None = None
+    """Of a batch, if it takes no more."""
     backend: str = ""
     """The name of the backend that runs it, where that is not the one in the settings."""
 

@@ -20,6 +20,7 @@ from berth.backends.settings import BackendSettings
 from berth.errors import BerthError, first_line, flag_of
 from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest
+from berth.repository.triton_config import CUDA_OPTIONS, GPU_BATCH_TOKENS, profile_rows
 
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
@@ -28,7 +29,7 @@ Providers = list[tuple[str, dict[str, Any]]]
 
 
 class CudaBackend(Backend):
-    batch_tokens, runs_int8 = 8192, False
+    batch_tokens, runs_int8 = GPU_BATCH_TOKENS, False
     name, provider = "onnxruntime", CUDA
 
     def __init__(self, settings: BackendSettings) -> None:
@@ -60,10 +61,19 @@ class TensorRtBackend(CudaBackend):
     def find_libraries(self) -> None:
         self.gpu, self.tensorrt = gpu_name(self.device), tensorrt_version()
 
+    def open(self, version: Version) -> Session:
+        session = super().open(version)
+        session.max_rows = self._max_rows(version.manifest)
+        return session
+
+    def _max_rows(self, manifest: Manifest) -> int:
+        budget = self.settings.max_batch_tokens or self.batch_tokens
+        return profile_rows(manifest, self.settings.max_batch_size, budget)
+
     def providers(self, version: Version) -> Providers:
         manifest = version.manifest
         check_padded(version.reference, manifest)
-        profiles = shape_profiles(manifest, self.settings.max_batch_size, version.max_masks)
+        profiles = shape_profiles(manifest, self._max_rows(manifest), version.max_masks)
         key = engine_cache_key(manifest, profiles, self.gpu, self.tensorrt)
         cache = self.settings.cache_dir / "tensorrt" / key
         cache.mkdir(parents=True, exist_ok=True)
@@ -134,7 +144,7 @@ def _export_arguments(manifest: Manifest) -> list[str]:
 
 
 def cuda_providers(device: int) -> Providers:
-    return [(CUDA, {"device_id": device, "use_tf32": 0})]
+    return [(CUDA, {"device_id": device, **CUDA_OPTIONS})]
 
 
 def tensorrt_providers(

@@ -38,5 +38,5 @@ def tensorrt_version() -> int:
     except OSError as error:
         raise BerthError(
             "TensorRT 10 (libnvinfer.so.10), which ONNX Runtime needs, is not installed: "
-            "pip install 'tensorrt>=10.13,<11'"
+            "pip install 'tensorrt~=10.13.3.9'"
         ) from error

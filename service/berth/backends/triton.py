@@ -1,5 +1,6 @@
 """Models that a pool of Triton servers computes."""
 
+import logging
 import math
 from typing import Any
 
@@ -15,11 +16,13 @@ from berth.backends.triton_verified import VerifiedTritonModel
 from berth.errors import BerthError
 from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest
-from berth.repository.triton_config import check_served_config
+from berth.repository.triton_config import GPU_BATCH_TOKENS, check_served_config, is_served_on_gpu
+
+logger = logging.getLogger(__name__)
 
 
 class TritonBackend(Backend):
-    batch_tokens, runs_int8 = 8192, False
+    batch_tokens, runs_int8 = GPU_BATCH_TOKENS, False
 
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)
@@ -30,10 +33,21 @@ class TritonBackend(Backend):
 
     def open(self, version: Version) -> Session:
         reference, manifest, tensorizer = version.reference, version.manifest, version.tensorizer
+        told: list[bool] = []
+
+        def open_model(pool: TritonPool) -> TritonModel:
+            model = TritonModel(pool, reference, manifest, self.settings.request_timeout)
+            if not (model.is_on_gpu or told or manifest.precision == "int8"):
+                told.append(True)
+                logger.warning(
+                    "Triton runs %s on its CPU. If it has a GPU, check its driver.", reference
+                )
+            return model
+
         runner = VerifiedTritonModel(
             self._pool,
             reference,
-            lambda pool: TritonModel(pool, reference, manifest, self.settings.request_timeout),
+            open_model,
             lambda one: replay_probes(PaddedSession(one, manifest, tensorizer), manifest),
         )
         return PaddedSession(runner, manifest, tensorizer)
@@ -58,6 +72,12 @@ class TritonModel(GraphRunner):
         }
         config = pool.call(reference, lambda client: client.get_model_config(**self._which)).config
         check_served_config(config, manifest)
+        self.is_on_gpu = is_served_on_gpu(config)
+        if self.is_on_gpu and manifest.precision == "int8":
+            raise BerthError(
+                "Triton has it on a GPU, which has no kernels for its int8 matmuls. Export it with "
+                "--precision fp16, or add instance_group [{kind: KIND_CPU}] to its config.pbtxt."
+            )
         self._max_rows: int = config.max_batch_size
 
     @property

@@ -61,7 +61,7 @@ class LoadedModel:
         self.task = self.bind(TASKS[manifest.task])
         limits, settings = manifest.limits, backend.settings
         self.batch_limits = BatchLimits(
-            max_rows=min(settings.max_batch_size, limits.fixed_batch or settings.max_batch_size),
+            max_rows=min(filter(None, (settings.max_batch_size, limits.fixed_batch, session.max_rows))),
             max_tokens=settings.max_batch_tokens or backend.batch_tokens,
             paddable=limits.paddable,
             padding=session.padding,

@@ -1,4 +1,4 @@
-"""Reduced precision. Norms, attention, residual sums and the small heads stay in fp32."""
+"""Reduced precision. Only the weights of the large matmuls and of the tables are changed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -34,6 +34,11 @@ class Quantization:
     roles: Collection[Role]
     seen: Mapping[str, Channels] | None = None
     """By layer. With it, int8's inputs are smoothed."""
+
+    @property
+    def has_half_states(self) -> bool:
+        """Not if the feed-forward's output, which is the first to overflow, is to stay in fp32."""
+        return self.precision == "fp16" and Role.FFN_DOWN in self.roles
 
     def encoder(self, encoder: Encoder) -> Encoder:
         last = encoder.layers[-1].attention

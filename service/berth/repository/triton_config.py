@@ -10,11 +10,27 @@ from berth.decoding import read_text
 from berth.errors import BerthError, first_line
 from berth.repository.manifest import Manifest, TensorSpec
 
-# A plan reserves memory for its largest batch.
-MAX_BATCH_SIZES = {"onnx": 256, "tensorrt": 64}
+GPU_BATCH_TOKENS = 8192
+"""The default token budget of a batch on a GPU, here or behind Triton."""
+
+_MAX_BATCH_SIZES = {"onnx": 256, "tensorrt": 64}
+# TensorRT reserves memory for the most rows at the greatest length, which no batch is.
+_BUDGETS_IN_A_PROFILE = 4
+# Unless told so, ONNX Runtime multiplies fp32 in TF32, and may sum its fused norm in fp16.
+CUDA_OPTIONS = {"use_tf32": "0", "enable_skip_layer_norm_strict_mode": "1"}
 
 _PLATFORMS = {"onnx": "onnxruntime_onnx", "tensorrt": "tensorrt_plan"}
 _DATA_TYPES = {"int64": triton.TYPE_INT64, "float32": triton.TYPE_FP32}
+
+
+def profile_rows(manifest: Manifest, max_rows: int, max_tokens: int) -> int:
+    """The most rows that a TensorRT engine takes."""
+    return max(1, min(max_rows, _BUDGETS_IN_A_PROFILE * max_tokens // manifest.limits.max_length))
+
+
+def max_batch_size(manifest: Manifest) -> int:
+    most = _MAX_BATCH_SIZES[manifest.target]
+    return profile_rows(manifest, most, GPU_BATCH_TOKENS) if manifest.target == "tensorrt" else most
 
 
 def render_config(name: str, manifest: Manifest) -> str:
@@ -45,6 +61,10 @@ def check_served_config(served: Any, manifest: Manifest) -> None:
         raise BerthError(f"Triton's model is {theirs}, but the manifest says {ours}.")
 
 
+def is_served_on_gpu(served: Any) -> bool:
+    return any(group.kind == triton.ModelInstanceGroup.KIND_GPU for group in served.instance_group)
+
+
 def _build(name: str, manifest: Manifest) -> Any:
     fixed_batch = manifest.limits.fixed_batch
 
@@ -54,14 +74,18 @@ def _build(name: str, manifest: Manifest) -> Any:
         dims = [axis if isinstance(axis, int) else -1 for axis in axes]
         return {"name": spec.name, "data_type": _DATA_TYPES[spec.dtype], "dims": dims}
 
+    # Triton merges requests up to its largest preferred size, and runs a larger one alone.
+    merged = max(1, min(max_batch_size(manifest), GPU_BATCH_TOKENS // manifest.limits.max_length))
+    cuda = {"gpu_execution_accelerator": [{"name": "cuda", "parameters": CUDA_OPTIONS}]}
     return triton.ModelConfig(
         name=name,
         platform=_PLATFORMS[manifest.target],
         version_policy={"all": {}},
-        max_batch_size=0 if fixed_batch else MAX_BATCH_SIZES[manifest.target],
+        max_batch_size=0 if fixed_batch else max_batch_size(manifest),
         input=[describe(spec) for spec in manifest.inputs],
         output=[describe(spec) for spec in manifest.outputs],
-        dynamic_batching=None if fixed_batch else {},
+        dynamic_batching=None if fixed_batch else {"preferred_batch_size": [merged]},
+        optimization={"execution_accelerators": cuda} if manifest.target == "onnx" else None,
     )
 
 

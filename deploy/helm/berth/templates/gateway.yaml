@@ -11,7 +11,7 @@ spec:
   selector:
     matchLabels: {{- include "berth.selector" $gateway | nindent 6 }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+    rollingUpdate: {{ toJson .Values.gateway.rollingUpdate }}
   # Ten minutes more, for the image and the export.
   progressDeadlineSeconds: {{ add .Values.gateway.startupSeconds 600 }}
   template:
@@ -61,7 +61,11 @@ spec:
             - {name: client-ca, mountPath: /client-ca, readOnly: true}
             {{- end }}
       volumes:
+        {{- with .Values.gateway.cacheClaim }}
+        - {name: cache, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- else }}
         - {name: cache, emptyDir: {}}
+        {{- end }}
         {{- include "berth.repositoryVolume" . | nindent 8 }}
         {{- with .Values.tls.secretName }}
         - {name: tls, secret: {secretName: {{ quote . }}}}

@@ -59,19 +59,22 @@ spec:
           command: [tritonserver]
           args:
             - --model-repository={{ include "berth.repositoryPath" . }}
-            # One broken model must not stop the others.
+            # A pod that lacks a model stays up and is not ready, which halts a rollout.
             - --exit-on-error=false
-            - --strict-readiness=false
+            - --strict-readiness=true
             {{- range .Values.triton.args }}
             - {{ quote . }}
             {{- end }}
-          env: [{name: HOME, value: /tmp}]
+          env:
+            - {name: HOME, value: /tmp}
+            # For models whose config.pbtxt does not turn TF32 off.
+            - {name: NVIDIA_TF32_OVERRIDE, value: "0"}
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
           startupProbe:
-            httpGet: {port: http, path: /v2/health/ready}
+            httpGet: {port: http, path: /v2/health/live}
             timeoutSeconds: 5
             periodSeconds: 2
             failureThreshold: {{ div .Values.triton.startupSeconds 2 }}

@@ -21,6 +21,7 @@ from berth.errors import BerthError
 from berth.extras import is_installed
 from berth.model.spec import Encoder
 from berth.repository.description import read_description
+from berth.repository.triton_config import GPU_BATCH_TOKENS
 from berth.text.tensorizer import Row
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class TorchBackend(Backend):
 
 
 class TorchCudaBackend(TorchBackend):
-    batch_tokens = 8192
+    batch_tokens = GPU_BATCH_TOKENS
 
     def __init__(self, settings: BackendSettings) -> None:
         _check_gpu(settings.device_index)

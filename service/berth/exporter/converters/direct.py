@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from berth.exporter.converters.base import ModelInfo, Original
-from berth.exporter.onnx.builder import Graph
+from berth.exporter.onnx.builder import FLOAT, HALF, Graph
+from berth.exporter.onnx.encoder import write_encoder
 from berth.exporter.onnx.matmuls import Matmuls
-from berth.exporter.onnx.operations import write_encoder
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.task_config import TaskOptions, read_task_config
 from berth.extras import is_installed
@@ -45,7 +45,8 @@ class Direct:
         *,
         calibrating: bool = False,
     ) -> None:
-        encoder, g = quantization.encoder(self._encoder) if quantization else self._encoder, Graph()
+        encoder = quantization.encoder(self._encoder) if quantization else self._encoder
+        g = Graph(HALF if quantization and quantization.has_half_states else FLOAT)
         write_encoder(Matmuls(g, calibrating=calibrating), encoder, manifest)
         g.save(folder)
         write_description(folder, encoder, g.offset_of)

@@ -5,11 +5,11 @@ Inside, queries, keys and values are padded: `[batch, heads, sequence, head_size
 
 from functools import cache
 
-from berth.exporter.onnx.builder import Value
+from berth.exporter.onnx.builder import HALF, Value
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.packing import Packing, hide_unless
 from berth.exporter.onnx.positions import Positions
-from berth.model.spec import Attention, Disentangled, DistanceBias, Position, Rotary
+from berth.model.spec import Attention, Disentangled, DistanceBias, Linear, Position, Rotary
 
 # A block of queries has at most this many scores: 16 MB.
 _BLOCK_SCORES = 4 * 1024 * 1024
@@ -19,15 +19,15 @@ _LOCAL_BLOCK_QUERIES = 128
 class SelfAttention:
     def __init__(self, matmuls: Matmuls, packing: Packing, *, in_blocks: bool) -> None:
         self._g, self._linear, self._packing = matmuls.g, matmuls.linear, packing
-        self._in_blocks = in_blocks
+        self._matmuls, self._in_blocks = matmuls, in_blocks
         self._positions = Positions(self._g)
         self._bias = cache(self._make_bias)  # Layers that are alike share theirs.
 
     def of_all(self, x: Value, attention: Attention) -> Value:
         """`[tokens, hidden]` in and out."""
         packing, places = self._packing, self._packing.places
-        q = self._turned(packing.split_heads(self._linear(x, attention.query)), places, attention)
-        k, v = self._keys_and_values(x, attention)
+        q, k, v = self._heads_of(x, attention.query, attention.key, attention.value)
+        q, k = self._turned(q, places, attention), self._turned(k, places, attention)
         if self._in_blocks:
             return packing.merge_heads(self._mix_in_blocks(q, k, v, attention))
         return packing.merge_heads(self._mix(q, k, v, attention, places))
@@ -44,9 +44,16 @@ class SelfAttention:
         return op.Reshape(op.Transpose(mixed, perm=[0, 2, 1, 3]), [-1, heads * size])
 
     def _keys_and_values(self, x: Value, attention: Attention) -> tuple[Value, Value]:
-        packing = self._packing
-        k, v = (packing.split_heads(self._linear(x, a)) for a in (attention.key, attention.value))
-        return self._turned(k, packing.places, attention), v
+        k, v = self._heads_of(x, attention.key, attention.value)
+        return self._turned(k, self._packing.places, attention), v
+
+    def _heads_of(self, x: Value, *layers: Linear) -> list[Value]:
+        g, op, matmuls = self._g, self._g.op, self._matmuls
+        if g.state_type != HALF:  # One matmul gains a CPU nothing.
+            return [self._packing.split_heads(self._linear(x, layer)) for layer in layers]
+        joined, bias = matmuls.joined(x, layers), matmuls.joined_bias(layers)
+        parts = g.split(op.Add(joined, bias) if bias else joined, len(layers), axis=1)
+        return list(map(self._packing.split_heads, parts))
 
     def _turned(self, x: Value, places: Value, attention: Attention) -> Value:
         rotary = attention.position
@@ -118,7 +125,7 @@ class SelfAttention:
         g, op, heads, size = self._g, self._g.op, attention.heads, attention.head_size
         hidden, value = attention.key.weight.shape[1], attention.value
         keys, values = (
-            g.weight(f"{layer.name}.by_head", layer.weight.reshape(heads, size, hidden))
+            g.cast(g.weight(f"{layer.name}.by_head", layer.weight.reshape(heads, size, hidden)))
             for layer in (attention.key, value)
         )
         rows = op.Unsqueeze(self._packing.spread(x), [1])  # [batch, 1, sequence, hidden]
@@ -139,4 +146,4 @@ class SelfAttention:
         mixed = op.Reshape(mixed, [-1, heads * size])
         if value.bias is None:
             return mixed
-        return op.Add(mixed, g.weight(f"{value.name}.bias", value.bias))
+        return op.Add(mixed, self._matmuls.bias(value))

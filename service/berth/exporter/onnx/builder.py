@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -18,10 +18,12 @@ from berth.repository.manifest import TensorSpec
 
 # The first opset with LayerNormalization: old enough for every Triton and TensorRT in use.
 OPSET = 17
-_IR_VERSION = 8
+_LEAST_IR_VERSION = 8
 _PAGE_BYTES = 4096
 
 Value = ir.Value
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+ORT_DOMAIN = "com.microsoft"
 
 _DATA_TYPES = {"int64": ir.DataType.INT64, "float32": ir.DataType.FLOAT}
 
@@ -33,9 +35,10 @@ class _Operators(Protocol):
 class Graph:
     """`op.Add(x, y)` appends a node. Python numbers and lists become constants."""
 
-    def __init__(self) -> None:
+    def __init__(self, state_type: ir.DataType = FLOAT) -> None:
+        self.state_type = state_type
+        """Of what flows between an encoder's layers."""
         self._continue(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth"))
-        self._ir_version = _IR_VERSION
         # Each array is kept, so that its address stays its own.
         self._stored: dict[tuple[int, int], tuple[str, Array]] = {}
         self._offsets: dict[str, int] = {}
@@ -47,7 +50,6 @@ class Graph:
         values = ir.convenience.create_value_mapping(model.graph)
         ir.convenience.rename_values(list(values.values()), [f"own {name}" for name in values])
         self._continue(model.graph)
-        self._ir_version = max(model.ir_version, _IR_VERSION)
 
     def _continue(self, graph: ir.Graph) -> None:
         self._graph, self._builder = graph, GraphBuilder(graph)
@@ -69,6 +71,18 @@ class Graph:
             return self._graph.initializers[name]
         return self._builder.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
 
+    def cast(self, x: Value, to: ir.DataType | None = None) -> Value:
+        """By default to the type of the states. A runtime casts a weight once, as it loads."""
+        to = to or self.state_type
+        return x if to == self.state_type == FLOAT or x.dtype == to else self.op.Cast(x, to=to)
+
+    def fused(self, op_type: str, *inputs: Value | None, **attributes: float) -> Value:
+        """One of ONNX Runtime's own operators, on states."""
+        self._graph.opset_imports[ORT_DOMAIN] = 1
+        y: Value = getattr(self.op, op_type)(*inputs, _domain=ORT_DOMAIN, _version=1, **attributes)
+        y.dtype = self.state_type
+        return y
+
     def integers(self, values: int | Sequence[int]) -> Value:
         return self.weight(str(values), np.array(values, np.int64))
 
@@ -78,6 +92,10 @@ class Graph:
         if "axes" in onnx.defs.get_schema(op_type, self._graph.opset_imports[""]).attributes:
             return operator(x, axes=[axis], **attributes)
         return operator(x, self.integers([axis]), **attributes)
+
+    def split(self, x: Value, parts: int, axis: int) -> Sequence[Value]:
+        split: Callable[..., Any] = self.op.Split
+        return list(split(x, axis=axis, _outputs=parts))
 
     def size(self, x: Value, axis: int) -> Value:
         return self.op.Gather(self.op.Shape(x), self.integers(axis))
@@ -105,7 +123,7 @@ class Graph:
         inner.push_module(name)
         self.op = inner.op
         result = block(self.op.Min(self.op.Add(first_indices, self.op.Mul(turn, size)), last))
-        result.dtype = ir.DataType.FLOAT
+        result.dtype = self.state_type
         body.outputs.extend([self.op.Identity(going), result])
         self.op = op
         return op.Loop(blocks, self.weight("true", np.array(True)), body=body)
@@ -117,9 +135,12 @@ class Graph:
             for value in node.outputs:
                 if not value.is_graph_output():
                     value.shape = None
+        # The lowest that will do, since a runtime refuses one that is later than itself.
+        opsets = [onnx.helper.make_opsetid(*opset) for opset in self._graph.opset_imports.items()]
+        needed = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
         model = ir.Model(
             self._graph,
-            ir_version=self._ir_version,
+            ir_version=max(needed, _LEAST_IR_VERSION),
             producer_name="berth",
             producer_version=__version__,
         )

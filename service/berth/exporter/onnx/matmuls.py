@@ -1,15 +1,14 @@
 """Linear layers and embedding tables as nodes, in the precision of their weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
-import onnx_ir as ir
 
 from berth.exporter.onnx.activations import ACTIVATIONS
-from berth.exporter.onnx.builder import Graph, Value
+from berth.exporter.onnx.builder import FLOAT, HALF, Graph, Value
 from berth.model.quantize import SMALLEST_RANGE
 from berth.model.spec import Int8, Linear, Table
 from berth.repository.manifest import TensorSpec
-
-_FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 _SYMMETRIC_ZERO = 128
 # An activation's output is hardly ever negative, so its zero lies low, for finer steps.
@@ -22,31 +21,48 @@ class Matmuls:
         self.g, self.calibrating = g, calibrating
         self._watched: set[str] = set()
         # Layers that read the same input convert it once.
-        self._halved: dict[Value, Value] = {}
         self._quantized: dict[Value, tuple[Value, Value, Value]] = {}
 
     def lookup(self, table: Table, ids: Value) -> Value:
         rows = self.g.op.Gather(self.g.weight(f"{table.name}.weight", table.weight), ids)
-        return rows if table.weight.dtype == np.float32 else self.g.op.Cast(rows, to=_FLOAT)
+        return rows if table.weight.dtype == np.float32 else self.g.op.Cast(rows, to=FLOAT)
 
     def linear(self, x: Value, layer: Linear) -> Value:
         """`x` is `[rows, in]`."""
         g, op = self.g, self.g.op
         if self.calibrating:
             self._watch(x, layer)
-        bias = [] if layer.bias is None else [g.weight(f"{layer.name}.bias", layer.bias)]
         if layer.weight.dtype == np.float32:
-            y = op.Gemm(x, g.weight(f"{layer.name}.weight", layer.weight), *bias, transB=1)
+            bias = [] if layer.bias is None else [g.weight(f"{layer.name}.bias", layer.bias)]
+            y = op.Gemm(g.cast(x, FLOAT), self.weight(layer), *bias, transB=1)
         else:
-            y = self._in_int8(x, layer, layer.int8) if layer.int8 else self._in_half(x, layer)
-            y = op.Add(y, *bias) if bias else y
+            y = self._in_int8(x, layer, layer.int8) if layer.int8 else self.unbiased(x, layer)
+            y = y if layer.bias is None else op.Add(y, self.bias(layer))
         return ACTIVATIONS[layer.activation](g, y) if layer.activation else y
 
-    def _in_half(self, x: Value, layer: Linear) -> Value:
-        op, weight = self.g.op, self.g.weight(f"{layer.name}.weight", layer.weight)
-        if x not in self._halved:
-            self._halved[x] = op.Cast(x, to=_HALF)
-        return op.Cast(op.Gemm(self._halved[x], weight, transB=1), to=_FLOAT)
+    def unbiased(self, x: Value, layer: Linear) -> Value:
+        """Of a layer in fp16."""
+        g = self.g
+        y = g.op.Gemm(g.cast(x, HALF), self.weight(layer), transB=1)
+        return y if g.state_type == HALF else g.op.Cast(y, to=FLOAT)
+
+    def joined(self, x: Value, layers: Sequence[Linear]) -> Value:
+        """`unbiased` for several layers, side by side. A runtime joins the weights as it loads."""
+        g, op = self.g, self.g.op
+        weight = op.Concat(*(g.cast(self.weight(layer)) for layer in layers), axis=0)
+        return op.Gemm(x, weight, transB=1)
+
+    def joined_bias(self, layers: Sequence[Linear]) -> Value | None:
+        if all(layer.bias is None for layer in layers):
+            return None
+        return self.g.op.Concat(*map(self.bias, layers), axis=0)
+
+    def weight(self, layer: Linear) -> Value:
+        return self.g.weight(f"{layer.name}.weight", layer.weight)
+
+    def bias(self, layer: Linear) -> Value:
+        bias = np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias
+        return self.g.cast(self.g.weight(f"{layer.name}.bias", bias))
 
     def _in_int8(self, x: Value, layer: Linear, int8: Int8) -> Value:
         g, op = self.g, self.g.op
@@ -54,7 +70,7 @@ class Matmuls:
             self._quantized[x] = self._quantize(x, layer, int8)
         steps, token_scales, zero = self._quantized[x]
         y = op.MatMulInteger(steps, g.weight(f"{layer.name}.weight.T", layer.weight.T), zero)
-        y = op.Mul(op.Cast(y, to=_FLOAT), g.weight(f"{layer.name}.scales", int8.scales))
+        y = op.Mul(op.Cast(y, to=FLOAT), g.weight(f"{layer.name}.scales", int8.scales))
         # Two Muls: ONNX Runtime fuses one Mul by both scales into an op that misplaces the bias.
         return op.Mul(y, token_scales)
 

@@ -1,4 +1,4 @@
-"""An encoder's operations as nodes, and the graph that holds them."""
+"""An encoder's operations as nodes."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -7,37 +7,12 @@ import onnx_ir as ir
 
 from berth.exporter.onnx import pooling
 from berth.exporter.onnx.attention import SelfAttention
-from berth.exporter.onnx.builder import Value
+from berth.exporter.onnx.builder import FLOAT, Value
 from berth.exporter.onnx.matmuls import Matmuls
-from berth.exporter.onnx.packing import LAYOUTS, Packing
-from berth.model.forward import forward
-from berth.model.spec import Attention, Embeddings, Encoder, Linear, Norm, Pool
-from berth.repository.manifest import Manifest
+from berth.exporter.onnx.packing import Packing
+from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool
 
-# Rows up to this length need no loops: with 16 heads, all of one's scores take 67 MB.
-_LONGEST_WITHOUT_BLOCKS = 1024
 _BLOCK_TOKENS = 1024
-
-
-def write_encoder(matmuls: Matmuls, encoder: Encoder, manifest: Manifest) -> None:
-    """Fill the empty graph of `matmuls`."""
-    g, attention = matmuls.g, encoder.layers[0].attention
-    inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
-    packing = LAYOUTS[manifest.layout](
-        g, inputs["attention_mask"], attention.heads, attention.head_size
-    )
-    # TensorRT, which takes the padded graph, has a fused attention of its own.
-    in_blocks = (
-        manifest.layout == "unpadded" and manifest.limits.max_length > _LONGEST_WITHOUT_BLOCKS
-    )
-    x = forward(NodeWriter(matmuls, inputs, packing, in_blocks=in_blocks), encoder)
-    [output] = manifest.outputs
-    if "sequence" in output.shape:
-        x = packing.spread(x)
-    elif "masks" in output.shape:
-        width = g.integers([int(output.shape[-1])])
-        x = g.op.Reshape(x, g.op.Concat(g.op.Shape(inputs["mask_positions"]), width, axis=0))
-    g.output(output, x)
 
 
 class NodeWriter:
@@ -60,19 +35,23 @@ class NodeWriter:
             )
         if embeddings.positions:
             terms.append(lookup(embeddings.positions, gather(self._positions(embeddings.pad_id))))
-        return reduce(g.op.Add, terms)
+        return g.cast(reduce(g.op.Add, terms))
 
     def linear(
         self, x: Value, layer: Linear, *, gate: Value | None = None, residual: Value | None = None
     ) -> Value:
         y = self._matmuls.linear(x, layer)
+        y = self._g.cast(y) if gate or residual else y
         y = self._g.op.Mul(y, gate) if gate else y
         return self._g.op.Add(y, residual) if residual else y
 
     def norm(self, x: Value, norm: Norm) -> Value:
-        parts = {"weight": norm.weight, "bias": norm.bias}
-        stored = (self._g.weight(f"{norm.name}.{n}", a) for n, a in parts.items() if a is not None)
-        return self._g.op.LayerNormalization(x, *stored, axis=-1, epsilon=norm.epsilon)
+        x = self._g.cast(x)
+        return self._g.op.LayerNormalization(x, *self._stored(norm), axis=-1, epsilon=norm.epsilon)
+
+    def _stored(self, norm: Norm) -> list[Value]:
+        g, parts = self._g, {"weight": norm.weight, "bias": norm.bias}
+        return [g.cast(g.weight(f"{norm.name}.{n}", a)) for n, a in parts.items() if a is not None]
 
     def attend(self, x: Value, attention: Attention, picks: str | None = None) -> Value:
         if picks:
@@ -83,14 +62,15 @@ class NodeWriter:
         return self._packing.pick(x, self._places(picks))
 
     def pool(self, x: Value, pool: Pool) -> Value:
-        return pooling.pool(self._g, self._packing.spread(x), self._inputs["attention_mask"], pool)
+        states = self._g.cast(self._packing.spread(x), FLOAT)
+        return pooling.pool(self._g, states, self._inputs["attention_mask"], pool)
 
     def normalize(self, x: Value) -> Value:
-        return pooling.normalize(self._g, x)
+        return pooling.normalize(self._g, self._g.cast(x, FLOAT))
 
     def neighbours(self, x: Value, size: int) -> Value:
         g, op, packing, side = self._g, self._g.op, self._packing, size // 2
-        real = op.Unsqueeze(op.Cast(self._inputs["attention_mask"], to=ir.DataType.FLOAT), [2])
+        real = op.Unsqueeze(op.Cast(self._inputs["attention_mask"], to=g.state_type), [2])
         rows = op.Pad(op.Mul(packing.spread(x), real), [0, side, 0, 0, side, 0])
         around = op.Add(op.Transpose(packing.places), g.integers(list(range(size))))
         windows = op.Flatten(op.Gather(rows, around, axis=1), axis=2)

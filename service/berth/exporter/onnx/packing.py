@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from berth.exporter.onnx.builder import Graph, Value
+from berth.exporter.onnx.builder import FLOAT, HALF, Graph, Value
 
-_HIDDEN = np.array(np.finfo(np.float32).min)
+# fp16's leaves room to add a score: a padded query may see no key, and -inf would give NaN.
+_HIDDEN = {FLOAT: np.array(np.finfo(np.float32).min), HALF: np.array(-30_000, np.float16)}
 
 
 def hide_unless(g: Graph, condition: Value, bias: Value) -> Value:
-    return g.op.Where(condition, bias, g.weight("score hidden", _HIDDEN))
+    return g.op.Where(condition, bias, g.weight("score hidden", _HIDDEN[g.state_type]))
 
 
 class Packing:
@@ -24,7 +25,7 @@ class Packing:
         self.length = g.size(attention_mask, 1)
         self.places = g.op.Unsqueeze(g.axis_range(attention_mask, 1), [0])
         """`[1, sequence]`: 0, 1, 2..."""
-        shown = g.weight("score shown", np.array(0, np.float32))
+        shown = g.weight("score shown", np.array(0, g.state_type.numpy()))
         self.attention_bias = g.op.Unsqueeze(hide_unless(g, self._is_real, shown), [1, 2])
         """`[batch, 1, 1, sequence]`: added to attention scores, it hides the padding."""
 
@@ -47,6 +48,37 @@ class Packing:
         op = self._g.op
         return op.Mul(op.Slice(self._mask, [0], [1], [1]), self._g.integers(0))
 
+    @cached_property
+    def lengths(self) -> Value:
+        """`[batch]`"""
+        return self._g.along("ReduceSum", self._counted, 1, keepdims=0)
+
+    def align_left(self, x: Value) -> Value:
+        """Like `spread`, with each row's tokens first, wherever the mask has its padding."""
+        return self._g.op.Gather(x, self._left_tokens)
+
+    def from_left(self, x: Value, width: int) -> Value:
+        """Undoes `align_left`."""
+        return self._g.op.Gather(self._g.op.Reshape(x, [-1, width]), self._left_places)
+
+    @cached_property
+    def _counted(self) -> Value:
+        return self._g.op.Cast(self._is_real, to=ir.DataType.INT64)
+
+    @cached_property
+    def _left_tokens(self) -> Value:
+        g, op = self._g, self._g.op
+        starts = op.Unsqueeze(op.CumSum(self.lengths, g.integers(0), exclusive=1), [1])
+        return op.Min(
+            op.Add(starts, self.places), op.Sub(op.Size(self._real_places), g.integers(1))
+        )
+
+    @cached_property
+    def _left_places(self) -> Value:
+        g, op = self._g, self._g.op
+        places = op.CumSum(self._counted, g.integers(1), exclusive=1)
+        return self.gather(op.Add(op.Sub(self.flat_places, self.places), places))
+
     def split_heads(self, x: Value) -> Value:
         """`[tokens, hidden]` to `[batch, heads, sequence, head_size]`."""
         op = self._g.op
@@ -67,7 +99,7 @@ class Packing:
 
     @cached_property
     def _flat_mask(self) -> Value:
-        return self._g.op.Reshape(self._g.op.Cast(self._is_real, to=ir.DataType.INT64), [-1])
+        return self._g.op.Reshape(self._counted, [-1])
 
     @cached_property
     def _real_places(self) -> Value:

@@ -34,7 +34,7 @@ class Positions:
     def bias(self, position: DistanceBias, queries: Value, keys: Value) -> Value:
         op = self._g.op
         by_head = op.Squeeze(self._by_distance(position.bias, queries, keys), [2])
-        return op.Transpose(by_head, perm=[1, 0, 2, 3])
+        return self._g.cast(op.Transpose(by_head, perm=[1, 0, 2, 3]))
 
     def add_disentangled(
         self, scores: Value, q: Value, k: Value, position: Disentangled, queries: Value, keys: Value
@@ -49,11 +49,12 @@ class Positions:
             self._indices[key] = indices, start, op.Add(last, self._g.integers(1))
         indices, start, stop = self._indices[key]
         if position.keys is not None:
-            table = op.Slice(self._stored(position.keys), start, stop, [1])
+            table = op.Slice(self._g.cast(self._stored(position.keys)), start, stop, [1])
             by_bucket = op.MatMul(q, op.Transpose(table, perm=[0, 2, 1]))
             scores = op.Add(scores, op.GatherElements(by_bucket, indices, axis=3))
         if position.queries is not None:
-            by_bucket = op.MatMul(op.Slice(self._stored(position.queries), start, stop, [1]), k)
+            table = op.Slice(self._g.cast(self._stored(position.queries)), start, stop, [1])
+            by_bucket = op.MatMul(table, k)
             scores = op.Add(scores, op.GatherElements(by_bucket, indices, axis=2))
         return scores
 
@@ -61,7 +62,7 @@ class Positions:
         op = self._g.op
         at = op.Unsqueeze(op.Cast(places, to=ir.DataType.FLOAT), [1, 3])
         angles = op.Mul(at, self._stored(rotary.frequencies))
-        cos, sin = op.Cos(angles), op.Sin(angles)
+        cos, sin = self._g.cast(op.Cos(angles)), self._g.cast(op.Sin(angles))
         return op.Concat(cos, cos, axis=3), op.Concat(op.Neg(sin), sin, axis=3)
 
     def _by_distance(self, table: Array, queries: Value, keys: Value) -> Value:

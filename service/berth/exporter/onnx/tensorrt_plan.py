@@ -14,7 +14,7 @@ from berth.errors import BerthError, first_line
 from berth.extras import is_installed, missing_extra
 from berth.repository.layout import GRAPH_FILE, PLAN_FILE
 from berth.repository.manifest import Manifest
-from berth.repository.triton_config import MAX_BATCH_SIZES
+from berth.repository.triton_config import max_batch_size
 from berth.tasks.base import RequestLimits
 
 
@@ -41,7 +41,7 @@ def build_plan(folder: Path, manifest: Manifest) -> Iterator[GraphRunner]:
     from polygraphy.backend import trt
 
     profile = trt.Profile()
-    profiles = shape_profiles(manifest, MAX_BATCH_SIZES["tensorrt"], RequestLimits.max_masks)
+    profiles = shape_profiles(manifest, max_batch_size(manifest), RequestLimits.max_masks)
     for name, shapes in profiles.items():
         profile.add(name, min=shapes.min, opt=shapes.opt, max=shapes.max)
     try:

@@ -1,0 +1,50 @@
+"""The fp16 graph for ONNX Runtime's CUDA provider, in that runtime's own fused operators.
+
+Its optimizer would not find them: it looks for padded states of three axes.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from berth.exporter.onnx.builder import HALF, Value
+from berth.exporter.onnx.operations import NodeWriter
+from berth.model.spec import Attention, Linear, Norm
+
+_WITH_BIAS = {"gelu": "BiasGelu", "gelu_tanh": "FastGelu"}
+_SUM = "berth.sum"
+
+
+class FusedWriter(NodeWriter):
+    def linear(
+        self, x: Value, layer: Linear, *, gate: Value | None = None, residual: Value | None = None
+    ) -> Value:
+        if layer.weight.dtype != np.float16 or layer.bias is None or gate:
+            return super().linear(x, layer, gate=gate, residual=residual)
+        g, y, bias = self._g, self._matmuls.unbiased(x, layer), self._matmuls.bias(layer)
+        if layer.activation in _WITH_BIAS and not residual:
+            return g.fused(_WITH_BIAS[layer.activation], y, bias)
+        total = super().linear(x, layer, residual=residual)
+        if residual and not layer.activation:
+            total.meta[_SUM] = y, residual, bias
+        return total
+
+    def norm(self, x: Value, norm: Norm) -> Value:
+        if _SUM not in x.meta or norm.bias is None:
+            return super().norm(x, norm)
+        y, residual, bias = x.meta[_SUM]
+        inputs = y, residual, *self._stored(norm), bias
+        return self._g.fused("SkipLayerNormalization", *inputs, epsilon=norm.epsilon)
+
+    def attend(self, x: Value, attention: Attention, picks: str | None = None) -> Value:
+        # Given a bias, or a long row on a CPU, the operator would hold every score.
+        if picks or self._in_blocks or attention.position or attention.window is not None:
+            return super().attend(x, attention, picks)
+        g, packing, matmuls = self._g, self._packing, self._matmuls
+        layers = attention.query, attention.key, attention.value
+        q, k, v = g.split(packing.align_left(matmuls.joined(x, layers)), 3, axis=2)
+        lengths = g.op.Cast(packing.lengths, to=ir.DataType.INT32)
+        inputs = q, k, v, matmuls.joined_bias(layers), lengths
+        mixed = g.fused("MultiHeadAttention", *inputs, num_heads=attention.heads, scale=1.0)
+        packed = packing.from_left(mixed, attention.heads * attention.head_size)
+        packed.dtype = HALF
+        return packed
