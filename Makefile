@@ -10,7 +10,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test-environment test test-gpu lint bench load soak check-install check-deploy constraints
+.PHONY: serve test-environment test test-gpu lint bench bench-gpu load soak check-install check-deploy constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
@@ -38,6 +38,10 @@ lint: $(VENV)/.dev
 # `make .venv-infinity/.installed` first adds Infinity to them.
 bench: $(VENV)/.bench
 	$(BIN)/python -m load_tests.bench $(ARGS)
+
+# On a machine with an NVIDIA GPU, in a Python that has torch. It installs and downloads nothing.
+bench-gpu:
+	PYTHONPATH=service$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m load_tests.gpu $(ARGS)
 
 # Half a minute of locust against a server of its own, on loopback.
 load: $(VENV)/.bench

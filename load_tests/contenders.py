@@ -70,8 +70,10 @@ def contenders(load: Load, everyone: bool = False) -> list[Contender]:
     return [replace(entry, clients=None) for entry in entries] if everyone else entries
 
 
-def berth_serving(name: str, task: str, model: str, *flags: str) -> Contender:
-    serve = [sys.executable, "-m", "berth", "serve", f"--repo={REPOSITORY}", f"--model={model}"]
+def berth_serving(
+    name: str, task: str, model: str, *flags: str, repository: Path = REPOSITORY
+) -> Contender:
+    serve = [sys.executable, "-m", "berth", "serve", f"--repo={repository}", f"--model={model}"]
     variant = model.rpartition("-")[2]
     berth = Contender(
         name,

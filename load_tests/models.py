@@ -71,6 +71,7 @@ _TINY_HEADS = {
     "tiny-answers": ("QuestionAnswering", {}),
     "tiny-masks": ("MaskedLM", {}),
     "tiny-entities": ("TokenClassification", {"num_labels": 9}),
+    "tiny-vectors": ("", {"dim": 768}),
 }
 # BERTs of real width that take long rows: heads, and layers.
 _LONG_SHAPES = {"long-bert": (12, 6), "wide-bert": (16, 3)}
@@ -103,7 +104,8 @@ def prepare_tiny(names: Iterable[str] = _TINY_HEADS) -> None:
     for name in names:
         if not (WORKSPACE / "tiny" / name).exists():
             _in_another_process("tiny")
-        export_for_berth(str(WORKSPACE / "tiny" / name), name)
+        flags = [] if _TINY_HEADS[name][0] else ["--task=embedding"]
+        export_for_berth(str(WORKSPACE / "tiny" / name), name, *flags)
 
 
 def prepare_random() -> None:
@@ -121,10 +123,10 @@ def _save_tiny_models() -> None:
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(SOURCES["classification"])
     for name, (head, options) in _TINY_HEADS.items():
-        config = transformers.DistilBertConfig(
-            dim=16, hidden_dim=32, n_layers=1, n_heads=2, **options
-        )
-        for part in (getattr(transformers, f"DistilBertFor{head}")(config), tokenizer):
+        sizes = {"dim": 16, "hidden_dim": 32, "n_layers": 1, "n_heads": 2}
+        config = transformers.DistilBertConfig(**sizes | options)
+        kind = getattr(transformers, f"DistilBertFor{head}" if head else "DistilBertModel")
+        for part in (kind(config), tokenizer):
             part.save_pretrained(WORKSPACE / "tiny" / name)
 
 

@@ -13,6 +13,10 @@ def print_table(title: str, rows: list[dict[str, str]]) -> None:
     print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
 
 
+def spread(values: list[float], form: str = ".2f") -> str:
+    return f"{median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
+
+
 def print_load(name: str, standings: list[Standing]) -> None:
     """Ratios are to the best peer of the same precision in each column, taken round by round."""
     rows = []
@@ -79,8 +83,7 @@ def _ratio(ours: Standing, theirs: Standing | None, clients: int) -> str:
     if theirs is None or clients not in ours.rounds:
         return ""
     pairs = zip(_figures(ours, clients), _figures(theirs, clients), strict=True)
-    ratios = [a / b for a, b in pairs]
-    return f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+    return spread([a / b for a, b in pairs])
 
 
 def _latency(standing: Standing, clients: int) -> str:

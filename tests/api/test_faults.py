@@ -24,7 +24,9 @@ def run(tiny_repo):
             tap = Tap(model, fault)
             defaults = GatewaySettings()
             transport = httpx.ASGITransport(
-                create_app(Gateway(engine, Bodies(defaults, 1024)), defaults)
+                create_app(
+                    Gateway(engine, Bodies(defaults, 1024, engine.peers.body_bytes)), defaults
+                )
             )
             async with httpx.AsyncClient(transport=transport, base_url="http://berth") as client:
                 try:

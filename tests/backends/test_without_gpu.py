@@ -12,8 +12,8 @@ from berth.backends.profiles import Profile, length_buckets, shape_profiles
 from berth.errors import BerthError
 from berth.repository.layout import Reference
 from berth.repository.manifest import Check, read_manifest
-from tests.support.faults import Tap
 from berth.repository.triton_config import profile_rows
+from tests.support.faults import Tap
 from tests.support.gpus import why_no_gpu
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers, numbers_in, sample_inputs

@@ -1,10 +1,9 @@
 """The chart's containers, run in the real image with the commands and mounts that it renders."""
 
 import os
+import shutil
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-
-import shutil
 
 import httpx
 import pytest

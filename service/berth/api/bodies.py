@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from berth.api.settings import GatewaySettings
+from berth.engine.peers import Tally
 from berth.engine.pending import PendingBytes, Share
 from berth.errors import (
     BodyTooLargeError,
@@ -43,7 +44,7 @@ class _CheckingDecoder(json.JSONDecoder):
 class Bodies:
     """Shared by both listeners, on one event loop."""
 
-    def __init__(self, settings: GatewaySettings, max_inputs: int) -> None:
+    def __init__(self, settings: GatewaySettings, max_inputs: int, tally: Tally) -> None:
         self._settings = settings
         self._max_values = _VALUES_PER_INPUT * (max_inputs + _VALUES_PER_INPUT)
         self._pending = PendingBytes(
@@ -51,6 +52,7 @@ class Bodies:
             settings.max_pending_bytes,
             "--max-pending-bytes",
             self._check_size,
+            tally,
         )
 
     def holding(self) -> closing[Share]:

@@ -14,6 +14,7 @@ from berth.api.settings import GatewaySettings
 from berth.api.tracing import Traced, trace_of
 from berth.api.upgrades import NeverUpgraded
 from berth.engine.metrics import Metrics
+from berth.engine.peers import Tally
 from berth.engine.trace import Trace
 from berth.errors import BerthError, HeadersTooLargeError, OverloadedError, SlowClientError
 
@@ -27,22 +28,25 @@ _TLS_CLOSE_SECONDS = 3
 class Connection(NeverUpgraded):
     """A request must arrive, and a reply be taken, within the read timeout."""
 
-    def __init__(self, settings: GatewaySettings, metrics: Metrics, **arguments: Any) -> None:
+    def __init__(
+        self, settings: GatewaySettings, metrics: Metrics, tally: Tally, **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
-        self._metrics, self._timeout = metrics, settings.read_timeout
+        self._metrics, self._timeout, self._tally = metrics, settings.read_timeout, tally
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
         self._running: Any = None
         self._in_body = False
         self._header_bytes = 0
         """Of the headers or trailers that are arriving."""
-        if len(self.connections) >= settings.max_connections:
+        if tally.others + len(self.connections) >= settings.max_connections:
             self._timeout = min(self._timeout, _SURPLUS_SECONDS)
             self.app = _only_health(self.app, settings.max_connections, metrics)
             self.deadline = 0  # No keep-alive.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._tally.publish(len(self.connections))
         self._await_request()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -51,6 +55,7 @@ class Connection(NeverUpgraded):
         # uvicorn tells only the last request of a pipeline, and not the one being answered.
         self.cycle = self._running or self.cycle
         super().connection_lost(exc)
+        self._tally.publish(len(self.connections))
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)

@@ -2,11 +2,11 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 import socket
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,55 +18,46 @@ from berth.api.bodies import Bodies
 from berth.api.connections import Connection
 from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_server import GrpcListener
+from berth.api.ports import announce_start, announce_stop
 from berth.api.settings import GatewaySettings
 from berth.engine.engine import Engine
-from berth.errors import BerthError
 
-logger = logging.getLogger(__name__)
-
-
-def claim_port(host: str, port: int, flag: str) -> socket.socket:
-    """Bind without listening, so that a taken port is reported before models load."""
-    try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
-        listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-    except OSError as error:
-        raise BerthError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Change --host or {flag}."
-        ) from error
-    return listener
+OnStart = Callable[[Callable[[], None]], None]
 
 
-def serve(engine: Engine, settings: GatewaySettings, listener: socket.socket) -> None:
+def serve(
+    engine: Engine,
+    settings: GatewaySettings,
+    listener: socket.socket,
+    as_worker: OnStart | None = None,
+) -> None:
+    """`as_worker` is given a function that stops it, in place of signals, once it listens."""
     # The usual soft limit, 1,024 open files, is less than a full queue of waiting clients.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    uvloop.run(_serve(engine, settings, listener))
+    uvloop.run(_serve(engine, settings, listener, as_worker))
 
 
-async def _serve(engine: Engine, settings: GatewaySettings, listener: socket.socket) -> None:
-    gateway = Gateway(engine, Bodies(settings, engine.settings.limits.max_inputs))
+async def _serve(
+    engine: Engine, settings: GatewaySettings, listener: socket.socket, as_worker: OnStart | None
+) -> None:
+    gateway = Gateway(
+        engine, Bodies(settings, engine.settings.limits.max_inputs, engine.peers.body_bytes)
+    )
     grpc = GrpcListener(gateway, settings)
     server = _Server(gateway, settings, grpc)
-    # uvicorn raises a signal again once it has stopped, which must not change the exit status.
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in () if as_worker else (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     await grpc.start()
     try:
         # Objects from start-up live for good, and scanning them in each GC would add latency.
         gc.freeze()
         listener.listen(server.config.backlog)
-        logger.info(
-            "Serving on %s://%s (try / and /docs), and gRPC on %s",
-            "https" if settings.tls else "http",
-            settings.address(listener.getsockname()[1]),
-            settings.address(grpc.port),
-        )
+        if as_worker:
+            as_worker(partial(server.handle_exit, signal.SIGTERM, None))
+        else:
+            announce_start(settings, listener.getsockname()[1], grpc.port)
         await server.serve([listener])
     finally:
         await grpc.stop(grace=None)
@@ -76,11 +67,13 @@ class _Server(uvicorn.Server):
     """Told to stop, it fails readiness, drains, closes both listeners and finishes its work."""
 
     def __init__(self, gateway: Gateway, settings: GatewaySettings, grpc: GrpcListener) -> None:
-        self._engine, self._grpc, self._drain_delay = gateway.engine, grpc, settings.drain_delay
+        self._engine, self._grpc, self._settings = gateway.engine, grpc, settings
         # The longest that an accepted request can take to arrive, be answered and be taken.
         self._grace = gateway.engine.settings.request_timeout + 2 * settings.read_timeout
         options: dict[str, Any] = {
-            "http": partial(Connection, settings, gateway.engine.metrics),
+            "http": partial(
+                Connection, settings, self._engine.metrics, self._engine.peers.connections
+            ),
             "timeout_lame_duck": settings.drain_delay,
             "timeout_graceful_shutdown": self._grace,
             "limit_connection_max_age": settings.max_connection_age or None,
@@ -100,9 +93,15 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    @contextmanager
+    def capture_signals(self) -> Generator[None]:
+        """uvicorn would raise a signal again once it has stopped, and change the exit status."""
+        yield
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._engine.draining = True
-        logger.info("Stopping: not ready, and accepting requests for %g s more", self._drain_delay)
+        if self._settings.workers == 1:
+            announce_stop(self._settings)
         stopping_grpc = asyncio.create_task(self._stop_grpc())
         await super().shutdown(sockets)
         while not (stopping_grpc.done() or self.force_exit):  # A second Ctrl-C waits for nothing.
@@ -110,5 +109,5 @@ class _Server(uvicorn.Server):
         stopping_grpc.cancel()
 
     async def _stop_grpc(self) -> None:
-        await asyncio.sleep(self._drain_delay)
+        await asyncio.sleep(self._settings.drain_delay)
         await self._grpc.stop(self._grace)

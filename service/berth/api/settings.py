@@ -20,6 +20,9 @@ class GatewaySettings:
     host: Annotated[str, _network("The address to listen on.")] = "127.0.0.1"
     http_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8000
     grpc_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8001
+    workers: Annotated[
+        int, _network("Processes behind both ports, which divide --threads.", min=1, max=256)
+    ] = 1
     max_connection_age: Annotated[
         int, _network("Seconds until clients reconnect; 0 for never.", min=0, max=_DAY)
     ] = 0

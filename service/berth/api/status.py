@@ -1,5 +1,6 @@
 """The model list, health checks and metrics."""
 
+import asyncio
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Response
@@ -86,6 +87,8 @@ def add_status_routes(app: FastAPI, engine: Engine) -> None:
     @app.get("/metrics", tags=["Health"], response_class=_Exposition)
     async def metrics() -> Response:
         """In Prometheus's text format."""
+        if scrape := engine.peers.scrape:
+            return _Exposition(await asyncio.to_thread(scrape))
         return _Exposition(generate_latest(engine.metrics.registry))
 
 

@@ -1,7 +1,7 @@
 """What the engine needs from a backend: rows in, and an array for each row out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
@@ -33,6 +33,8 @@ class Version:
     """Its verified files. A remote backend gets no graph and no weights."""
     max_masks: int
     """The most that a row will have."""
+    open_shared: Callable[[], int] | None = None
+    """Opens a file in memory, which is the same for this version in each of a server's workers."""
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,25 @@
 import os
 from contextlib import closing
 from dataclasses import replace
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth.api.ports import claim_port
 from berth.api.settings import GatewaySettings
 from berth.cli.flags import DEFAULT_REPO, Repo, with_flag_groups
+from berth.cli.log_writer import LogWriter
 from berth.cli.logs import LogFormat, log_as_a_server
 from berth.cli.sources import export_sources
+from berth.engine.peers import Peers
 from berth.engine.settings import Settings
 from berth.errors import BerthError
 from berth.options import Option
 from berth.repository.layout import Reference, Repository
+
+if TYPE_CHECKING:
+    from berth.engine.engine import Engine
 
 
 @with_flag_groups
@@ -43,10 +50,6 @@ def serve(
       berth serve dslim/bert-base-NER --http-port 8080
     """
     log = log_as_a_server(log_format, access=access_log)  # Before gRPC is imported.
-
-    from berth.api import server
-    from berth.engine.engine import Engine
-
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("BERTH_API_KEY") if gateway.api_key is None else gateway.api_key
     if api_key is not None and not (api_key := api_key.strip()):
@@ -54,14 +57,49 @@ def serve(
     gateway = replace(gateway, api_key=api_key)
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]
-    with server.claim_port(gateway.host, gateway.http_port, "--http-port") as listener:
-        server.claim_port(gateway.host, gateway.grpc_port, "--grpc-port").close()
+    with claim_port(gateway.host, gateway.http_port, "--http-port") as listener:
+        claim_port(gateway.host, gateway.grpc_port, "--grpc-port").close()
         export_sources(sources or [], repository)
         if not wanted and not repository.names():
             raise BerthError(f"there are no models in {repo}. Add one with: berth export SOURCE")
-        # A bulk request is tokenized on all of the server's cores.
-        os.environ["TOKENIZERS_PARALLELISM"] = "true"
-        os.environ.setdefault("RAYON_NUM_THREADS", str(settings.threads))
-        with closing(Engine(repository, settings, wanted)) as engine:
-            engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
-            server.serve(engine, gateway, listener)
+        if gateway.workers == 1:
+            from berth.api import server
+
+            with closing(_open_engine(repository, wanted, log, settings, Peers())) as engine:
+                server.serve(engine, gateway, listener)
+            return
+
+    from berth.api.workers.supervisor import supervise
+
+    supervise(
+        partial(_open_in_worker, repository, wanted, log_format, access_log), settings, gateway
+    )
+
+
+def _open_engine(
+    repository: Repository,
+    wanted: list[Reference],
+    log: LogWriter,
+    settings: Settings,
+    peers: Peers,
+) -> "Engine":
+    from berth.engine.engine import Engine
+
+    # A bulk request is tokenized on all of this process's cores.
+    os.environ["TOKENIZERS_PARALLELISM"] = "true"
+    os.environ.setdefault("RAYON_NUM_THREADS", str(settings.threads))
+    engine = Engine(repository, settings, wanted, peers)
+    engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
+    return engine
+
+
+def _open_in_worker(
+    repository: Repository,
+    wanted: list[Reference],
+    log_format: LogFormat,
+    access_log: bool,
+    settings: Settings,
+    peers: Peers,
+) -> "Engine":
+    log = log_as_a_server(log_format, access=access_log)
+    return _open_engine(repository, wanted, log, settings, peers)

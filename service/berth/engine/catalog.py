@@ -1,6 +1,6 @@
 """Which versions are served, and which of them a request means."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from berth.engine.model import LoadedModel
 from berth.errors import (
@@ -13,19 +13,47 @@ from berth.errors import (
 from berth.repository.layout import Reference
 from berth.tasks import AnyTask
 
+_State = tuple[list[LoadedModel], dict[Reference, str]]
+
 
 class Catalog:
     """Read by the event loop and replaced by the loader, so no part is changed in place."""
 
     def __init__(self, wanted: Sequence[Reference]) -> None:
         self._wanted = wanted
-        self.models: list[LoadedModel] = []
-        """By name, and then oldest first."""
-        self.failures: dict[Reference, str] = {}
+        self._states: tuple[_State, _State, Callable[[], bool]] = (
+            ([], {}),
+            ([], {}),
+            lambda: False,
+        )
 
-    def replace(self, models: Iterable[LoadedModel], failures: dict[Reference, str]) -> None:
-        self.models = sorted(models, key=lambda model: (model.name, model.version))
-        self.failures = failures
+    @property
+    def models(self) -> list[LoadedModel]:
+        """By name, and then oldest first."""
+        return self._state[0]
+
+    @property
+    def failures(self) -> dict[Reference, str]:
+        return self._state[1]
+
+    @property
+    def _state(self) -> _State:
+        old, new, is_due = self._states
+        return new if is_due() else old
+
+    def stage(
+        self,
+        models: Iterable[LoadedModel],
+        failures: dict[Reference, str],
+        is_due: Callable[[], bool],
+    ) -> None:
+        """They serve from the instant that `is_due` turns true."""
+        ordered = sorted(models, key=lambda model: (model.name, model.version))
+        self._states = self._state, (ordered, failures), is_due
+
+    def drop_replaced(self) -> None:
+        state = self._state
+        self._states = state, state, lambda: True
 
     def check_ready(self) -> None:
         if missing := [str(wanted) for wanted in self._wanted if not self.matching(str(wanted))]:

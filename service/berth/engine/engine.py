@@ -16,6 +16,7 @@ from berth.engine.job import Job
 from berth.engine.loader import Loader
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel
+from berth.engine.peers import Peers
 from berth.engine.pending import PendingBytes
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
@@ -73,13 +74,17 @@ class _Work:
 
 class Engine:
     def __init__(
-        self, repository: Repository, settings: Settings, wanted: Sequence[Reference] = ()
+        self,
+        repository: Repository,
+        settings: Settings,
+        wanted: Sequence[Reference] = (),
+        peers: Peers | None = None,
     ) -> None:
-        self.settings = settings
+        self.settings, self.peers = settings, peers or Peers()
         self.metrics = Metrics()
         self._backend = start_backend(settings)
-        self._loader = Loader(repository, self._backend, settings, wanted)
-        self.catalog = self._loader.catalog
+        self.loader = Loader(repository, self._backend, settings, wanted, self.peers)
+        self.catalog = self.loader.catalog
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._large_encoders = ThreadPoolExecutor(-(-settings.threads // 4), "berth-large-encoder")
         self._scheduler = Scheduler(
@@ -94,6 +99,7 @@ class Engine:
             limits.max_pending_reply_bytes,
             "--max-pending-reply-bytes",
             limits.check_reply,
+            self.peers.reply_bytes,
         )
         """Results count while they are decoded. A transport counts a reply until it is taken."""
         self.metrics.gauge("pending_reply_bytes", "Replies not yet taken.", lambda: replies.total)
@@ -104,14 +110,18 @@ class Engine:
         self.metrics.gauge("models_failed", "Versions that cannot.", lambda: len(catalog.failures))
 
     def close(self) -> None:
-        self._loader.close()
+        self.loader.close()
         self._scheduler.close()
         self._backend.close()
         for pool in (self._encoders, self._large_encoders):
             pool.shutdown(cancel_futures=True)
 
+    @property
+    def has_crashed(self) -> bool:
+        return self._scheduler.crashed
+
     def check_alive(self) -> None:
-        if self._scheduler.crashed:
+        if self.has_crashed:
             raise NotReadyError("a worker has died. Restart the server.")
 
     def check_ready(self) -> None:

@@ -5,14 +5,15 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from berth.backends.base import Backend
 from berth.backends.memory import release_free_memory
 from berth.engine.catalog import Catalog
-from berth.engine.model import LoadedModel, load_model
+from berth.engine.model import LoadedModel, fingerprint, load_model
+from berth.engine.peers import Peers
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
 from berth.repository.layout import Reference, Repository
@@ -35,6 +36,9 @@ class _Failure:
 
 
 _Failures = dict[Reference, _Failure]
+_Models = dict[Reference, LoadedModel]
+Fingerprints = dict[str, frozenset[str]]
+"""Of each name's versions."""
 
 
 class Loader:
@@ -50,15 +54,18 @@ class Loader:
         backend: Backend,
         settings: Settings,
         wanted: Sequence[Reference],
+        peers: Peers,
     ) -> None:
         self._repository, self._backend, self._settings = repository, backend, settings
-        self._wanted = wanted
+        self._wanted, self._peers = wanted, peers
         self._failures: _Failures = {}
+        self._prepared: tuple[_Models, _Failures] = {}, {}
+        self._replaced: list[LoadedModel] = []
         self._retired: list[weakref.ref[LoadedModel]] = []
         self._last_seen: object = None
         self._stopping = threading.Event()
         self.catalog = Catalog(wanted)
-        self.refresh()
+        self.refresh(peers.serving)
         self._watcher = threading.Thread(target=self._watch, name="berth-loader", daemon=True)
         self._watcher.start()
 
@@ -66,11 +73,63 @@ class Loader:
         self._stopping.set()
         self._watcher.join()
 
-    def refresh(self) -> None:
-        before = {model.reference: model for model in self.catalog.models}
-        after: dict[Reference, LoadedModel] = {}
+    def refresh(self, only: Sequence[Reference] = ()) -> None:
+        self._prepare(only)
+        self.stage()
+        self.commit()
+
+    def prepare_if_settled(self) -> Fingerprints | None:
+        """Loads what is new, and returns what would then serve."""
+        try:
+            if not self._repository.is_absent() and self._is_settled():
+                self._prepare()
+                return _fingerprints(self._prepared[0].values())
+        except OSError as error:
+            logger.error("Cannot read the repository, so nothing changes: %s", error)
+        return None
+
+    def serving(self) -> Fingerprints:
+        return _fingerprints(self.catalog.models)
+
+    def stage(
+        self, disputed: Collection[str] = (), is_due: Callable[[], bool] = lambda: True
+    ) -> None:
+        """What was prepared serves once it is due, but for the names that workers disagree on."""
+        prepared, failures = self._prepared
+        self._replaced = before = self.catalog.models
+        models = [model for model in prepared.values() if model.name not in disputed]
+        models += [model for model in before if model.name in disputed]
+        held = (reference for reference, model in prepared.items() if model not in models)
+        failures = dict.fromkeys(held, _Failure("another worker has not loaded it")) | failures
+        self.catalog.stage(models, {ref: f.cause for ref, f in failures.items()}, is_due)
+        self._log_failures(failures)
+
+    def commit(self) -> None:
+        self.catalog.drop_replaced()
+        after = {model.reference: model for model in self.catalog.models}
+        for old in self._replaced:
+            if old.reference not in after:
+                logger.info("Retired %s", old.reference)
+            elif after[old.reference] is not old:
+                logger.warning(
+                    "Replaced %s: the repository now holds another export", old.reference
+                )
+            else:
+                continue
+            self._retired.append(weakref.ref(old))
+        self._replaced = []
+
+    def free_retired(self) -> None:
+        if self._retired:
+            gc.collect()  # The traceback of a failed request may still hold one.
+            self._retired = [model for model in self._retired if model() is not None]
+            release_free_memory()
+
+    def _prepare(self, only: Sequence[Reference] = ()) -> None:
+        before = {model.reference: model for model in self.catalog.models} | self._prepared[0]
+        after: _Models = {}
         failures: _Failures = {}
-        for wanted in self._wanted or map(Reference, self._repository.names()):
+        for wanted in only or self._wanted or map(Reference, self._repository.names()):
             serving = self.catalog.matching(str(wanted))[-1:]
             for reference in self._candidates(wanted, serving, failures):
                 model = after.get(reference) or self._get(
@@ -83,16 +142,7 @@ class Loader:
                 # What is there may be half copied.
                 if serving and wanted not in failures:
                     after[serving[0].reference] = serving[0]
-        self.catalog.replace(after.values(), {ref: f.cause for ref, f in failures.items()})
-        self._log_failures(failures)
-        for reference, old in before.items():
-            if reference not in after:
-                logger.info("Retired %s", reference)
-            elif after[reference] is not old:
-                logger.warning("Replaced %s: the repository now holds another export", reference)
-            else:
-                continue
-            self._retired.append(weakref.ref(old))
+        self._prepared = after, failures
 
     def _log_failures(self, failures: _Failures) -> None:
         for reference, failure in failures.items():
@@ -101,18 +151,13 @@ class Loader:
         self._failures = failures
 
     def _watch(self) -> None:
-        # Behind Triton, polling is also how models load once it is there.
-        seconds = self._settings.poll_interval or (self._settings.remote and Settings.poll_interval)
+        # Workers poll when their supervisor says so.
+        seconds = self._settings.seconds_between_polls if self._peers.workers == 1 else 0
         while seconds and not self._stopping.wait(seconds):
-            try:
-                if not self._repository.is_absent() and self._is_settled():
-                    self.refresh()
-            except OSError as error:
-                logger.error("Cannot read the repository, so nothing changes: %s", error)
-            if self._retired:
-                gc.collect()  # The traceback of a failed request may still hold one.
-                self._retired = [model for model in self._retired if model() is not None]
-                release_free_memory()
+            if self.prepare_if_settled() is not None:
+                self.stage()
+                self.commit()
+            self.free_retired()
 
     def _is_settled(self) -> bool:
         """A copy in progress looks like a removal, so that counts only once nothing changes."""
@@ -162,7 +207,7 @@ class Loader:
             if (earlier := self._failures.get(reference)) and earlier.still_applies(files):
                 failures[reference] = earlier
                 return loaded
-            model = load_model(reference, folder, self._settings, self._backend)
+            model = load_model(reference, folder, self._settings, self._backend, self._peers)
         except Exception as error:  # One broken model must not stop the others.
             cause = str(error) if isinstance(error, BerthError) else first_line(error)
             if loaded:
@@ -174,6 +219,14 @@ class Loader:
         release_free_memory()
         logger.info("Loaded %s (%s)", reference, model.describe())
         return model
+
+
+def _fingerprints(models: Iterable[LoadedModel]) -> Fingerprints:
+    found: Fingerprints = {}
+    for model in models:
+        own = fingerprint(model.reference, model.manifest)
+        found[model.name] = found.get(model.name, frozenset()) | {own}
+    return found
 
 
 def _is_later(reference: Reference, than: Reference) -> bool:

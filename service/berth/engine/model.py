@@ -1,14 +1,17 @@
 """One version of a model, loaded and ready to run."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from berth.backends.base import Backend, Floats, Session, Version
 from berth.backends.memory import release_free_memory
 from berth.backends.probes import probe_rows, replay_probes
+from berth.engine.peers import Peers
 from berth.engine.policy import BatchLimits, RowSize
 from berth.engine.settings import Settings
 from berth.errors import BackendAwayError, BerthError
@@ -61,7 +64,9 @@ class LoadedModel:
         self.task = self.bind(TASKS[manifest.task])
         limits, settings = manifest.limits, backend.settings
         self.batch_limits = BatchLimits(
-            max_rows=min(filter(None, (settings.max_batch_size, limits.fixed_batch, session.max_rows))),
+            max_rows=min(
+                filter(None, (settings.max_batch_size, limits.fixed_batch, session.max_rows))
+            ),
             max_tokens=settings.max_batch_tokens or backend.batch_tokens,
             paddable=limits.paddable,
             padding=session.padding,
@@ -131,7 +136,7 @@ def _moving_mean(mean: float, tokens: int, seconds: float) -> float:
 
 
 def load_model(
-    reference: Reference, folder: Path, settings: Settings, backend: Backend
+    reference: Reference, folder: Path, settings: Settings, backend: Backend, peers: Peers
 ) -> LoadedModel:
     manifest = read_manifest(folder)
     if manifest.task not in TASKS:
@@ -144,7 +149,10 @@ def load_model(
     def load(half: Half) -> LoadedModel:
         """Its files are dropped on return, unless the session runs on them."""
         contents = {**tokenizer, **({} if settings.remote else half.read(folder))}
-        version = Version(reference, half.manifest, tensorizer, contents, settings.limits.max_masks)
+        key = fingerprint(reference, manifest), half.suffix
+        shared = partial(peers.open_shared, *key) if peers.open_shared else None
+        masks = settings.limits.max_masks
+        version = Version(reference, half.manifest, tensorizer, contents, masks, shared)
         model = LoadedModel(reference, half.manifest, tensorizer, backend.open(version), backend)
         model.warm_up()
         return model
@@ -160,6 +168,11 @@ def load_model(
         logger.info("%s runs in fp32 alone: this backend does not run int8", reference)
     model.manifest = manifest  # Of the whole version, and not of the half that answers first.
     return model
+
+
+def fingerprint(reference: Reference, manifest: Manifest) -> str:
+    """Another export may come to stand under the same number."""
+    return f"{reference} {hashlib.sha256(manifest.model_dump_json().encode()).hexdigest()}"
 
 
 def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:

@@ -6,6 +6,7 @@ The queue is bounded in time, which does not bound this: a large body or reply m
 import threading
 from collections.abc import Callable
 
+from berth.engine.peers import Tally
 from berth.errors import OverloadedError
 
 SMALL_BYTES = 16 * 1024
@@ -13,12 +14,15 @@ SMALL_BYTES = 16 * 1024
 
 
 class PendingBytes:
-    def __init__(self, what: str, limit: int, flag: str, check_size: Callable[[int], None]) -> None:
+    def __init__(
+        self, what: str, limit: int, flag: str, check_size: Callable[[int], None], tally: Tally
+    ) -> None:
         """`check_size` raises for a size that is too large by itself."""
         self._refusal = f"{what} hold the limit of {limit} bytes ({flag}). Try again later."
-        self._limit, self._check_size = limit, check_size
+        self._limit, self._check_size, self._tally = limit, check_size, tally
         self._lock = threading.Lock()
         self.total = 0
+        """In this worker."""
 
     def open(self) -> "Share":
         return Share(self)
@@ -39,12 +43,17 @@ class Share:
             self._size += count
             pending._check_size(self._size)
             if self._size > SMALL_BYTES and not self._closed:
-                others = pending.total - self._counted
+                others = pending._tally.others + pending.total - self._counted
                 if others and others + self._size > pending._limit:
                     raise OverloadedError(pending._refusal, retry_after=1)
-                pending.total, self._counted = others + self._size, self._size
+                self._count(self._size)
 
     def close(self) -> None:
         with self._pending._lock:
-            self._pending.total -= self._counted
-            self._counted, self._closed = 0, True
+            self._count(0)
+            self._closed = True
+
+    def _count(self, size: int) -> None:
+        self._pending.total += size - self._counted
+        self._pending._tally.publish(self._pending.total)
+        self._counted = size

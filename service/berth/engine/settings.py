@@ -17,3 +17,8 @@ class Settings(BackendSettings):
         float, Option("Limits", "Seconds of expected wait past which to refuse.", min=0)
     ] = 30.0
     limits: RequestLimits = field(default_factory=RequestLimits)
+
+    @property
+    def seconds_between_polls(self) -> float:
+        """Behind Triton, polling is also how models load once it is there."""
+        return self.poll_interval or (Settings.poll_interval if self.remote else 0)

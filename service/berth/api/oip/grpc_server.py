@@ -25,8 +25,11 @@ class GrpcListener:
         timeout_ms = int(settings.read_timeout * 1000)
         options = {
             "grpc.max_receive_message_length": settings.max_body_bytes,
-            "grpc.so_reuseport": 0,  # Or two servers would silently share a port.
-            "grpc.max_allowed_incoming_connections": settings.max_connections,
+            # Only workers do, or two servers would silently share a port.
+            "grpc.so_reuseport": int(settings.workers > 1),
+            "grpc.max_allowed_incoming_connections": -(
+                -settings.max_connections // settings.workers
+            ),
             "grpc.max_concurrent_streams": settings.max_connections,
             "grpc.http2.bdp_probe": 0,  # Or whole messages are buffered before they are read.
             "grpc.server_handshake_timeout_ms": timeout_ms,

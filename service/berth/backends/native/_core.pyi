@@ -1,6 +1,6 @@
 """The C++ core. A value is an int. What does not fit raises `ValueError` or `TypeError`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 
 import numpy as np
@@ -54,7 +54,9 @@ class Plan:
         centre: Floats | None = None,
         damping: Floats | None = None,
         input_floor: float | None = None,
-    ) -> int: ...
+        keep: Callable[[Array], Array] | None = None,
+    ) -> int:
+        """`keep` copies the packed weights to where they are to stay."""
     def norm(self, x: int, weight: Floats, bias: Floats | None, epsilon: float, /) -> int: ...
     def rotate(self, x: int, turns: Floats, /) -> int: ...
     def attend(

@@ -1,6 +1,7 @@
 """Runs a version's description on Berth's own kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 
@@ -15,7 +16,8 @@ if reason := why_unavailable():
     raise BerthError(f"--backend native needs Berth's own kernels, and {reason}.")
 
 from berth.backends.native import _core
-from berth.backends.native.plan import record_plan
+from berth.backends.native.plan import Keep, record_plan
+from berth.backends.native.shared import SharedArrays
 
 
 class NativeBackend(Backend):
@@ -36,7 +38,8 @@ class NativeSession(Session):
                 "imported, or exported by Berth 0.1.0. Use --backend auto."
             )
         fastest = _core.instruction_sets()[0]
-        self._plan = record_plan(encoder, manifest.limits.max_length, fastest)
+        with _keeping(version) as keep:
+            self._plan = record_plan(encoder, manifest.limits.max_length, fastest, keep)
         self._pool, self._picks = pool, encoder.head.picks
         self._is_one_vector = len(manifest.outputs[0].shape) == 2
         # Without this input, the graph reads every token as of segment 0.
@@ -52,3 +55,13 @@ class NativeSession(Session):
         if self._is_one_vector:
             return list(output)
         return np.split(output, np.cumsum(counts if self._picks else lengths)[:-1])
+
+
+@contextmanager
+def _keeping(version: Version) -> Iterator[Keep | None]:
+    if not version.open_shared:
+        yield None
+        return
+    stored = sum(map(len, version.contents.values()))
+    with closing(SharedArrays(version.open_shared(), stored)) as shared:
+        yield shared.keep

@@ -24,20 +24,27 @@ from berth.model.spec import (
 )
 from berth.repository.layout import DESCRIPTION_FILE
 
+Keep = Callable[[Array], Array]
 
-def record_plan(encoder: Encoder, max_length: int, instruction_set: str) -> _core.Plan:
-    """The plan keeps no view of the encoder's arrays, which would keep their whole file."""
+
+def record_plan(
+    encoder: Encoder, max_length: int, instruction_set: str, keep: Keep | None = None
+) -> _core.Plan:
+    """The plan keeps no view of the encoder's arrays, which would keep their whole file.
+
+    `keep` makes its copies of the large ones, if they are not to be in its own memory.
+    """
     plan = _core.Plan(instruction_set)
     try:
-        forward(Recorder(plan, max_length), encoder)
+        forward(Recorder(plan, max_length, keep), encoder)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
     return plan
 
 
 class Recorder:
-    def __init__(self, plan: _core.Plan, max_length: int) -> None:
-        self._plan = plan
+    def __init__(self, plan: _core.Plan, max_length: int, keep: Keep | None = None) -> None:
+        self._plan, self._keep = plan, keep
         # Layers share their positions. A cached method would be a cycle, and keep the plan alive.
         self._turns, self._tables = (
             cache(partial(Rotary.turns, length=max_length)),
@@ -49,7 +56,7 @@ class Recorder:
             table.weight.copy() if table else None
             for table in (embeddings.segments, embeddings.positions)
         )
-        words = embeddings.words.weight.copy()
+        words = (self._keep or np.ndarray.copy)(embeddings.words.weight)
         return self._plan.embed(words, segments, positions, embeddings.pad_id)
 
     def linear(
@@ -60,7 +67,14 @@ class Recorder:
         if layer.int8:
             int8 = vars(layer.int8) | {"input_floor": layer.input_floor}
         return self._plan.linear(
-            x, _widened(layer.weight), layer.bias, activation, gate, residual, **int8
+            x,
+            _widened(layer.weight),
+            layer.bias,
+            activation,
+            gate,
+            residual,
+            keep=self._keep,
+            **int8,
         )
 
     def norm(self, x: int, norm: Norm) -> int:

@@ -12,6 +12,7 @@ from berth.backends.base import Version, start_backend
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel, load_model, load_tensorizer
+from berth.engine.peers import Peers
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
 from berth.errors import BerthError, first_line
@@ -51,7 +52,7 @@ def check_loads(wanted: Reference, folder: Path) -> None:
     settings = Settings()
     try:
         with closing(start_backend(settings)) as backend:
-            load_model(wanted, folder, settings, backend)
+            load_model(wanted, folder, settings, backend, Peers())
     except Exception as error:
         raise BerthError(
             f"a server here could not load it, so nothing was published: {first_line(error)}"

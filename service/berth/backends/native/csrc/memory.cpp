@@ -20,8 +20,8 @@ thread_local std::array<Buffer, 16> spares;
 
 Buffer::Buffer(Index size) : size_(size) {
   Index bytes = round_up(std::max<Index>(size, 1) * sizeof(float), kLineBytes);
-  data_.reset(static_cast<float*>(std::aligned_alloc(kLineBytes, bytes)));
-  if (!data_) throw std::bad_alloc();
+  owned_.reset(static_cast<float*>(std::aligned_alloc(kLineBytes, bytes)));
+  if (!owned_) throw std::bad_alloc();
 }
 
 Scratch::Scratch(Index size) {

@@ -13,15 +13,18 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(Index size);
+  // Of memory that something else keeps.
+  Buffer(float* data, Index size) : borrowed_(data), size_(size) {}
 
-  float* data() const { return data_.get(); }
+  float* data() const { return owned_ ? owned_.get() : borrowed_; }
   Index size() const { return size_; }
 
  private:
   struct Free {
     void operator()(float* data) const { std::free(data); }
   };
-  std::unique_ptr<float, Free> data_;
+  std::unique_ptr<float, Free> owned_;
+  float* borrowed_ = nullptr;
   Index size_ = 0;
 };
 

@@ -120,6 +120,14 @@ class BoundPlan : public Plan {
     return Embedding{table<float>(*array), {}};
   }
 
+  // `keep` returns a copy of the floats that it is shown, to be read in their place.
+  Buffer moved(const Buffer& buffer, const py::function& keep) {
+    const py::array copy = keep(Array<float>(buffer.size(), buffer.data()));
+    require(Array<float>::check_(copy) && copy.size() == buffer.size(), "a copy does not fit");
+    kept_.push_back(copy);
+    return {const_cast<float*>(aligned<float>(copy.data())), buffer.size()};
+  }
+
  private:
   std::vector<py::array> kept_;
 };
@@ -133,14 +141,16 @@ ValueId embed(BoundPlan& plan, const py::array& words, const Maybe<py::array>& s
 ValueId linear(BoundPlan& plan, ValueId x, const py::array& weight, const Maybe<Array<float>>& bias,
                Activation activation, Maybe<ValueId> gate, Maybe<ValueId> residual,
                const Maybe<Array<float>>& scales, const Maybe<Array<float>>& centre,
-               const Maybe<Array<float>>& damping, Maybe<float> input_floor) {
+               const Maybe<Array<float>>& damping, Maybe<float> input_floor,
+               const Maybe<py::function>& keep) {
   auto pack = [&, bias = span_of(bias)](auto weight, auto... rest) {
     py::gil_scoped_release others_may_run;
     return pack_weights(plan.kernels, weight, bias, activation, rest...);
   };
   const Int8 int8{span_of(scales), span_of(centre), span_of(damping), input_floor};
-  return plan.linear(x, scales ? pack(strided<int8_t>(weight), int8) : pack(strided<float>(weight)),
-                     gate, residual);
+  Weights packed = scales ? pack(strided<int8_t>(weight), int8) : pack(strided<float>(weight));
+  if (keep) packed.panels = plan.moved(packed.panels, *keep);
+  return plan.linear(x, std::move(packed), gate, residual);
 }
 
 ValueId norm(BoundPlan& plan, ValueId x, const Array<float>& weight,
@@ -211,7 +221,7 @@ PYBIND11_MODULE(_core, module) {
       .def("embed", embed, "words"_a, "segments"_a = none, "positions"_a = none, "pad_id"_a = none)
       .def("linear", linear, "x"_a, "weight"_a, "bias"_a = none, "activation"_a = Activation::none,
            "gate"_a = none, "residual"_a = none, "scales"_a = none, "centre"_a = none,
-           "damping"_a = none, "input_floor"_a = none)
+           "damping"_a = none, "input_floor"_a = none, "keep"_a = none)
       .def("norm", norm)
       .def("rotate", rotate)
       .def("attend", attend, "q"_a, "k"_a, "v"_a, "heads"_a, "window"_a = none, "bias"_a = none,

@@ -1,0 +1,1 @@
+"""`--workers N`: a supervisor, and processes that each serve on the same ports."""

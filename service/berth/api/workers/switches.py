@@ -1,0 +1,53 @@
+"""Keeps all workers on the same versions."""
+
+import logging
+from collections.abc import Callable, Collection, MutableSequence, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from berth.api.workers.member import Member
+from berth.repository.layout import Reference
+
+logger = logging.getLogger(__name__)
+
+
+class Switches:
+    def __init__(
+        self, generation: MutableSequence[int], keep_only: Callable[[Collection[str]], None]
+    ) -> None:
+        self._generation, self._keep_only = generation, keep_only
+        self._kept_out: set[Member] = set()
+        self.serving: list[Reference] = []
+
+    def poll(self, members: Sequence[Member]) -> None:
+        """All load what is new. What all of them could load then serves, from one instant."""
+        with ThreadPoolExecutor(len(members)) as threads:
+            found = list(threads.map(lambda member: member.switch("prepare"), members))
+        if None in found:
+            return
+        # One that has yet to join must not hold up those that serve.
+        voters = [f for f, m in zip(found, members, strict=True) if m.is_listening] or found
+        names = {name for each in found for name in each}
+        disputed = {name for name in names if len({each.get(name) for each in voters}) > 1}
+        for member in members:
+            member.switch("stage", disputed, self._generation[0] + 1)
+        self._generation[0] += 1
+        for member in members:
+            member.switch("commit")
+        self.serving, serving = members[0].switch("serving") or (self.serving, {})
+        self._keep_only(
+            {key for each in (*found, serving) for keys in each.values() for key in keys}
+        )
+
+    def admit(self, members: Sequence[Member]) -> None:
+        """Lets each worker listen that has the same models as the first."""
+        waiting = [member for member in members if not member.is_listening]
+        if not waiting or not (first := members[0].switch("serving")):
+            return
+        self.serving = first[0]
+        for member in waiting:
+            if member.switch("serving") == first:
+                member.control("listen")
+                member.is_listening = True
+            elif member not in self._kept_out:
+                logger.error("Worker %d waits until it can load the same models.", member.index)
+        self._kept_out = {member for member in waiting if not member.is_listening}

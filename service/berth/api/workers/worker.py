@@ -1,0 +1,119 @@
+"""A worker: a whole server, whose polls, start and stop are the supervisor's to decide."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Collection, MutableSequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+from prometheus_client import Metric
+
+from berth.api.ports import claim_port
+from berth.api.settings import GatewaySettings
+from berth.api.workers.channel import Channel, answer
+from berth.engine.peers import Peers
+from berth.engine.settings import Settings
+from berth.errors import BerthError
+from berth.repository.layout import Reference
+
+if TYPE_CHECKING:  # The supervisor imports this module, and needs no engine.
+    from berth.engine.engine import Engine
+    from berth.engine.loader import Fingerprints
+
+OpenEngine = Callable[[Settings, Peers], "Engine"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    index: int
+    open_engine: OpenEngine
+    settings: Settings
+    gateway: GatewaySettings
+    peers: Peers
+    generation: MutableSequence[int]
+    """One number, in shared memory. A switch is made by raising it."""
+
+
+def run_worker(job: Assignment, control: Connection, loading: Connection, asks: Connection) -> None:
+    """`control` is answered at once, while `loading` may take minutes."""
+    # Ctrl-C reaches every process, and the supervisor's word would then count as a second one.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    if job.index:  # One worker tells of each version that is loaded or retired.
+        logging.getLogger("berth.engine").setLevel(logging.ERROR)
+    worker, supervisor = Worker(job), Channel(asks)
+    answer(control, worker, at_end=worker.stop)
+    peers = replace(
+        job.peers,
+        open_shared=partial(supervisor.call, "open_shared"),
+        scrape=partial(supervisor.call, "scrape"),
+    )
+    try:
+        engine = job.open_engine(job.settings, peers)
+    except BerthError as error:
+        supervisor.call("fail", str(error))
+        return
+    with closing(engine):
+        worker.serve(engine, loading)
+
+
+class Worker:
+    """The supervisor calls its public methods, but for `serve`."""
+
+    def __init__(self, job: Assignment) -> None:
+        self._job = job
+        self._engine: Engine | None = None
+        self._may_listen, self._is_listening = threading.Event(), threading.Event()
+        self._stop: Callable[[], None] = partial(os._exit, 0)  # It has no request to finish yet.
+
+    def serve(self, engine: "Engine", loading: Connection) -> None:
+        from berth.api import server
+
+        self._engine = engine
+        answer(loading, Switching(engine, self._job.generation), at_end=self.stop)
+        self._may_listen.wait()
+        gateway = self._job.gateway
+        with claim_port(gateway.host, gateway.http_port, "--http-port", shared=True) as listener:
+            server.serve(engine, gateway, listener, self._note_start)
+
+    def _note_start(self, stop: Callable[[], None]) -> None:
+        self._stop = stop
+        self._is_listening.set()
+
+    def listen(self) -> None:
+        self._may_listen.set()
+        self._is_listening.wait()
+
+    def stop(self) -> None:
+        self._stop()
+
+    def is_sound(self) -> bool:
+        return not (self._engine and self._engine.has_crashed)
+
+    def metrics(self) -> list[Metric]:
+        return list(self._engine.metrics.registry.collect()) if self._engine else []
+
+
+class Switching:
+    """The steps by which all workers change their models at one instant."""
+
+    def __init__(self, engine: "Engine", generation: MutableSequence[int]) -> None:
+        self._loader, self._generation = engine.loader, generation
+
+    def serving(self) -> tuple[list[Reference], "Fingerprints"]:
+        return [model.reference for model in self._loader.catalog.models], self._loader.serving()
+
+    def prepare(self) -> "Fingerprints | None":
+        return self._loader.prepare_if_settled()
+
+    def stage(self, disputed: Collection[str], generation: int) -> None:
+        self._loader.stage(disputed, lambda: self._generation[0] >= generation)
+
+    def commit(self) -> None:
+        self._loader.commit()
+        self._loader.free_retired()

@@ -1,0 +1,186 @@
+"""`--workers`: real processes, which a client should take for one server."""
+
+import shutil
+import signal
+import socket
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+from pytest import approx
+from tritonclient.grpc import InferenceServerClient, InferInput
+
+from berth.backends.native import why_unavailable
+from tests.support.serving import predictor, run_berth, running_server, wait_until
+
+BODY = {"inputs": "the key"}
+CLOSE = {"Connection": "close"}
+OK = 'berth_requests_total{code="ok"'
+
+
+@pytest.fixture(scope="module")
+def root(tiny_repo, tmp_path_factory):
+    root = tmp_path_factory.mktemp("workers")
+    shutil.copytree(tiny_repo / "score", root / "score")
+    return root
+
+
+@pytest.fixture(scope="module")
+def pair(root):
+    limits = ["--max-pending-bytes=100000", "--poll-interval=0.1"]
+    backend = [] if why_unavailable() else ["--backend=native"]
+    with running_server("--repo", root, "--workers=2", *limits, *backend) as server:
+        yield server
+
+
+def workers_of(server):
+    children = psutil.Process(server.process.pid).children()
+    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+
+def ask(server):
+    """On a new connection, and so of any worker."""
+    return server.post("/v1/regress", json=BODY, headers=CLOSE)
+
+
+def connection_to(server, worker):
+    def attempt():
+        client = httpx.Client(base_url=server.base_url, trust_env=False, timeout=60)
+        port = (
+            client.get("/health/live").extensions["network_stream"].get_extra_info("client_addr")[1]
+        )
+        if any(each.raddr and each.raddr.port == port for each in worker.net_connections()):
+            return client
+        return client.close()
+
+    return wait_until(attempt)
+
+
+def test_each_worker_answers_on_both_ports_and_any_of_them_counts_for_all(pair, engine):
+    [expected], before = predictor(engine, "score")(BODY["inputs"]), pair.metric(OK)
+    for worker in workers_of(pair):
+        with closing(connection_to(pair, worker)) as client:
+            assert client.post("/v1/regress", json=BODY).json()["results"] == [
+                approx(expected, abs=1e-4)
+            ]
+        ports = {each.laddr.port for each in worker.net_connections() if each.status == "LISTEN"}
+        assert ports == {pair.base_url.port, int(pair.grpc_address.split(":")[1])}
+    text = InferInput("text", [1], "BYTES").set_data_from_numpy(np.array(["the key"], object))
+    with InferenceServerClient(pair.grpc_address) as client:
+        assert client.infer("score", [text]).as_numpy("score") == approx(
+            [expected["score"]], abs=1e-4
+        )
+    assert [pair.metric(OK) - before for _ in range(3)] == [3] * 3
+    assert (pair.metric("berth_workers"), pair.metric("berth_models_loaded")) == (2, 1)
+    assert pair.log.count("Serving on") == pair.log.count("Loaded score@1") == 1
+
+
+def test_a_limit_holds_for_all_workers_together(pair):
+    first, second = (connection_to(pair, worker) for worker in workers_of(pair))
+    large = {"inputs": "a" * 60_000}
+    with closing(first), closing(second):
+        stalled = first.get("/health/live").extensions["network_stream"].get_extra_info("socket")
+        stalled.sendall(b"POST /v1/regress HTTP/1.1\r\nHost: a\r\nContent-Length: 70000\r\n\r\n")
+        stalled.sendall(b" " * 60_000)
+        wait_until(lambda: second.post("/v1/regress", json=large).status_code == 429)
+        stalled.shutdown(socket.SHUT_RDWR)
+        wait_until(lambda: second.post("/v1/regress", json=large).status_code == 200)
+
+
+def weight_files(worker):
+    lines = Path(f"/proc/{worker.pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in lines if "berth-weights" in line}
+
+
+@pytest.mark.skipif(bool(why_unavailable()), reason="needs the kernels")
+def test_they_switch_at_one_instant_and_share_the_weights(pair, root, tiny_repo):
+    workers = workers_of(pair)
+    old = weight_files(workers[0])
+    assert len(old) == 1
+    assert weight_files(workers[1]) == old
+    with ExitStack() as stack:
+        clients = [stack.enter_context(closing(connection_to(pair, each))) for each in workers]
+
+        def version(client):
+            return client.post("/v1/regress", json=BODY).json()["version"]
+
+        workers[1].suspend()
+        shutil.copytree(tiny_repo / "stars/1", root / "incoming")
+        (root / "incoming").rename(root / "score/2")
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:  # The first may load it, and must wait for the second.
+            assert version(clients[0]) == 1
+        workers[1].resume()
+        seen = []
+        wait_until(lambda: seen.extend(map(version, clients)) or seen[-2:] == [2, 2])
+    assert seen == sorted(seen)
+    wait_until(lambda: len(weight_files(workers[0]) | weight_files(workers[1])) == 1)
+    assert weight_files(workers[0]) != old
+
+
+def test_a_dead_worker_is_replaced_and_the_other_loses_nothing(pair):
+    victim, survivor = workers_of(pair)
+    with closing(connection_to(pair, victim)) as doomed:
+        version = doomed.post("/v1/regress", json=BODY).json()["version"]
+    counted = pair.metric(OK)
+    with closing(connection_to(pair, survivor)) as client:
+        victim.kill()
+        statuses = []
+
+        def is_replaced():
+            statuses.append(client.post("/v1/regress", json=BODY).status_code)
+            text = client.get("/metrics").text
+            return "berth_workers 2.0" in text and "berth_worker_deaths_total 1.0" in text
+
+        wait_until(is_replaced)
+    assert set(statuses) == {200}
+    [newcomer] = set(workers_of(pair)) - {survivor}
+    with closing(connection_to(pair, newcomer)) as client:
+        assert client.post("/v1/regress", json=BODY).json()["version"] == version
+        lines = client.get("/metrics").text.splitlines()
+    assert (
+        sum(float(line.split()[-1]) for line in lines if line.startswith(OK))
+        == counted + len(statuses) + 1
+    )
+    assert weight_files(newcomer) == weight_files(survivor)
+
+
+def test_they_drain_together_when_the_whole_group_is_told_to_stop(root):
+    with running_server("--repo", root, "--workers=2", "--drain-delay=2") as server:
+        workers = workers_of(server)
+        clients = [connection_to(server, worker) for worker in workers]
+        for process in (*workers, server.process):
+            process.send_signal(signal.SIGINT)
+        for client in clients:
+            with closing(client):
+                wait_until(lambda: client.get("/health/ready").status_code == 503)  # noqa: B023
+        assert [ask(server).status_code for _ in range(5)] == [200] * 5
+        assert server.process.wait(60) == 0
+        assert not any(worker.is_running() for worker in workers)
+        assert "Traceback" not in server.log
+
+
+def test_workers_do_not_outlive_their_supervisor_and_no_second_server_joins_them(root):
+    with running_server("--repo", root, "--workers=2") as server:
+        port = f"--http-port={server.base_url.port}"
+        second = run_berth("serve", "--repo", root, "--workers=2", port, "--grpc-port=0")
+        assert "cannot listen" in second.stderr
+        workers = workers_of(server)
+
+    def has_ended(worker):
+        with suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(has_ended, workers)))
+
+
+def test_what_stops_one_server_from_starting_stops_them_with_the_same_words(root):
+    ports = ["--http-port=0", "--grpc-port=0"]
+    outcome = run_berth("serve", "--repo", root, *ports, "--workers=2", "--backend=triton")
+    assert outcome.returncode == 1
+    assert outcome.stderr == "Error: --backend triton needs --triton-url HOST:PORT.\n"
