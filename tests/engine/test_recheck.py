@@ -14,8 +14,11 @@ import pytest
 from pytest import approx
 
 from berth.backends.base import Session
+from berth.backends.gpu import CudaBackend, TensorRtBackend
 from berth.backends.onnx_runtime import CpuBackend
+from berth.backends.triton import TritonBackend
 from berth.engine.model import load_model
+from berth.engine.peers import Peers
 from berth.engine.settings import Settings
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
 from berth.evaluation.examples import Example
@@ -276,15 +279,16 @@ FILES = ["encoder.json", "model.onnx", "model.onnx.data", "tokenizer.json"]
 
 def test_a_backend_sees_two_plain_versions_one_after_the_other(copied):
     backend = Watching()
-    load_model(Reference("topics", 1), copied, backend.settings, backend)
+    load_model(Reference("topics", 1), copied, backend.settings, backend, Peers())
     assert (backend.opened, backend.held) == ([("fp32", FILES), ("int8", FILES)], [False])
 
 
-@pytest.mark.parametrize("gpu", [{"device": "cuda"}, {"backend": "tensorrt"}])
-def test_a_gpu_gets_the_fp32_half_alone(copied, caplog, gpu):
-    backend = Watching()  # Only the settings say that it is a GPU's.
+@pytest.mark.parametrize("kind", [CudaBackend, TensorRtBackend, TritonBackend])
+def test_a_gpu_gets_the_fp32_half_alone(copied, caplog, kind):
+    backend = Watching()
+    backend.runs_int8 = kind.runs_int8
     with caplog.at_level(logging.INFO):
-        model = load_model(Reference("topics", 1), copied, Settings(**gpu), backend)
+        model = load_model(Reference("topics", 1), copied, backend.settings, backend, Peers())
     assert (backend.opened, model.second_pass, model.precision) == ([("fp32", FILES)], None, "fp32")
     assert "topics@1 runs in fp32 alone" in caplog.text
 

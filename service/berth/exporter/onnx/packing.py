@@ -6,9 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from berth.exporter.onnx.builder import FLOAT, HALF, Graph, Value
+from berth.model.spec import Array
 
 # fp16's leaves room to add a score: a padded query may see no key, and -inf would give NaN.
-_HIDDEN = {FLOAT: np.array(np.finfo(np.float32).min), HALF: np.array(-30_000, np.float16)}
+_HIDDEN: dict[ir.DataType, Array] = {
+    FLOAT: np.array(np.finfo(np.float32).min),
+    HALF: np.array(-30_000, np.float16),
+}
 
 
 def hide_unless(g: Graph, condition: Value, bias: Value) -> Value:
