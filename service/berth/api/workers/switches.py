@@ -34,9 +34,8 @@ class Switches:
         for member in members:
             member.switch("commit")
         self.serving, serving = members[0].switch("serving") or (self.serving, {})
-        self._keep_only(
-            {key for each in (*found, serving) for keys in each.values() for key in keys}
-        )
+        in_use = [*found, serving]
+        self._keep_only({key for each in in_use for keys in each.values() for key in keys})
 
     def admit(self, members: Sequence[Member]) -> None:
         """Lets each worker listen that has the same models as the first."""
