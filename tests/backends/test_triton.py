@@ -1,5 +1,6 @@
 """A gateway in front of the real Triton server."""
 
+import re
 import shutil
 import signal
 import socket
@@ -206,7 +207,7 @@ def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny
 
 def test_a_batch_size_that_an_operator_lowered_is_honoured(triton, repo):
     config = repo / "score/config.pbtxt"
-    config.write_text(config.read_text().replace("256", "2"))
+    config.write_text(re.sub(r"(batch_size: \[?)\d+", r"\g<1>2", config.read_text()))
     with gateway(repo, triton(repo).start().url) as engine:
         assert len(predictor(engine, "score")(["a"] * 9)) == 9
 

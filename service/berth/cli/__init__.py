@@ -8,13 +8,14 @@ from berth.cli.huge_pages import restart_with_huge_pages
 
 # Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+_IS_SERVER = sys.argv[1:2] == ["serve"]  # It sizes the tokenizer's pool once it knows --threads.
+os.environ.setdefault("TOKENIZERS_PARALLELISM", str(_IS_SERVER).lower())
 # transformers warns that torch is missing, which Berth does not need.
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["serve"]:
+    if _IS_SERVER:
         restart_with_huge_pages()
 
     from berth.cli.app import app

@@ -86,8 +86,7 @@ def _open_engine(
     from berth.engine.engine import Engine
 
     # A bulk request is tokenized on all of this process's cores.
-    os.environ["TOKENIZERS_PARALLELISM"] = "true"
-    os.environ.setdefault("RAYON_NUM_THREADS", str(settings.threads))
+    os.environ["RAYON_NUM_THREADS"] = str(settings.threads)
     engine = Engine(repository, settings, wanted, peers)
     engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
     return engine

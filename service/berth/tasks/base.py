@@ -36,6 +36,8 @@ Truncated = Annotated[bool, Field(description="Whether any token of the input we
 _CHARACTERS_PER_INPUT = 100
 # Of one call to the tokenizer, whose results take a hundred times the memory of their text.
 _BATCH_CHARACTERS = 128 * 1024
+# Such a call waits for the tokenizer's threads, which the event loop must never do.
+_LEAST_BATCH_CHARACTERS = 8192
 _MEBIBYTE = 1024 * 1024
 
 ItemT = TypeVar("ItemT")
@@ -232,10 +234,11 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     def encode(self, item: ItemT, request: RequestT, budget: RequestBudget) -> Encoded[ResultT]: ...
 
     def encode_all(self, request: RequestT, budget: RequestBudget) -> Iterator[Encoded[ResultT]]:
-        if len(request.inputs) == 1:
-            yield self.encode(request.inputs[0], request, budget)
+        sizes = [self.characters(item, request) for item in request.inputs]
+        if len(sizes) == 1 or sum(sizes) < _LEAST_BATCH_CHARACTERS:
+            yield from (self.encode(item, request, budget) for item in request.inputs)
             return
-        totals = accumulate(self.characters(item, request) for item in request.inputs)
+        totals = accumulate(sizes)
         for _, batch in groupby(request.inputs, lambda _: next(totals) // _BATCH_CHARACTERS):
             items, task = list(batch), copy(self)
             texts = (text for item in items for text in self.texts(item, request))

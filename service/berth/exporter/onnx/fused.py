@@ -4,7 +4,6 @@ Its optimizer would not find them: it looks for padded states of three axes.
 """
 
 import numpy as np
-import onnx_ir as ir
 
 from berth.exporter.onnx.builder import HALF, Value
 from berth.exporter.onnx.operations import NodeWriter
@@ -42,8 +41,7 @@ class FusedWriter(NodeWriter):
         g, packing, matmuls = self._g, self._packing, self._matmuls
         layers = attention.query, attention.key, attention.value
         q, k, v = g.split(packing.align_left(matmuls.joined(x, layers)), 3, axis=2)
-        lengths = g.op.Cast(packing.lengths, to=ir.DataType.INT32)
-        inputs = q, k, v, matmuls.joined_bias(layers), lengths
+        inputs = q, k, v, matmuls.joined_bias(layers), packing.lengths
         mixed = g.fused("MultiHeadAttention", *inputs, num_heads=attention.heads, scale=1.0)
         packed = packing.from_left(mixed, attention.heads * attention.head_size)
         packed.dtype = HALF

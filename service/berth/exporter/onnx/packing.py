@@ -54,7 +54,11 @@ class Packing:
 
     @cached_property
     def lengths(self) -> Value:
-        """`[batch]`"""
+        """`[batch]`, in int32."""
+        return self._g.op.Cast(self._lengths, to=ir.DataType.INT32)
+
+    @cached_property
+    def _lengths(self) -> Value:
         return self._g.along("ReduceSum", self._counted, 1, keepdims=0)
 
     def align_left(self, x: Value) -> Value:
@@ -72,7 +76,7 @@ class Packing:
     @cached_property
     def _left_tokens(self) -> Value:
         g, op = self._g, self._g.op
-        starts = op.Unsqueeze(op.CumSum(self.lengths, g.integers(0), exclusive=1), [1])
+        starts = op.Unsqueeze(op.CumSum(self._lengths, g.integers(0), exclusive=1), [1])
         return op.Min(
             op.Add(starts, self.places), op.Sub(op.Size(self._real_places), g.integers(1))
         )
