@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import traceback
 from pathlib import Path
 
 import berth  # noqa: F401  Turns telemetry off before any library is imported.
@@ -30,7 +29,7 @@ def main() -> None:
     if given.device != "cpu" and not torch.cuda.is_available():
         raise SystemExit("torch finds no GPU. To try the benchmark itself: --device cpu --tiny")
     folder = given.folder / ("tiny" if given.tiny else "base")
-    trial, begun, faults = Trial(folder, given.device, given.tiny, given.rounds), time.time(), []
+    trial, begun = Trial(folder, given.device, given.tiny, given.rounds), time.time()
     device = "the CPU" if given.device == "cpu" else torch.cuda.get_device_name(given.device)
     print(f"On {device}, with torch {torch.__version__}.", flush=True)
     WORKSPACE.mkdir(parents=True, exist_ok=True)
@@ -38,17 +37,15 @@ def main() -> None:
     targets = set(runtimes.backends(trial).values())
     trial.export([(m, p, t) for m in given.models for p in precisions for t in targets])
     for family in given.models:
-        for name in given.parts:
-            try:
-                _PARTS[name](trial, family)
-            except (Exception, SystemExit):  # Time on a GPU is short, so the others still run.
-                traceback.print_exc()
-                faults.append(f"{family} {name}")
-                if name == "parity":  # A wrong model's speed means nothing.
-                    break
+        # There is time to compile and to serve only the first.
+        is_first = family == given.models[0]
+        for name in given.parts if is_first else [p for p in given.parts if p != "http"]:
+            options = {"compiling": is_first} if name == "engine" else {}
+            with trial.surviving(f"{family}: {name}"):
+                _PARTS[name](trial, family, **options)
             print(f"\n{time.time() - begun:.0f} s so far.", flush=True)
-    if faults:
-        raise SystemExit(f"Failed: {', '.join(faults)}.")
+    if trial.faults:
+        raise SystemExit(f"Failed: {'; '.join(trial.faults)}.")
 
 
 if __name__ == "__main__":

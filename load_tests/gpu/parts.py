@@ -2,15 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import product
 from statistics import median
 
 import torch
 
 from berth.backends.cores import usable_cores
+from berth.engine.model import load_tensorizer
+from berth.repository.manifest import read_manifest
 from berth.repository.triton_config import GPU_BATCH_TOKENS
+from berth.text.tensorizer import Row
 from load_tests.contenders import berth_serving
 from load_tests.driver import drive
 from load_tests.gpu import runtimes
@@ -19,80 +25,89 @@ from load_tests.gpu.trial import BATCH_ROWS, Trial, name_of
 from load_tests.processes import started
 from load_tests.report import print_table, spread
 
-_BASELINES = ("transformers", "torch.compile")
 
 
 def parity(trial: Trial, family: str) -> None:
     """fp32 within 1e-4 of transformers' fp32, and fp16 within thrice the error of its fp16."""
-    table, faults = [], []
-    with ExitStack() as stack:
-        models = {
-            (backend, precision): loaded(trial, stack, family, precision, backend)
-            for backend in runtimes.backends(trial)
-            for precision in ("fp32", "fp16")
-        }
-        rows = list(map(models["torch", "fp32"].tensorizer.numberize, trial.texts(48)))
-        exact, half = (
-            transformers_run(trial, trial.original(family, dtype))(rows)
-            for dtype in (torch.float32, torch.float16)
-        )
-        limits = {"fp32": 1e-4, "fp16": 3 * largest_error(half, exact)}
-        for (backend, precision), model in models.items():
-            run, limit = berth_run(model), limits[precision]
+    table, rows = [], _rows(trial, family, trial.texts(48))
+    exact, half = (
+        transformers_run(trial, trial.original(family, dtype))(rows)
+        for dtype in (torch.float32, torch.float16)
+    )
+    limits = {"fp32": 1e-4, "fp16": 3 * largest_error(half, exact)}
+    for backend, (precision, limit) in product(runtimes.backends(trial), limits.items()):
+        with trial.surviving(_parity_of(family, backend, precision)), ExitStack() as stack:
+            run = berth_run(loaded(trial, stack, family, precision, backend))
             together = largest_error(run(rows), exact)
             alone = largest_error([run([row])[0] for row in rows], exact)
             table.append({"Backend": backend, "Precision": precision, "Limit": f"{limit:.1e}"})
             table[-1] |= {"Error in a batch": f"{together:.1e}", "Error alone": f"{alone:.1e}"}
             if not (together <= limit and alone <= limit):
-                faults.append(f"{backend} in {precision}")
+                raise ValueError("its answers are wrong")
     print_table(f"{family}: parity", table)
-    if faults:
-        raise SystemExit(f"{family} is wrong on {', '.join(faults)}.")
 
 
-def engine(trial: Trial, family: str) -> None:
+def engine(trial: Trial, family: str, compiling: bool) -> None:
+    rows, short = (_rows(trial, family, texts) for texts in (trial.texts(4000), ["abcd " * 23]))
+    batches = runtimes.batches_of(rows, BATCH_ROWS, GPU_BATCH_TOKENS)
+    original = trial.original(family, torch.float16)
+    runs: dict[str, Run] = {}
+
+    def enter(name: str, run: Run) -> None:
+        """Warms it up on one thread, since that may compile."""
+        for batch in (*batches, short):
+            run(batch)
+        runs[name] = run
+
     with ExitStack() as stack:
-        models = {
-            name: loaded(trial, stack, family, "fp16", name) for name in runtimes.backends(trial)
+        for backend in runtimes.backends(trial):
+            if _parity_of(family, backend, "fp16") not in trial.faults:
+                with trial.surviving(f"{family}: {backend}"):
+                    enter(f"Berth, {backend}", berth_run(loaded(trial, stack, family, "fp16", backend)))
+        enter("transformers", transformers_run(trial, original))
+        with trial.surviving(f"{family}: torch.compile"):
+            if compiling:  # Inductor takes a minute on a CPU, which a tiny run does not need.
+                how = "eager" if trial.is_tiny else "inductor"
+                compiled = torch.compile(original, dynamic=True, backend=how)
+                enter("torch.compile", transformers_run(trial, compiled))
+        seconds, latencies = _race(trial, runs, batches, short)
+    best = min((own for name, own in seconds.items() if not name.startswith("Berth")), key=median)
+    tokens, most = sum(map(len, rows)), _ceiling(trial) / _operations_per_token(original)
+    table = [
+        {
+            "Runtime": name,
+            "Tokens/s": f"{tokens / median(own):,.0f}",
+            "Over the best baseline": spread([b / a for a, b in zip(own, best, strict=True)]),
+            "Of the matmul ceiling": f"{tokens / median(own) / most:.0%}",
+            "25 tokens alone, ms": f"{median(latencies[name]) * 1000:.2f}",
         }
-        runs: dict[str, Run] = {f"Berth, {name}": berth_run(m) for name, m in models.items()}
-        original = trial.original(family, torch.float16)
-        # Inductor takes a minute on a CPU, for a figure that a tiny run does not need.
-        compiled = torch.compile(
-            original, dynamic=True, backend="eager" if trial.is_tiny else "inductor"
-        )
-        for name, model in zip(_BASELINES, (original, compiled), strict=True):
-            runs[name] = transformers_run(trial, model)
-        numberize = models["torch"].tensorizer.numberize
-        rows, short = list(map(numberize, trial.texts(4000))), [numberize("abcd " * 23)]
-        batches = runtimes.batches_of(rows, BATCH_ROWS, GPU_BATCH_TOKENS)
-        tokens, repeats = sum(map(len, rows)), 2 if trial.is_tiny else 50
-        rates: dict[str, list[float]] = {name: [] for name in runs}
-        latencies: dict[str, list[float]] = {name: [] for name in runs}
-        threads = stack.enter_context(ThreadPoolExecutor(2))  # As a server keeps two in flight.
-        for number in range(trial.rounds + 1):
-            for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
-                # The first round compiles, on one thread, and is not counted.
-                seconds = _timed(_run_all, threads.map if number else map, run, batches)
-                alone = [_timed(run, short) for _ in range(repeats)]
-                if number:
-                    rates[name].append(tokens / seconds)
-                    latencies[name].append(median(alone) * 1000)
-    best = max((rates[name] for name in _BASELINES), key=median)
-    most = _ceiling(trial) / _operations_per_token(original)
-    table = []
-    for name, own in rates.items():
-        ratios = [ours / theirs for ours, theirs in zip(own, best, strict=True)]
-        table.append(
-            {
-                "Runtime": name,
-                "Tokens/s": f"{median(own):,.0f}",
-                "Over the best baseline": spread(ratios),
-                "Of the matmul ceiling": f"{median(own) / most:.0%}",
-                "25 tokens alone, ms": f"{median(latencies[name]):.2f}",
-            }
-        )
+        for name, own in seconds.items()
+    ]
     print_table(f"{family}: the engine, in fp16", table)
+
+
+def _race(
+    trial: Trial, runs: dict[str, Run], batches: list[list[Row]], short: list[Row]
+) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    """Each runtime's seconds for all batches in each round, and for the short text."""
+    seconds, latencies = defaultdict(list), defaultdict(list)
+    with ThreadPoolExecutor(2) as threads:  # As a server keeps two in flight.
+        for number in range(trial.rounds):
+            for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
+                begun = time.perf_counter()
+                list(threads.map(run, batches))
+                seconds[name].append(time.perf_counter() - begun)
+                latencies[name] += [_timed(run, short) for _ in range(2 if trial.is_tiny else 50)]
+    return seconds, latencies
+
+
+def _rows(trial: Trial, family: str, texts: list[str]) -> list[Row]:
+    folder = trial.repository / name_of(family, "fp16") / "1"
+    return list(map(load_tensorizer(folder, read_manifest(folder)).numberize, texts))
+
+
+def _parity_of(family: str, backend: str, precision: str) -> str:
+    return f"{family}: parity of {backend} in {precision}"
 
 
 def http(trial: Trial, family: str) -> None:
@@ -103,6 +118,7 @@ def http(trial: Trial, family: str) -> None:
         entrant = berth_serving(
             family, "classification", name_of(family, "fp16"), *flags, repository=trial.repository
         )
+        entrant = replace(entrant, body=lambda inputs: {"inputs": inputs, "top_k": 1})
         clients = 2 if trial.is_tiny else 6 * workers
         with started(entrant, texts[:1]) as server:
             requests = [texts] * (clients if trial.is_tiny else 5 * clients)
@@ -112,10 +128,6 @@ def http(trial: Trial, family: str) -> None:
             {"Workers": str(workers), "Clients": str(clients), "Tokens/s": spread(rates, ",.0f")}
         )
     print_table(f"{family}: HTTP, in requests of {len(texts)} texts", table)
-
-
-def _run_all(mapping: Callable[..., Iterable[object]], run: Run, batches: object) -> None:
-    list(mapping(run, batches))
 
 
 def _timed(function: Callable[..., object], *arguments: object) -> float:

@@ -5,9 +5,11 @@ import random
 import string
 import subprocess
 import sys
+import traceback
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -49,6 +51,16 @@ class Trial:
     device: str
     is_tiny: bool
     rounds: int
+    faults: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def surviving(self, what: str) -> Iterator[None]:
+        """Time on a GPU is short, so a fault is noted and the rest still runs."""
+        try:
+            yield
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            self.faults.append(what)
 
     @property
     def repository(self) -> Path:
@@ -76,7 +88,7 @@ class Trial:
         return folder
 
     def export(self, wanted: list[tuple[str, str, str]]) -> None:
-        """Each is a family, a precision and a target. They are exported side by side."""
+        """Each is a family, a precision and a target. A failed one costs only its own rows."""
 
         def export(source: Path, family: str, precision: str, target: str) -> None:
             name = name_of(family, precision, target)
@@ -86,7 +98,7 @@ class Trial:
             flags += [f"--precision={precision}", f"--max-length={MAX_LENGTH}"]
             # Random weights make every call a close one. Parity is checked on the logits.
             flags += ["--min-agreement=0"] * (precision != "fp32")
-            subprocess.run([sys.executable, "-m", "berth", "export", source, *flags], check=True)
+            subprocess.run([sys.executable, "-m", "berth", "export", source, *flags], check=False)
 
         sources = [self.checkpoint(family) for family, _, _ in wanted]
         with ThreadPoolExecutor(len(wanted)) as threads:

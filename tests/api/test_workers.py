@@ -114,6 +114,7 @@ def test_they_switch_at_one_instant_and_share_the_weights(pair, root, tiny_repo)
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline:  # The first may load it, and must wait for the second.
             assert version(clients[0]) == 1
+        assert "berth_workers 2.0" in clients[0].get("/metrics").text
         workers[1].resume()
         seen = []
         wait_until(lambda: seen.extend(map(version, clients)) or seen[-2:] == [2, 2])

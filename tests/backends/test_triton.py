@@ -11,6 +11,7 @@ import pytest
 import trustme
 from pytest import approx
 from tritonclient.grpc import InferenceServerClient, InferInput
+from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from berth.engine.engine import passes
 from berth.errors import BackendAwayError, NotReadyError
@@ -102,7 +103,7 @@ def test_the_gateway_says_where_triton_computes(triton, repo, checkpoints, caplo
 
     def as_on_a_gpu(*arguments, **options):
         reply = get_config(*arguments, **options)
-        reply.config.instance_group[0].kind = "KIND_GPU"
+        reply.config.instance_group[0].kind = ModelInstanceGroup.KIND_GPU
         return reply
 
     monkeypatch.setattr(InferenceServerClient, "get_model_config", as_on_a_gpu)

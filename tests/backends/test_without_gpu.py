@@ -73,6 +73,14 @@ def test_another_target_needs_another_name(publish_padded, repo, checkpoints):
         export_to(repo, checkpoints["topics"])
 
 
+def test_a_plan_must_take_the_rows_that_the_config_allows(publish_padded, repo):
+    publish_padded("score")
+    config = repo / "score/config.pbtxt"
+    config.write_text(config.read_text().replace("max_batch_size: 64", "max_batch_size: 65"))
+    with pytest.raises(BerthError, match="allows 65 rows, and this plan only 64"):
+        publish_padded("score")
+
+
 def test_length_buckets():
     assert length_buckets(512) == [16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512]
     assert length_buckets(40) == [16, 24, 32, 40]

@@ -12,7 +12,7 @@ from berth.backends.pytorch import cuda
 from berth.backends.pytorch.batch import Batch, Packer, bucket_shapes
 from berth.backends.pytorch.kernels import Kernels
 from berth.backends.pytorch.plan import Plan
-from berth.errors import BerthError
+from berth.errors import BerthError, ModelFailedError, NotReadyError
 from tests.pytorch.plans import assert_right, rows_of
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.encoders import MAX_LENGTH, random_encoder
@@ -96,6 +96,7 @@ def stand_in_gpu(monkeypatch):
     for name in ("graph", "stream", "device"):
         context = create_autospec(getattr(torch.cuda, name), return_value=nullcontext())
         monkeypatch.setattr(torch.cuda, name, context)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
     empty = torch.empty
     monkeypatch.setattr(torch, "empty", lambda *a, pin_memory=False, **k: empty(*a, **k))
     return cuda.Gpu(torch.device("cpu"))
@@ -119,3 +120,18 @@ def test_a_batch_takes_the_smallest_graph_that_holds_it(stand_in_gpu):
         output = runner.run(packer.pack(rows), torch.float32, lambda output: output)
         assert_right(torch.from_numpy(output), encoder, rows)
     assert replayed == [64, 16, 32, 16]  # Too many tokens, or too many rows, run with no graph.
+
+
+def test_a_gpu_that_has_failed_for_good_fails_liveness(stand_in_gpu, tiny_repo):
+    with open_engine(tiny_repo, "score", **ON_CPU) as engine:
+        session = engine.catalog.find("score").session
+        session._runner = cuda.CudaRunner(session._runner.plan, stand_in_gpu, torch.float32)
+        fault = RuntimeError("CUDA error: an illegal memory access was encountered")
+        stand_in_gpu.compute.wait_event.side_effect = fault
+        with pytest.raises(ModelFailedError):
+            predictor(engine, "score")("the key")
+        engine.check_alive()
+        stand_in_gpu.compute.synchronize.side_effect = fault
+        with pytest.raises(NotReadyError):
+            predictor(engine, "score")("the key")
+        assert engine.has_crashed

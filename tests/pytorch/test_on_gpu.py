@@ -1,5 +1,7 @@
 """What needs the hardware: `make test-gpu`."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -40,3 +42,16 @@ def test_graphs_follow_each_batchs_offsets_in_fp16(position, picks):
         rows = rows_of(*lengths)
         output = runner.run(packer.pack(rows), torch.float16, lambda output: output)
         assert_right(torch.from_numpy(output), encoder, rows, 5e-2)
+
+
+def test_a_model_is_right_after_another_has_been_retired(tiny_repo, repo, checkpoints):
+    for name in ("score", "topics"):
+        shutil.copytree(tiny_repo / name, repo / name)
+    with open_engine(repo, backend="torch", poll_interval=0) as engine:
+        for version in (2, 3):
+            shutil.copytree(repo / "topics/1", repo / f"topics/{version}")
+            engine.loader.refresh()
+            engine.loader.free_retired()
+        oracle = Oracle(checkpoints["score"], "regression")
+        longest = engine.catalog.find("score").manifest.limits.max_length
+        assert_matches_transformers(predictor(engine, "score"), oracle, "regression", longest)

@@ -1,9 +1,9 @@
 """The model list, health checks and metrics."""
 
-import asyncio
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Response
+from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -88,7 +88,7 @@ def add_status_routes(app: FastAPI, engine: Engine) -> None:
     async def metrics() -> Response:
         """In Prometheus's text format."""
         if scrape := engine.peers.scrape:
-            return _Exposition(await asyncio.to_thread(scrape))
+            return _Exposition(await run_in_threadpool(scrape))
         return _Exposition(generate_latest(engine.metrics.registry))
 
 

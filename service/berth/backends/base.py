@@ -22,6 +22,10 @@ Feeds = Mapping[str, NDArray[np.int64]]
 _MAX_WIDE_THREADS = 8
 
 
+class DeviceLostError(Exception):
+    """No run can succeed until the process is restarted."""
+
+
 @dataclass(frozen=True)
 class Version:
     """What a backend opens."""

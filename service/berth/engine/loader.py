@@ -78,11 +78,11 @@ class Loader:
         self.stage()
         self.commit()
 
-    def prepare_if_settled(self) -> Fingerprints | None:
+    def prepare_if_settled(self, only: Sequence[Reference] = ()) -> Fingerprints | None:
         """Loads what is new, and returns what would then serve."""
         try:
             if not self._repository.is_absent() and self._is_settled():
-                self._prepare()
+                self._prepare(only)
                 return _fingerprints(self._prepared[0].values())
         except OSError as error:
             logger.error("Cannot read the repository, so nothing changes: %s", error)

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from berth.backends.base import Floats
+from berth.backends.base import DeviceLostError, Floats
 from berth.engine.job import Job, Ticket
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel
@@ -131,6 +131,8 @@ class Scheduler:
             for ticket in batch:
                 ticket.job.fail(BackendAwayError(str(error)))
             return
+        except DeviceLostError:
+            raise
         except Exception as error:
             if len(batch) == 1:
                 self._fail(model, batch[0], f"the runtime raised {type(error).__name__}")

@@ -11,7 +11,7 @@ from typing import Any
 
 
 class GoneError(Exception):
-    """The other process has ended, or does not answer."""
+    """The other process has ended."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,16 @@ class Descriptor:
 class Channel:
     """Calls the methods of the object that `answer` has at the other end."""
 
-    def __init__(self, pipe: Connection, timeout: float | None = None) -> None:
-        self._pipe, self._timeout, self._lock = pipe, timeout, threading.Lock()
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self._lock = pipe, threading.Lock()
 
     def call(self, method: str, *arguments: object) -> Any:
         with self._lock:
             try:
                 self._pipe.send((method, arguments))
-                if not self._pipe.poll(self._timeout):
-                    raise TimeoutError
                 reply = self._pipe.recv()
                 return reduction.recv_handle(self._pipe) if isinstance(reply, Descriptor) else reply
             except (EOFError, OSError) as error:
-                self._pipe.close()  # Or a late reply would be taken for the next call's.
                 raise GoneError from error
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,6 @@ from berth.api.workers.worker import Assignment, run_worker
 
 # Not fork: neither threads nor a GPU outlive one.
 PROCESSES = multiprocessing.get_context("spawn")
-_HUNG_SECONDS = 30
 
 
 class Member:
@@ -24,11 +24,13 @@ class Member:
         self.process.start()
         for pipe in theirs:
             pipe.close()
-        self._control, self._loading = Channel(ours[0], _HUNG_SECONDS), Channel(ours[1])
+        self._control, self._loading = Channel(ours[0]), Channel(ours[1])
         answer(ours[2], services)
         self.is_listening = False
         self.metrics: list[Metric] = []
-        """As they were last scraped."""
+        """As they were last reported."""
+        self._asking = ThreadPoolExecutor(1)  # A runtime may hold the GIL all through a load.
+        self._scraping: Future[Any] | None = None
         self.has_loaded = threading.Event()
         threading.Thread(target=self._await_loading, daemon=True).start()
 
@@ -36,16 +38,27 @@ class Member:
         if self.switch("serving"):
             self.has_loaded.set()
 
-    def control(self, method: str) -> Any:
-        return self._call(self._control, method)
+    def listen(self) -> None:
+        _call(self._control, "listen")
+        self.is_listening = True
+
+    def stop(self) -> None:
+        if self.is_listening:
+            self._asking.submit(_call, self._control, "stop")
+        else:
+            self.process.kill()
+
+    def scrape(self) -> Future[Any]:
+        if not self._scraping or self._scraping.done():
+            self._scraping = self._asking.submit(_call, self._control, "metrics")
+        return self._scraping
 
     def switch(self, method: str, *arguments: object) -> Any:
-        return self._call(self._loading, method, *arguments)
+        return _call(self._loading, method, *arguments)
 
-    def _call(self, channel: Channel, method: str, *arguments: object) -> Any:
-        """None from a worker that is gone. One that only hangs is killed, and so replaced."""
-        with suppress(GoneError):
-            return channel.call(method, *arguments)
-        self.process.join(1)  # It may be on its way out, with a status of its own.
-        self.process.kill()
-        return None
+
+def _call(channel: Channel, method: str, *arguments: object) -> Any:
+    """None from a worker that has died."""
+    with suppress(GoneError):
+        return channel.call(method, *arguments)
+    return None

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Collection
+from concurrent.futures import wait
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,6 +12,9 @@ from prometheus_client.registry import Collector
 from berth.api.workers.channel import Descriptor
 from berth.api.workers.member import Member
 from berth.api.workers.metrics import lasting, merged
+
+# A worker that takes longer is reported as it was before.
+_SCRAPE_SECONDS = 2
 
 
 class Services(Collector):
@@ -50,11 +54,11 @@ class Services(Collector):
     def collect(self) -> list[Metric]:
         with self._metrics_lock:
             members = list(self._members.values())
-            for member in members:
-                member.metrics = member.control("metrics") or lasting(member.metrics)
-            listening = sum(member.is_listening for member in members)
+            listening = {member.scrape(): member for member in members if member.is_listening}
+            for done in wait(listening, _SCRAPE_SECONDS).done:
+                listening[done].metrics = done.result() or listening[done].metrics
             return [
                 *merged([*(f for member in members for f in member.metrics), *self._of_the_dead]),
-                GaugeMetricFamily("berth_workers", "Processes that serve.", listening),
+                GaugeMetricFamily("berth_workers", "Processes that serve.", len(listening)),
                 CounterMetricFamily("berth_worker_deaths", "Workers that died.", self._deaths),
             ]

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 import sys
 import threading
 import time
@@ -35,7 +36,22 @@ def supervise(open_engine: OpenEngine, settings: Settings, gateway: GatewaySetti
         claim_port(gateway.host, gateway.grpc_port, "--grpc-port", shared=True) as grpc,
     ):
         gateway = replace(gateway, http_port=http.getsockname()[1], grpc_port=grpc.getsockname()[1])
-        Supervisor(open_engine, settings, gateway).run()
+        with _lock(http, "--http-port"), _lock(grpc, "--grpc-port"):
+            Supervisor(open_engine, settings, gateway).run()
+
+
+def _lock(port: socket.socket, flag: str) -> socket.socket:
+    """While neither listens yet, nothing else keeps two such servers from sharing a port."""
+    host, number, *_ = port.getsockname()
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0berth {host} {number}")
+    except OSError as error:
+        lock.close()
+        raise BerthError(
+            f"cannot listen on {host}:{number}: {error.strerror}. Change --host or {flag}."
+        ) from error
+    return lock
 
 
 class Supervisor:
@@ -82,8 +98,6 @@ class Supervisor:
     def _replace_the_dead(self) -> None:
         wait([member.process.sentinel for member in self._members.values()], 5 * _TICK_SECONDS)
         for member in list(self._members.values()):
-            if member.is_listening and member.control("is_sound") is False:
-                member.process.kill()
             if member.process.is_alive():
                 continue
             cause = self._services.failure or f"its exit status was {member.process.exitcode}"
@@ -116,9 +130,6 @@ class Supervisor:
     def _drain(self) -> None:
         announce_stop(self._gateway)
         for member in self._members.values():
-            if member.is_listening:
-                member.control("stop")
-            else:
-                member.process.kill()
+            member.stop()
         while self._signals < 2 and any(m.process.is_alive() for m in self._members.values()):
             time.sleep(_TICK_SECONDS)

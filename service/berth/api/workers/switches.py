@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, MutableSequence, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from berth.api.workers.member import Member
 from berth.repository.layout import Reference
@@ -20,8 +21,12 @@ class Switches:
 
     def poll(self, members: Sequence[Member]) -> None:
         """All load what is new. What all of them could load then serves, from one instant."""
+
+        def prepare(member: Member) -> Any:
+            return member.switch("prepare", [] if member.is_listening else self.serving)
+
         with ThreadPoolExecutor(len(members)) as threads:
-            found = list(threads.map(lambda member: member.switch("prepare"), members))
+            found = list(threads.map(prepare, members))
         if None in found:
             return
         # One that has yet to join must not hold up those that serve.
@@ -38,15 +43,17 @@ class Switches:
         self._keep_only({key for each in in_use for keys in each.values() for key in keys})
 
     def admit(self, members: Sequence[Member]) -> None:
-        """Lets each worker listen that has the same models as the first."""
+        """Lets each worker listen that has the models that serve, or at first the most models."""
         waiting = [member for member in members if not member.is_listening]
-        if not waiting or not (first := members[0].switch("serving")):
+        leaders = [member for member in members if member.is_listening][:1] or waiting
+        states = [state for member in leaders if waiting and (state := member.switch("serving"))]
+        if not states:
             return
-        self.serving = first[0]
+        agreed = max(states, key=lambda state: len(state[0]))
+        self.serving = agreed[0]
         for member in waiting:
-            if member.switch("serving") == first:
-                member.control("listen")
-                member.is_listening = True
+            if member.switch("serving") == agreed:
+                member.listen()
             elif member not in self._kept_out:
                 logger.error("Worker %d waits until it can load the same models.", member.index)
         self._kept_out = {member for member in waiting if not member.is_listening}

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Collection, MutableSequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ if TYPE_CHECKING:  # The supervisor imports this module, and needs no engine.
     from berth.engine.loader import Fingerprints
 
 OpenEngine = Callable[[Settings, Peers], "Engine"]
+
+_CRASH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Worker:
 
         self._engine = engine
         answer(loading, Switching(engine, self._job.generation), at_end=self.stop)
+        threading.Thread(target=_exit_on_crash, args=(engine,), daemon=True).start()
         self._may_listen.wait()
         gateway = self._job.gateway
         with claim_port(gateway.host, gateway.http_port, "--http-port", shared=True) as listener:
@@ -92,11 +96,16 @@ class Worker:
     def stop(self) -> None:
         self._stop()
 
-    def is_sound(self) -> bool:
-        return not (self._engine and self._engine.has_crashed)
-
     def metrics(self) -> list[Metric]:
         return list(self._engine.metrics.registry.collect()) if self._engine else []
+
+
+def _exit_on_crash(engine: "Engine") -> None:
+    """Alone it would fail liveness. Here it is replaced, once its waiters have had their 503."""
+    while not engine.has_crashed:
+        time.sleep(_CRASH_SECONDS)
+    time.sleep(_CRASH_SECONDS)
+    os._exit(1)
 
 
 class Switching:
@@ -108,8 +117,8 @@ class Switching:
     def serving(self) -> tuple[list[Reference], "Fingerprints"]:
         return [model.reference for model in self._loader.catalog.models], self._loader.serving()
 
-    def prepare(self) -> "Fingerprints | None":
-        return self._loader.prepare_if_settled()
+    def prepare(self, only: list[Reference]) -> "Fingerprints | None":
+        return self._loader.prepare_if_settled(only)
 
     def stage(self, disputed: Collection[str], generation: int) -> None:
         self._loader.stage(disputed, lambda: self._generation[0] >= generation)

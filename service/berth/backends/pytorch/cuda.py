@@ -1,17 +1,20 @@
 """All that only a GPU can run: streams, pinned buffers and CUDA graphs."""
 
+import gc
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from berth.backends.base import Floats
+from berth.backends.base import DeviceLostError, Floats
 from berth.backends.pytorch.batch import Batch, Packed, Shape
 from berth.backends.pytorch.plan import Plan
 from berth.backends.pytorch.runner import Finish, Runner
+from berth.errors import first_line
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +28,14 @@ class Gpu:
         self.upload, self.compute, self.download = streams
         self.queueing = threading.Lock()
         """Held to queue on `compute`: graphs share their memory, and a capture takes the stream."""
+
+    def settle(self) -> None:
+        """After a fault such as a bad address, every later CUDA call in the process fails too."""
+        try:
+            with self.queueing:
+                self.compute.synchronize()
+        except RuntimeError as error:
+            raise DeviceLostError(f"the GPU has failed: {first_line(error)}") from error
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,21 @@ class CudaRunner(Runner):
                     logger.warning("The GPU has no memory for batches of %d tokens.", shape.tokens)
                     continue
                 # Other threads may be waiting for their outputs meanwhile.
-                with torch.cuda.graph(graph, pool, gpu.compute, capture_error_mode="thread_local"):
+                with (
+                    _undisturbed(),
+                    torch.cuda.graph(graph, pool, gpu.compute, capture_error_mode="thread_local"),
+                ):
                     output = self.plan.run(batch)
             self._graphs.insert(0, Captured(shape, graph, buffer, output))
 
     def run(self, packed: Packed, dtype: torch.dtype, finish: Finish) -> Floats:
+        try:
+            return self._run(packed, dtype, finish)
+        except Exception:
+            self._gpu.settle()  # While the traceback keeps the batch's tensors.
+            raise
+
+    def _run(self, packed: Packed, dtype: torch.dtype, finish: Finish) -> Floats:
         gpu, graphs = self._gpu, self._graphs if dtype == self._dtype else []
         captured = next((each for each in graphs if each.shape.holds(packed.shape)), None)
         shape = captured.shape if captured else packed.shape
@@ -74,16 +95,12 @@ class CudaRunner(Runner):
                 uploaded = gpu.upload.record_event()
             with gpu.queueing, torch.cuda.stream(gpu.compute):
                 gpu.compute.wait_event(uploaded)
-                try:
-                    if captured:
-                        captured.input.copy_(buffer)
-                        captured.graph.replay()
-                        output = finish(captured.output).clone()  # The next replay overwrites it.
-                    else:
-                        output = finish(self.plan.run(Batch.of(buffer, shape, dtype)))
-                except BaseException:
-                    gpu.compute.synchronize()
-                    raise
+                if captured:
+                    captured.input.copy_(buffer)
+                    captured.graph.replay()
+                    output = finish(captured.output).clone()  # The next replay overwrites it.
+                else:
+                    output = finish(self.plan.run(Batch.of(buffer, shape, dtype)))
                 computed = gpu.compute.record_event()
             # On the host, and not in the stream: a capture on `compute` may have begun by now.
             computed.synchronize()
@@ -92,3 +109,21 @@ class CudaRunner(Runner):
                 result.copy_(output, non_blocking=True)
                 gpu.download.record_event().synchronize()
         return result.numpy().copy()  # Pinned memory is scarce, and a request may keep its rows.
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Keeps a capture apart from the graphs of retired versions.
+
+    Destroying one breaks a capture on the same thread, and frees the stream's cuBLAS workspace.
+    So each capture gets a workspace in its own pool, as in torch.compile's graphs.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if was_collecting:
+            gc.enable()
