@@ -26,7 +26,6 @@ from load_tests.processes import started
 from load_tests.report import print_table, spread
 
 
-
 def parity(trial: Trial, family: str) -> None:
     """fp32 within 1e-4 of transformers' fp32, and fp16 within thrice the error of its fp16."""
     table, rows = [], _rows(trial, family, trial.texts(48))
@@ -63,7 +62,10 @@ def engine(trial: Trial, family: str, compiling: bool) -> None:
         for backend in runtimes.backends(trial):
             if _parity_of(family, backend, "fp16") not in trial.faults:
                 with trial.surviving(f"{family}: {backend}"):
-                    enter(f"Berth, {backend}", berth_run(loaded(trial, stack, family, "fp16", backend)))
+                    enter(
+                        f"Berth, {backend}",
+                        berth_run(loaded(trial, stack, family, "fp16", backend)),
+                    )
         enter("transformers", transformers_run(trial, original))
         with trial.surviving(f"{family}: torch.compile"):
             if compiling:  # Inductor takes a minute on a CPU, which a tiny run does not need.

@@ -52,7 +52,9 @@ def check_config_fits(path: Path, manifest: Manifest) -> None:
             f"the earlier versions of {name} are {theirs}, but this export is {ours}. "
             "Choose another name with --name."
         )
-    if manifest.target == "tensorrt" and existing.max_batch_size > (most := max_batch_size(manifest)):
+    if manifest.target == "tensorrt" and existing.max_batch_size > (
+        most := max_batch_size(manifest)
+    ):
         raise BerthError(
             f"{path} allows {existing.max_batch_size} rows, and this plan only {most}. "
             "Lower its max_batch_size, or choose another name with --name."
