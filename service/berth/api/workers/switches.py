@@ -39,7 +39,7 @@ class Switches:
         for member in members:
             member.switch("commit")
         self.serving, serving = members[0].switch("serving") or (self.serving, {})
-        in_use = [*found, serving]
+        in_use: list[Any] = [*found, serving]
         self._keep_only({key for each in in_use for keys in each.values() for key in keys})
 
     def admit(self, members: Sequence[Member]) -> None:
