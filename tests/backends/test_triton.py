@@ -4,13 +4,14 @@ import re
 import shutil
 import signal
 import socket
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
 import pytest
 import trustme
 from pytest import approx
-from tritonclient.grpc import InferenceServerClient, InferInput
+from tritonclient.grpc import InferenceServerClient, InferInput, aio
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from berth.engine.engine import passes
@@ -77,7 +78,10 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
 
 def test_triton_merges_requests_only_within_the_token_budget(triton, repo):
     manifest = read_manifest(repo / "score/1")
-    length = manifest.limits.max_length
+    length, config = manifest.limits.max_length, repo / "score/config.pbtxt"
+    # With no delay, whether requests meet depends on the machine's load.
+    delayed = "dynamic_batching { max_queue_delay_microseconds: 500000"
+    config.write_text(config.read_text().replace("dynamic_batching {", delayed))
     ones, done = np.ones((20, length), np.int64), []
     inputs = [
         InferInput(spec.name, ones.shape, "INT64").set_data_from_numpy(ones)
@@ -99,14 +103,14 @@ def test_the_gateway_says_where_triton_computes(triton, repo, checkpoints, caplo
         assert not engine.catalog.failures
     assert caplog.text.count("on its CPU") == caplog.text.count("Triton runs score@1 on its") == 1
 
-    get_config = InferenceServerClient.get_model_config
+    get_config = aio.InferenceServerClient.get_model_config
 
-    def as_on_a_gpu(*arguments, **options):
-        reply = get_config(*arguments, **options)
+    async def as_on_a_gpu(*arguments, **options):
+        reply = await get_config(*arguments, **options)
         reply.config.instance_group[0].kind = ModelInstanceGroup.KIND_GPU
         return reply
 
-    monkeypatch.setattr(InferenceServerClient, "get_model_config", as_on_a_gpu)
+    monkeypatch.setattr(aio.InferenceServerClient, "get_model_config", as_on_a_gpu)
     with gateway(repo, url) as engine:
         assert "no kernels for its int8" in engine.catalog.failures[Reference("topics", 1)]
         assert [model.name for model in engine.catalog.models] == ["score"]
@@ -201,8 +205,14 @@ def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny
         assert predictor(engine, "score")("a") == old
         with InferenceServerClient(backend.url) as client:
             client.load_model("score")
-        wait_until(lambda: "Replaced score@1" in caplog.text and passes(engine.check_ready))
-        assert predictor(engine, "score")("a")[0]["score"] == approx(4.7)
+        wait_until(lambda: "Replaced score@1" in caplog.text)
+
+        def has_new_score():
+            # Once the pool notices the reload, the copy waits to be verified again.
+            with suppress(BackendAwayError):
+                return predictor(engine, "score")("a")[0]["score"] == approx(4.7)
+
+        wait_until(has_new_score)
         wait_until(lambda: not passes(stale.check_ready))
 
 

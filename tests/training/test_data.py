@@ -151,7 +151,7 @@ def test_bad_rows_are_named_before_training(train, tmp_path, out, make, bad, opt
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"task": "embedding"}, "--task: .*'classification', .* 'regression'"),
+        ({"task": "embedding"}, "--task: .*'classification', 'regression'"),
         ({"learning_rate": float("nan")}, "--learning-rate: "),
         ({"epochs": 0}, "--epochs: "),
         ({"max_length": 129}, "over the model's limit of 128"),
