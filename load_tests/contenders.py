@@ -152,8 +152,8 @@ def _peer(module: str, *flags: str) -> list[str]:
 
 
 def _llama_cpp(model: Model, precision: str) -> list[Contender]:
-    """It takes part where its server has been built."""
-    if model.task != "embedding" or not LLAMA_SERVER.exists():
+    """It takes part where its server has been built. Its converter refuses ModernBERT's head."""
+    if model.name != "minilm" or not LLAMA_SERVER.exists():
         return []
     kind, needs = {"fp32": "f32", "int8": "Q8_0"}[precision], f"gguf-{precision}"
     gguf = model.folder / needs / "model.gguf"
