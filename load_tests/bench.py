@@ -79,8 +79,8 @@ def _run(arguments: argparse.Namespace, folder: Path) -> list[str]:
 
 def _field(section: str, load: Load, arguments: argparse.Namespace) -> list[Contender]:
     reference, *others = contenders(load, arguments.everyone)
-    if section == "footprint":  # Each library in the layout that needs the least memory.
-        others = [c for c in others if arguments.everyone or c.clients is None]
+    if section == "footprint":  # Batching only adds to a library's memory.
+        others = [c for c in others if arguments.everyone or c.clients != report.MANY]
     if arguments.only and section != "gateway":
         others = [c for c in others if any(part in c.name for part in arguments.only)]
     return [reference, *others]
