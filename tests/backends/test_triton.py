@@ -205,14 +205,17 @@ def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny
         assert predictor(engine, "score")("a") == old
         with InferenceServerClient(backend.url) as client:
             client.load_model("score")
-        wait_until(lambda: "Replaced score@1" in caplog.text)
+        wait_until(lambda: "Replaced score@1" in caplog.text and passes(engine.check_ready))
+        answers = []
 
-        def has_new_score():
+        def is_answered():
             # Once the pool notices the reload, the copy waits to be verified again.
             with suppress(BackendAwayError):
-                return predictor(engine, "score")("a")[0]["score"] == approx(4.7)
+                answers.extend(predictor(engine, "score")("a"))
+            return answers
 
-        wait_until(has_new_score)
+        wait_until(is_answered)
+        assert answers[0]["score"] == approx(4.7)
         wait_until(lambda: not passes(stale.check_ready))
 
 
