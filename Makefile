@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 	find service tests load_tests -name '*.cpp' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
 
-# Berth against its peers. It takes about two hours on two cores, on an otherwise idle machine.
+# Berth against its peers. Allow two hours on two cores, on an otherwise idle machine.
 # `make .venv-infinity/.installed` first adds Infinity to them.
 bench: $(VENV)/.bench
 	$(BIN)/python -m load_tests.bench $(ARGS)
