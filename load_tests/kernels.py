@@ -29,6 +29,7 @@ _FLAGS = {
 
 
 def _peak_program(instruction_set: str) -> Path:
+    models.WORKSPACE.mkdir(parents=True, exist_ok=True)
     program = models.WORKSPACE / f"peak-{instruction_set}"
     flags = ["-O2", "-std=c++17", "-mfma", *_FLAGS[instruction_set]]
     subprocess.run(["g++", *flags, Path(__file__).with_name("peak.cpp"), "-o", program], check=True)
