@@ -206,16 +206,13 @@ def test_new_files_are_taken_only_once_triton_has_loaded_them(triton, repo, tiny
         with InferenceServerClient(backend.url) as client:
             client.load_model("score")
         wait_until(lambda: "Replaced score@1" in caplog.text and passes(engine.check_ready))
-        answers = []
 
-        def is_answered():
+        def answer():
             # Once the pool notices the reload, the copy waits to be verified again.
             with suppress(BackendAwayError):
-                answers.extend(predictor(engine, "score")("a"))
-            return answers
+                return predictor(engine, "score")("a")
 
-        wait_until(is_answered)
-        assert answers[0]["score"] == approx(4.7)
+        assert wait_until(answer)[0]["score"] == approx(4.7)
         wait_until(lambda: not passes(stale.check_ready))
 
 
