@@ -27,10 +27,18 @@ def triton(tiny_repo, tmp_path_factory):
 
 
 @pytest.fixture(
-    params=["auto", "onnxruntime", "openvino", pytest.param("triton", marks=needs_nvidia_wheels)]
+    params=[
+        "auto",
+        "onnxruntime",
+        "openvino",
+        "torch",
+        pytest.param("triton", marks=needs_nvidia_wheels),
+    ]
 )
 def where(request):
     name = request.param
+    if name == "torch":
+        return {"backend": name, "device": "cpu"}
     return request.getfixturevalue(name) if name == "triton" else {"backend": name}
 
 
