@@ -73,7 +73,9 @@ def passes_of(engine):
 
 
 def count(engine, metric, name="topics"):
-    return engine.metrics.registry.get_sample_value(f"berth_{metric}_total", {"model": name})
+    return engine.metrics.registry.get_sample_value(
+        f"berth_{metric}_total", {"model": name, "version": "1"}
+    )
 
 
 async def until(condition):

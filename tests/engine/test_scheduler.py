@@ -20,7 +20,7 @@ from tests.support.foreign import export_fixture, varied
 from tests.support.parity import numbers_in
 from tests.support.serving import ask, open_engine, predictor, wait_until
 
-DECODE_SECONDS = ("berth_decode_seconds_sum", {"model": "topics"})
+DECODE_SECONDS = ("berth_decode_seconds_sum", {"model": "topics", "version": "1"})
 POISON = "the cat sat on the mat"  # The only text of 8 tokens in these tests.
 
 

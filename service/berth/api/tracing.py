@@ -11,13 +11,15 @@ from berth.engine.trace import Trace
 logger = logging.getLogger(__name__)
 
 REQUEST_ID = "x-request-id"
+ROUTING_KEY = "x-berth-routing-key"
 
 # An id goes into logs and headers, so a client's own is kept only if it is plain.
 _PLAIN_ID = re.compile(r"[A-Za-z0-9._:/+=-]{1,128}")
 
 
-def start_trace(given_id: str) -> Trace:
-    return Trace(given_id if _PLAIN_ID.fullmatch(given_id) else random.randbytes(16).hex())
+def start_trace(given_id: str, routing_key: str = "") -> Trace:
+    request_id = given_id if _PLAIN_ID.fullmatch(given_id) else random.randbytes(16).hex()
+    return Trace(request_id, routing_key=routing_key)
 
 
 def trace_of(scope: Scope) -> Trace:
@@ -32,7 +34,10 @@ def trace_headers(trace: Trace) -> list[tuple[str, str]]:
             f"tokenize;dur={trace.tokenize * 1000:.2f}, queue;dur={trace.queue * 1000:.2f}, "
             f"inference;dur={trace.inference * 1000:.2f}, {timing}"
         )
-    return [(REQUEST_ID, trace.request_id), ("server-timing", timing)]
+    headers = [(REQUEST_ID, trace.request_id), ("server-timing", timing)]
+    if trace.version:
+        headers.append(("x-berth-model", f"{trace.model}@{trace.version}"))
+    return headers
 
 
 def log_fault(trace: Trace) -> None:
@@ -46,8 +51,9 @@ class Traced:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given_id = dict(scope.get("headers", ())).get(REQUEST_ID.encode(), b"")
-        scope["berth.trace"] = trace = start_trace(given_id.decode("latin-1"))
+        headers = dict(scope.get("headers", ()))
+        given = (headers.get(n.encode(), b"").decode("latin-1") for n in (REQUEST_ID, ROUTING_KEY))
+        scope["berth.trace"] = trace = start_trace(*given)
 
         async def send_traced(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -147,7 +147,7 @@ class Engine:
         budget = RequestBudget(self.settings.limits)
         request = _validate(task, payload, budget)
         model = self.catalog.find_for(task, request.model)
-        trace.model = model.name
+        trace.model, trace.version = model.name, str(model.version)
         bound = model.bind(task)
         bound.check_options(request, budget)
         model.check_available()
@@ -160,7 +160,7 @@ class Engine:
         except TimeoutError:
             whose = "--request-timeout" if seconds == limit else "the request's timeout"
             raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
-        self.metrics.observe_results(model.name, bound, results)
+        self.metrics.observe_results(model.reference, bound, results)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 

@@ -13,10 +13,12 @@ from prometheus_client.registry import Collector
 
 from berth.engine.trace import Trace
 from berth.errors import BerthError, ClientLeftError
+from berth.repository.layout import Reference
 from berth.tasks import AnyTask
 
 _access = logging.getLogger("berth.access")
 
+_VERSION = ("model", "version")
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _POWERS_OF_TWO = tuple(2**power for power in range(15))
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -40,19 +42,20 @@ class Metrics:
         # Each gives a function from label values to a series, cached because `labels` is slow.
         def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
             return cache(
-                Counter(f"berth_{name}", meaning, ["model", *labels], registry=registry).labels
+                Counter(f"berth_{name}", meaning, [*_VERSION, *labels], registry=registry).labels
             )
 
         def histogram(
             name: str, meaning: str, buckets: Sequence[float] = _SECONDS
-        ) -> Callable[[str], Histogram]:
+        ) -> Callable[..., Histogram]:
             return cache(
                 Histogram(
-                    f"berth_{name}", meaning, ["model"], registry=registry, buckets=buckets
+                    f"berth_{name}", meaning, _VERSION, registry=registry, buckets=buckets
                 ).labels
             )
 
         self._requests = counter("requests", "Finished requests.", "task", "code")
+        self._key_requests = counter("key_requests", "Requests by API key.", "key", "code")
         self._request_seconds = histogram("request_seconds", "Time to answer a request.")
         self._tokenize_seconds = histogram("tokenize_seconds", "Time to encode a request.")
         self._queue_seconds = histogram("queue_seconds", "Time until a request's first row ran.")
@@ -79,9 +82,9 @@ class Metrics:
         try:
             yield
             code = "ok"
-            self._request_seconds(trace.model).observe(trace.elapsed)
-            self._tokenize_seconds(trace.model).observe(trace.tokenize)
-            self._queue_seconds(trace.model).observe(trace.queue)
+            self._request_seconds(trace.model, trace.version).observe(trace.elapsed)
+            self._tokenize_seconds(trace.model, trace.version).observe(trace.tokenize)
+            self._queue_seconds(trace.model, trace.version).observe(trace.queue)
         except BerthError as error:
             code = error.code
             raise
@@ -92,31 +95,38 @@ class Metrics:
             self.count(trace, code)
 
     def count(self, trace: Trace, code: str) -> None:
-        self._requests(trace.model, trace.task, code).inc()
+        self._requests(trace.model, trace.version, trace.task, code).inc()
+        if trace.key_name:
+            self._key_requests(trace.model, trace.version, trace.key_name, code).inc()
         if _access.isEnabledFor(logging.DEBUG):
             ms = round(trace.elapsed * 1000, 1)
-            fields = {"model": trace.model, "task": trace.task, "code": code, "ms": ms}
-            extra = {**fields, "request_id": trace.request_id}
-            _access.info("%(code)s %(model)s %(task)s %(ms)s ms", fields, extra=extra)
+            version = int(trace.version) if trace.version else None
+            fields = {"model": trace.model, "version": version, "task": trace.task, "code": code}
+            extra = {**fields, "ms": ms, "request_id": trace.request_id}
+            caller = ""
+            if trace.key_name:
+                extra["key"], caller = trace.key_name, f" for {trace.key_name}"
+            model = Reference(trace.model, version)
+            _access.info("%s %s %s %s ms%s", code, model, trace.task, ms, caller, extra=extra)
 
-    def observe_batch(self, model: str, rows: int, tokens: int, seconds: float) -> None:
-        self._batch_rows(model).observe(rows)
-        self._batch_tokens(model).observe(tokens)
-        self._inference_seconds(model).observe(seconds)
+    def observe_batch(self, model: Reference, rows: int, tokens: int, seconds: float) -> None:
+        self._batch_rows(model.name, model.version).observe(rows)
+        self._batch_tokens(model.name, model.version).observe(tokens)
+        self._inference_seconds(model.name, model.version).observe(seconds)
 
-    def observe_decoding(self, model: str, seconds: float) -> None:
-        self._decode_seconds(model).observe(seconds)
+    def observe_decoding(self, model: Reference, seconds: float) -> None:
+        self._decode_seconds(model.name, model.version).observe(seconds)
 
-    def observe_margin(self, model: str, is_close: bool) -> None:
-        self._margin_checks(model).inc()
-        self._rechecks(model).inc(is_close)
+    def observe_margin(self, model: Reference, is_close: bool) -> None:
+        self._margin_checks(model.name, model.version).inc()
+        self._rechecks(model.name, model.version).inc(is_close)
 
     def observe_results(
-        self, model: str, task: AnyTask, results: Sequence[Mapping[str, Any]]
+        self, model: Reference, task: AnyTask, results: Sequence[Mapping[str, Any]]
     ) -> None:
         for result in results:
             if result["truncated"]:
-                self._truncated(model).inc()
+                self._truncated(model.name, model.version).inc()
             for label, confidence in task.predictions(result):
-                self._predictions(model, label).inc()
-                self._confidence(model).observe(confidence)
+                self._predictions(model.name, model.version, label).inc()
+                self._confidence(model.name, model.version).observe(confidence)

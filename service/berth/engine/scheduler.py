@@ -145,7 +145,7 @@ class Scheduler:
 
         seconds = time.perf_counter() - started
         model.note_speed([ticket.size for ticket in batch], seconds * cores)
-        self._metrics.observe_batch(model.name, len(rows), sum(map(len, rows)), seconds)
+        self._metrics.observe_batch(model.reference, len(rows), sum(map(len, rows)), seconds)
         self._decode(model, batch, outputs, cores)
 
     def _decode(
@@ -171,7 +171,7 @@ class Scheduler:
         if work:
             seconds = time.perf_counter() - started
             model.note_decoding(work, seconds * cores)
-            self._metrics.observe_decoding(model.name, seconds)
+            self._metrics.observe_decoding(model.reference, seconds)
         if again and model.second_pass:
             self._queue_again(model.second_pass.model, again)
 
@@ -182,7 +182,7 @@ class Scheduler:
         job = ticket.job
         is_close = job.margin(ticket) < second_pass.threshold
         second_pass.note(job.work[ticket.input_index], is_close)
-        self._metrics.observe_margin(model.name, is_close)
+        self._metrics.observe_margin(model.reference, is_close)
         return job.run_again(ticket, second_pass.model.batch_limits) if is_close else []
 
     def _queue_again(self, model: LoadedModel, inputs: list[list[Ticket]]) -> None:

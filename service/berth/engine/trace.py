@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Trace:
-    """Times are in seconds. Nothing here is a user's text."""
+    """Times are in seconds."""
 
     request_id: str = ""
     task: str = ""
     model: str = ""
+    version: str = ""
+    routing_key: str = ""
+    """Keeps a caller on one side of a canary. It is the user's text, so it is never reported."""
+    key_name: str = ""
+    """Of the API key that it came with."""
     started: float = field(default_factory=time.perf_counter)
     tokenize: float = 0.0
     queue: float = 0.0

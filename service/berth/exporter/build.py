@@ -37,6 +37,7 @@ def build_and_publish(repository: Repository, options: ExportOptions, found: Loc
         converter = _choose_converter(options, found, Path(scratch), padded=needs_plan)
         options.check_task(converter.info.config.task)
         manifest = manifest_of(converter.info, found.source, options.settings, options.target)
+        manifest.staged = options.stage
         check_publishable(repository, wanted, manifest)
         built = Path(scratch, "fp32")
         built.mkdir()

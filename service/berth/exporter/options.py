@@ -48,6 +48,7 @@ class _Declared(BaseModel):
     version: Annotated[
         int | None, _model("Default: the next number."), Field(ge=1, le=MAX_VERSION)
     ] = None
+    stage: Annotated[bool, _model("Publish it without going live. See berth promote.")] = False
     max_length: Annotated[
         int | None,
         _model("Tokens in a row. Default: the checkpoint's limit."),
@@ -156,7 +157,7 @@ class ExportOptions(_Declared):
     def settings(self) -> dict[str, JsonValue]:
         """The options that shape the exported files, where they differ from their defaults."""
         # A tokenizer counts by its content, in the source's revision.
-        elsewhere = {"source", "name", "version", "tokenizer"}
+        elsewhere = {"source", "name", "version", "stage", "tokenizer"}
         settings = self.model_dump(exclude=elsewhere, exclude_defaults=True)
         if self.validation_file:
             settings["validation_file"] = f"sha256:{sha256(self.validation_file)}"

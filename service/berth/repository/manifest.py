@@ -111,6 +111,8 @@ class Manifest(BaseModel):
     source: Source
     settings: dict[str, JsonValue]
     """The export options that the user gave, by which a plan knows what is up to date."""
+    staged: bool = False
+    """It goes live only when it is promoted. Said here, so that it holds for a copy too."""
     architecture: str
     task: str
     labels: list[str] = []

@@ -269,6 +269,10 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         """How far two models give the same answers, from 0 to 1. Not for a `runs_on` task."""
         raise NotImplementedError
 
+    def same_answer(self, ours: ResultT, theirs: ResultT) -> bool:
+        """Of two versions, for one input. Their labels may differ."""
+        return self.agreement([ours], [theirs]) == 1
+
     def sample_warning(self, results: Sequence[ResultT]) -> str | None:
         """Why agreement on this sample proves little, such as one label for every row."""
         return None

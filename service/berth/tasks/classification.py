@@ -116,7 +116,7 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
         def decision(result: Classified) -> object:
             if len(self.manifest.labels) == 1:
                 return result["confidence"] >= DEFAULT_THRESHOLD
-            return set(result["labels"]) if self.manifest.multi_label else result["label"]
+            return set(result.get("labels", [result["label"]]))
 
         return share_equal(map(decision, expected), map(decision, actual))
 

@@ -134,6 +134,11 @@ class Embedding(Task[str, EmbedRequest, Vector]):
 
         return float(np.mean(nearer(expected) == nearer(actual)))
 
+    def same_answer(self, ours: Vector, theirs: Vector) -> bool:
+        """Near enough to share an index."""
+        first, second = (unit(np.array(r["embedding"], np.float64)) for r in (ours, theirs))
+        return first.shape == second.shape and bool(first @ second >= 0.99)
+
     def _prompt(self, request: EmbedRequest) -> str:
         if request.prompt is not None:
             return request.prompt

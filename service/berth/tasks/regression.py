@@ -31,6 +31,10 @@ class Scored(TypedDict):
     truncated: Truncated
 
 
+def are_close(ours: Scored, theirs: Scored) -> bool:
+    return math.isclose(ours["score"], theirs["score"], rel_tol=0.05, abs_tol=0.05)
+
+
 class Regression(Task[TextPair, RegressRequest, Scored]):
     name = "regression"
     head = heads.SEQUENCE
@@ -57,6 +61,9 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
             return Scored(score=score, truncated=rows[0].truncated)
 
         return Encoded(rows, decode)
+
+    def same_answer(self, ours: Scored, theirs: Scored) -> bool:
+        return are_close(ours, theirs)
 
     def agreement(self, expected: Sequence[Scored], actual: Sequence[Scored]) -> float:
         """The share of pairs of inputs that both put in the same order."""

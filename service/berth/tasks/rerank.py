@@ -7,7 +7,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from berth.tasks.base import Count, Encoded, Logits, Request, RequestBudget, Task, Texts, sigmoid
-from berth.tasks.regression import Scored
+from berth.tasks.regression import Scored, are_close
 from berth.text.tokenizer import Tokens
 
 
@@ -34,6 +34,9 @@ class Rerank(Task[str, RerankRequest, Scored]):
 
     def activation(self, logits: Logits) -> Logits:
         return sigmoid(logits)
+
+    def same_answer(self, ours: Scored, theirs: Scored) -> bool:
+        return are_close(ours, theirs)
 
     def characters(self, item: str, request: RerankRequest) -> int:
         return super().characters(item, request) + len(request.query)

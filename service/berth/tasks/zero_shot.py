@@ -117,6 +117,11 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
 
         return Encoded(rows, decode, margin)
 
+    def same_answer(self, ours: Classified, theirs: Classified) -> bool:
+        return set(ours.get("labels", [ours["label"]])) == set(
+            theirs.get("labels", [theirs["label"]])
+        )
+
     def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
         if not request.hypotheses:
             for index, label in enumerate(request.labels):

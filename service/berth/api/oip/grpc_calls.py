@@ -13,7 +13,7 @@ from berth.api.auth import check_bearer
 from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_service import INFERENCE, GrpcCall, InferenceService
 from berth.api.settings import GatewaySettings
-from berth.api.tracing import REQUEST_ID, log_fault, start_trace, trace_headers
+from berth.api.tracing import REQUEST_ID, ROUTING_KEY, log_fault, start_trace, trace_headers
 from berth.engine.pending import Share
 from berth.engine.trace import Trace
 from berth.errors import (
@@ -54,7 +54,7 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
     ) -> Any:
         metadata = dict(details.invocation_metadata)
-        trace = start_trace(metadata.get(REQUEST_ID, ""))
+        trace = start_trace(metadata.get(REQUEST_ID, ""), metadata.get(ROUTING_KEY, ""))
         try:
             if (key := self._settings.api_key) and not details.method.startswith(_OPEN_METHODS):
                 given = metadata.get("authorization", "").encode(errors="replace")
