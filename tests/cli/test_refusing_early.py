@@ -79,7 +79,7 @@ def test_before_a_source_is_exported(command, never, checkpoints, name, argument
 @pytest.mark.parametrize(
     "arguments",
     [
-        "predict a --text-column=A --text-column=B",
+        "predict a --text-pair-column=A --text-pair-column=B",
         "evaluate a b --label-column A --label-column B",
         "predict a --labels=A --labels=B",
         "predict a --query=A --query=B",

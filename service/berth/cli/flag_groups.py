@@ -41,10 +41,18 @@ class FileFlags:
     no_header: Annotated[
         bool, Option("--no-header", help="The first line is a row. The columns are 1, 2, 3.")
     ] = False
-    text_column: Column = None
+    text_column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Default: found by its usual names. Repeat it to join some."),
+    ] = None
     text_pair_column: Column = None
     question_column: Column = None
     context_column: Column = None
+
+    def __post_init__(self) -> None:
+        # The journal of an earlier release's `predict` has one column as a string.
+        if self.text_column and len(set(self.text_column)) == 1:
+            object.__setattr__(self, "text_column", self.text_column[0])
 
     def file(self, path: Path | None) -> "DataFile":
         from berth.files.reading import DataFile
@@ -55,7 +63,7 @@ class FileFlags:
         return file
 
     @property
-    def columns(self) -> dict[str, str]:
+    def columns(self) -> dict[str, Any]:
         given = {key: name for key, name in asdict(self).items() if name is not None}
         return {key.removesuffix("_column"): given[key] for key in given if "_column" in key}
 
@@ -78,7 +86,7 @@ class EngineFlags(BackendOptions):
             raise under_flag(error) if error.field in options else error from None
 
 
-def check_named_columns(file: "DataFile", named: dict[str, str]) -> None:
+def check_named_columns(file: "DataFile", named: dict[str, Any]) -> None:
     """These can be missed with no model, and so before a source is exported."""
     from berth.cli.progress import quietly
     from berth.files.columns import Columns

@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from berth.errors import BerthError, clip, flag_of
-from berth.files.rows import Cells
+from berth.files.rows import Cells, check_texts
 
 Layout = Mapping[str, str]
 """One way to name a group of fields: a column's name for each."""
 
+Named = Mapping[str, str | Sequence[str]]
+"""The columns that the user named, by field. Several make one text, such as subject and body."""
+
+_BETWEEN_PARTS = "\n"
 _MOST_LISTED = 30
 _OWN_NAMES = {"text", "text_pair", "label", "score"}
 
@@ -41,18 +45,23 @@ def text_layouts(fields: Collection[str]) -> list[Layout]:
 class Columns:
     """Finds one layout of each group among a file's columns.
 
-    `given` holds the columns that the user named, by field. It is None where there are no flags
-    to name them with.
+    `given` is None where there are no flags to name columns with.
     """
 
-    def __init__(self, *groups: Sequence[Layout], given: Mapping[str, str] | None = None) -> None:
+    def __init__(self, *groups: Sequence[Layout], given: Named | None = None) -> None:
         self.has_flags = given is not None
-        self.given = given = given or {}
+        self._parts = {field: _parts(field, names) for field, names in (given or {}).items()}
+        self.given = given = {field: names[0] for field, names in self._parts.items()}
+        """The first column of each field that the user named."""
         self._usual = groups
         fields = {field for group in groups for layout in group for field in layout}
         if unread := sorted(given.keys() - fields):
             raise BerthError(f"{column_flag(unread[0])} does not apply to this task.")
         self._groups = [_with_given(group, given) for group in groups]
+        # Each further part of the text is found as a field of its own.
+        further = self._parts.get("text", [])[1:]
+        self._further = {f"text:{number}": name for number, name in enumerate(further, 2)}
+        self._groups += [[self._further]] if further else []
         self._known = {
             _plain(name) for group in self._groups for layout in group for name in layout.values()
         }
@@ -80,11 +89,18 @@ class Columns:
 
     def without(self, fields: Collection[str]) -> "Columns":
         """As if the user had named no column for `fields`."""
-        given = {field: name for field, name in self.given.items() if field not in fields}
+        given = {field: names for field, names in self._parts.items() if field not in fields}
         return Columns(*self._usual, given=given if self.has_flags else None)
 
     def pick(self, cells: Cells) -> Cells:
-        return {field: cells[name] for field, name in self._find_cached(tuple(cells)).items()}
+        values = {field: cells[name] for field, name in self._find_cached(tuple(cells)).items()}
+        if self._further:
+            values["text"] = _joined([values["text"], *map(values.pop, self._further)])
+        return values
+
+    @property
+    def joins(self) -> bool:
+        return bool(self._further)
 
     def find(self, names: Sequence[str]) -> dict[str, str]:
         """The column of each field."""
@@ -107,7 +123,7 @@ class Columns:
         if not fitting:
             nearest = min(group, key=lambda layout: len(absent(layout)))
             field = absent(nearest)[0]
-            name = self.given.get(field)
+            name = (self.given | self._further).get(field)
             what = f"named {clip(name)!r}" if name else f"for the {field.replace('_', ' ')}"
             raise self._unclear(f"no column {what}", field, names)
         # Prefer a pair to one of its texts, and Berth's own names to the other usual ones.
@@ -120,8 +136,22 @@ class Columns:
         return best[0]
 
     def _unclear(self, cause: str, field: str, names: Sequence[str]) -> BerthError:
+        field = "text" if field in self._further else field
         fix = f"Choose one with {column_flag(field)}" if self.has_flags else f"Name one {field}"
         return BerthError(f"{cause}. Its columns: {listed(names)}. {fix}.")
+
+
+def _parts(field: str, names: str | Sequence[str]) -> list[str]:
+    parts = list(dict.fromkeys(names)) if isinstance(names, list | tuple) else [str(names)]
+    if not parts or (len(parts) > 1 and field != "text"):
+        raise BerthError(f"{column_flag(field)} takes one column.")
+    return parts
+
+
+def _joined(cells: Sequence[object]) -> str:
+    """A part may be missing, as a ticket's subject often is."""
+    texts = (check_texts({"text": cell})["text"] for cell in cells if cell is not None)
+    return _BETWEEN_PARTS.join(text for text in texts if text.strip())
 
 
 def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[Layout]:

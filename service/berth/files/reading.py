@@ -160,6 +160,8 @@ def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[FileRow], Columns
         return read_json(pieces), columns
     lines = whole_lines(pieces)
     if format == "conll":
+        if columns.joins:
+            raise BerthError("CoNLL has one column of words. Give --text-column once.")
         given = {field: columns.given.get(field, "") for field in ("text", "label")}
         numbers = {field: int(name) for field, name in given.items() if name.isdecimal()}
         return read_conll(lines, numbers), columns.without(numbers)
