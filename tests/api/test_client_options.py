@@ -97,6 +97,8 @@ def test_normalize_is_honoured_on_openais_route(tmp_path, repo):
         ("cohere 2", "instruction", "Find the key."),
         ("classify", "normalize", False),
         ("classify", "threshold", 0.2),
+        ("zero-shot", "threshold", {"a": 0.2}),
+        ("entities", "threshold", 0.2),
         ("classify", "return_all_scores", False),
         ("classify", "labels", ["a", "b"]),
         ("classify", "multi_label", True),

@@ -68,7 +68,7 @@ def native(server, model, columns, options):
 
 
 def as_parameters(options):
-    return {name: json.dumps(v) if isinstance(v, list) else v for name, v in options.items()}
+    return {name: json.dumps(v) if isinstance(v, list | dict) else v for name, v in options.items()}
 
 
 @pytest.mark.parametrize("shape", [(-1,), (-1, 1)], ids=str)
@@ -77,6 +77,7 @@ def as_parameters(options):
     [
         ("topics", {"text": ["Très bien", ""]}, {"top_k": 2}, ["label", "confidence"]),
         ("tags", {"text": ["a\x00"]}, {"threshold": 0.01}, ["label", "confidence"]),
+        ("topics", {"text": ["a"]}, {"threshold": {"news": 1, "sport": 0.99}}, []),
         ("score", {"text_pair": ["b", "c"], "text": ["a", "a"]}, {"overflow": "error"}, ["score"]),
         ("answers", QUESTIONS, {"top_k": 2}, ["answer", "start", "end", "confidence"]),
         ("masks", {"text": ["The [MASK]."]}, {"targets": ["cat", "key"]}, []),

@@ -2,7 +2,7 @@ import pytest
 import torch
 from pytest import approx
 
-from berth.errors import InvalidRequestError, LimitExceededError
+from berth.errors import LimitExceededError
 from tests.support.oracle import Oracle
 from tests.support.serving import predictor
 
@@ -32,11 +32,6 @@ def test_a_multi_label_model_uses_a_sigmoid(engine):
     assert tags("anything", threshold=0, top_k=1)[0]["labels"] == ["a", "b", "c"]
     assert tags("anything", threshold=0.99)[0]["labels"] == []
     assert tags("anything", threshold=result["confidence"])[0]["labels"] == ["a", "b"]
-
-
-def test_a_threshold_is_refused_where_it_would_do_nothing(topics):
-    with pytest.raises(InvalidRequestError, match="threshold: only for multi-label"):
-        topics("the key", threshold=0.9)
 
 
 def test_a_regression_gives_its_raw_output(engine):

@@ -53,6 +53,25 @@ def test_no_label_is_near_a_threshold_at_the_end_of_the_range(encode, threshold)
     assert margin(encode("tags", "rain", threshold=threshold), [9, 0, -9]) == approx(9, abs=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("threshold", "expected"),
+    [(0.5, 2), (1 / (1 + math.exp(-2.25)), 0.25), ({"news": 0.88}, 2), ({"sport": 0.9}, 0.197)],
+)
+def test_one_label_is_held_to_its_own_threshold(encode, threshold, expected):
+    encoded = encode("topics", "rain", threshold=threshold)
+    assert margin(encoded, [0, 2, -50]) == approx(expected, abs=1e-3)
+
+
+def test_zero_shot_and_entities_are_held_to_the_threshold(encode):
+    encoded = encode("nli", "rain", labels=["a", "b"], threshold={"a": 0.9})
+    assert margin(encoded, [0, 0, 2], [0, 0, 0]) == approx(0.197, abs=1e-3)
+    output = np.full((3, 5), -50.0)  # [CLS] mat [SEP]
+    output[1, :2] = [0, 2]
+    assert margin(encode("entities", "mat", threshold=0.9), output) == approx(0.197, abs=1e-3)
+    output[1, :2] = [2, 0]  # No entity, so nothing to hold to it.
+    assert margin(encode("entities", "mat", threshold=0.9), output) == approx(2, abs=1e-3)
+
+
 def test_the_best_of_many_labels_leads_the_next(encode):
     assert margin(encode("tags", "rain"), [4, 4.1, -2]) == approx(0.1, abs=1e-3)
 

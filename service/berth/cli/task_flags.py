@@ -1,6 +1,8 @@
 """A flag for each option of a request, made from the tasks' request models."""
 
+import json
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Annotated, Any
@@ -9,9 +11,52 @@ from pydantic.fields import FieldInfo
 from typer import Option
 
 from berth.cli.flag_groups import split_commas
-from berth.errors import flag_of
-from berth.tasks import all_tasks, list_options
-from berth.tasks.base import choices_of, plain_type
+from berth.errors import BerthError, clip, flag_of
+from berth.tasks import all_tasks
+from berth.tasks.base import choices_of, plain_type, takes
+
+
+def _number_or_by_label(text: str) -> object:
+    """JSON is for labels that hold a comma."""
+    if text.lstrip().startswith("{"):
+        return json.loads(text)
+    if "=" not in text:
+        return float(text)
+    pairs = [part.rsplit("=", 1) for part in split_commas(text)]
+    by_label = {label.strip(): float(number) for label, number in pairs}
+    if len(by_label) < len(pairs):
+        raise ValueError
+    return by_label
+
+
+@dataclass(frozen=True)
+class _TextForm:
+    """How a flag spells a value that is more than a word."""
+
+    metavar: str
+    parse: Callable[[str], object]
+
+
+_TEXT_FORMS = {
+    list: _TextForm("A,B", split_commas),
+    dict: _TextForm("0.8|A=0.9,B=0.6", _number_or_by_label),
+}
+
+
+def _text_form(field: FieldInfo) -> _TextForm | None:
+    return next((form for kind, form in _TEXT_FORMS.items() if takes(kind, field.annotation)), None)
+
+
+def _parsed(name: str, value: Any) -> object:
+    if not (form := _text_form(next(iter(_options()[name].values())))):
+        return value
+    try:
+        return form.parse(value)
+    except (ValueError, RecursionError):
+        examples = form.metavar.replace("|", " or ")
+        raise BerthError(
+            f"{flag_of(name)}: write it as {examples}, with each label once, not {clip(value)!r}."
+        ) from None
 
 
 def _flag(name: str, by_task: dict[str, FieldInfo]) -> Parameter:
@@ -21,12 +66,13 @@ def _flag(name: str, by_task: dict[str, FieldInfo]) -> Parameter:
         meanings[_meaning(field)].append(task)
     text = " ".join(f"{', '.join(tasks)}: {meaning}" for meaning, tasks in meanings.items())
     first, flag = next(iter(by_task.values())), flag_of(name)
-    kind = plain_type(first.annotation)
+    form = _text_form(first)
+    kind = str if form else plain_type(first.annotation)
     if first.default is True:
         flag += f"/{flag_of(f'no_{name}')}"
-    metavar = "A,B" if kind is list else "|".join(map(str, choices_of(first))) or None
+    metavar = form.metavar if form else "|".join(map(str, choices_of(first))) or None
     option = Option(flag, help=text, metavar=metavar, show_default=False)
-    typed = Annotated[(str if kind is list else kind) | None, option]  # type: ignore[valid-type]
+    typed = Annotated[kind | None, option]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=typed)
 
 
@@ -56,7 +102,5 @@ class TaskFlags:
 
     def __init__(self, **flags: Any) -> None:
         self.options = {
-            name: split_commas(value) if name in list_options() else value
-            for name, value in flags.items()
-            if value is not None
+            name: _parsed(name, value) for name, value in flags.items() if value is not None
         }

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from berth.tasks.base import Task, plain_type
+from berth.tasks.base import Task, takes
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
@@ -39,6 +39,6 @@ def task_for(model_task: str, options: Container[str]) -> type[AnyTask]:
 
 
 def list_options() -> set[str]:
-    """For callers that can pass a list only as text."""
+    """For callers that can pass a list or an object only as text."""
     options = (option for task in all_tasks() for option in task.options().items())
-    return {name for name, field in options if plain_type(field.annotation) is list}
+    return {name for name, f in options if takes(list, f.annotation) or takes(dict, f.annotation)}

@@ -71,6 +71,13 @@ def plain_type(annotation: Any) -> Any:
     return type(parts[0]) if origin is Literal else origin or annotation
 
 
+def takes(kind: type, annotation: Any) -> bool:
+    """Whether `kind` is among an annotation's alternatives, as `dict` in `float | dict[...]`."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return any(takes(kind, part) for part in get_args(annotation))
+    return (get_origin(annotation) or annotation) is kind
+
+
 def choices_of(field: FieldInfo) -> tuple[Any, ...]:
     return get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
 

@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
-from berth.tasks import heads, margins
+from berth.tasks import heads, margins, thresholds
 from berth.tasks.base import (
     WHOLE,
     Confidence,
@@ -26,8 +25,9 @@ from berth.tasks.base import (
     softmax,
     with_example,
 )
-from berth.tasks.entity_groups import Flags, Vote, group_words, rival_scores, tag_words
+from berth.tasks.entity_groups import Flags, Tagged, Vote, group_words, rival_scores, tag_words
 from berth.tasks.tags import OUTSIDE, read_tags
+from berth.tasks.thresholds import Threshold
 from berth.text import windows, words
 from berth.text.spans import whole_words, without_spaces
 from berth.text.tensorizer import Row, Tensorizer
@@ -51,6 +51,9 @@ class EntitiesRequest(Request):
     )
     ignore_labels: Annotated[list[Text], Field(fail_fast=True)] = Field(
         [OUTSIDE], description="Labels to leave out of the result, such as LOC, or whole tags."
+    )
+    threshold: Threshold | None = Field(
+        None, description="The least confidence of an entity, as a number or by label."
     )
 
 
@@ -88,14 +91,10 @@ class Entities(Task[str, EntitiesRequest, Found]):
     def check_options(self, request: EntitiesRequest, budget: RequestBudget) -> None:
         budget.check("ignore_labels", len(request.ignore_labels), "max_labels")
         # O is the default here and in clients, so it passes on a model that has none.
-        known = {OUTSIDE, *self._kinds, *self.manifest.labels}
-        for label in request.ignore_labels:
-            if label not in known:
-                raise InvalidRequestError(
-                    f"the model has no label {clip(label)!r}. "
-                    f"Labels: {clip(', '.join(dict.fromkeys(self._kinds)), 500)}.",
-                    field="ignore_labels",
-                )
+        also = [OUTSIDE, *self.manifest.labels]
+        thresholds.refuse_unknown("ignore_labels", request.ignore_labels, self._kinds, also=also)
+        named = thresholds.named_in(request.threshold)
+        thresholds.refuse_unknown("threshold", named, self._kinds, also=self.manifest.labels)
 
     def encode(self, item: str, request: EntitiesRequest, budget: RequestBudget) -> Encoded[Found]:
         tokens, size = budget.read(self.tensorizer, item), self.tensorizer.room(1)
@@ -114,8 +113,12 @@ class Entities(Task[str, EntitiesRequest, Found]):
                 return math.inf
             starts_word = self._word_starts(item, tokens, request.aggregation)
             vote = _VOTES.get(request.aggregation, "first")
-            scores = rival_scores(_stitch(rows, spans, outputs), starts_word, vote)
-            return margins.probability_lead(scores)
+            probabilities = _stitch(rows, spans, outputs)
+            lead = margins.probability_lead(rival_scores(probabilities, starts_word, vote))
+            if request.threshold is None:
+                return lead
+            runs, wanted, least = self._runs(probabilities, starts_word, request)
+            return min(lead, margins.distance(runs.confidences[wanted], least[wanted]))
 
         return Encoded(rows, decode, margin)
 
@@ -145,14 +148,11 @@ class Entities(Task[str, EntitiesRequest, Found]):
         request: EntitiesRequest,
         budget: RequestBudget,
     ) -> Iterator[Entity]:
-        aggregation, labels = request.aggregation, self.manifest.labels
+        aggregation = request.aggregation
+        labels = self.manifest.labels if aggregation == "none" else self._kinds
         starts_word = self._word_starts(text, tokens, aggregation)
-        runs = tag_words(probabilities, starts_word, _VOTES.get(aggregation, "first"))
-        ignored = set(request.ignore_labels)
-        kept = [ignored.isdisjoint(names) for names in zip(labels, self._kinds, strict=True)]
-        if aggregation != "none":
-            runs, labels = group_words(runs, self._tags), self._kinds
-        wanted = np.array(kept)[runs.tags]
+        runs, wanted, least = self._runs(probabilities, starts_word, request)
+        wanted &= runs.confidences >= least
         # The offsets of a word's last token miss any accent that the normalizer stripped.
         settle = whole_words if aggregation == "words" else without_spaces
         budget.reserve_candidates(int(wanted.sum()))
@@ -168,6 +168,20 @@ class Entities(Task[str, EntitiesRequest, Found]):
                     end=end,
                     confidence=float(runs.confidences[index]),
                 )
+
+    def _runs(
+        self, probabilities: Logits, starts_word: Flags, request: EntitiesRequest
+    ) -> tuple[Tagged, Flags, Logits]:
+        """Every would-be entity, whether its label is wanted, and its threshold."""
+        runs = tag_words(probabilities, starts_word, _VOTES.get(request.aggregation, "first"))
+        if request.aggregation != "none":
+            runs = group_words(runs, self._tags)
+        names = list(zip(self.manifest.labels, self._kinds, strict=True))
+        ignored, named = set(request.ignore_labels), thresholds.named_in(request.threshold)
+        keys = [tag if tag in named else kind for tag, kind in names]
+        least = thresholds.for_each(keys, request.threshold, 0.0)
+        kept = [ignored.isdisjoint(both) for both in names]
+        return runs, np.array(kept)[runs.tags], np.array(least)[runs.tags]
 
     def _word_starts(self, text: str, tokens: Tokens, aggregation: Aggregation) -> Flags:
         if aggregation in ("none", "simple"):

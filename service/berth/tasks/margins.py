@@ -23,10 +23,14 @@ def probability_lead(probabilities: Logits) -> float:
     return lead(_log(probabilities))
 
 
-def lead_or_distance_to(threshold: float, probabilities: Logits) -> float:
-    """For labels that are scored alone: a result names the best, and those over the threshold."""
-    logits = _logit(probabilities)
-    return min(lead(logits), float(np.abs(logits - _logit(np.array(threshold))).min()))
+def odds_lead(probabilities: Logits) -> float:
+    """The `lead` of the logits that a sigmoid made these from."""
+    return lead(_logit(probabilities))
+
+
+def distance(probabilities: Logits, thresholds: Logits) -> float:
+    """From the probability that is nearest to its own threshold."""
+    return float(np.abs(_logit(probabilities) - _logit(thresholds)).min(initial=math.inf))
 
 
 def _logit(probabilities: Logits) -> Logits:

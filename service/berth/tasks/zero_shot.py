@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
-from berth.tasks import margins
+from berth.tasks import thresholds
 from berth.tasks.base import (
     NOT_EMPTY,
     Encoded,
@@ -21,7 +21,8 @@ from berth.tasks.base import (
     softmax,
     with_example,
 )
-from berth.tasks.classification import DEFAULT_THRESHOLD, Classified, classified
+from berth.tasks.decisions import THRESHOLD_MEANING, Classified, Decider, decision
+from berth.tasks.thresholds import Threshold
 from berth.text.tokenizer import Tokens
 
 _SLOT = "{}"
@@ -40,6 +41,7 @@ class ZeroShotRequest(Request):
     template: _Phrase = Field(
         "This example is {}.", description="The hypothesis, with {} once, where the label goes."
     )
+    threshold: Threshold | None = Field(None, description=THRESHOLD_MEANING)
 
     @field_validator("labels")
     @classmethod
@@ -85,6 +87,8 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
 
     def check_options(self, request: ZeroShotRequest, budget: RequestBudget) -> None:
         budget.check("labels", len(request.labels), "max_labels")
+        named = thresholds.named_in(request.threshold)
+        thresholds.refuse_unknown("threshold", named, request.labels, owner="the request")
 
     def characters(self, item: str, request: ZeroShotRequest) -> int:
         return super().characters(item, request) * len(request.labels) + sum(
@@ -103,24 +107,20 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
             tensorizer.join(tensorizer.cut(text, room - len(h)), h) for h in hypotheses
         )
         truncated = len(text) + max(map(len, hypotheses)) > room
+        decider = Decider(request.labels, request.multi_label, request.threshold)
 
         def decode(outputs: Sequence[Logits]) -> Classified:
             confidences = self._confidences(np.array(outputs), request.multi_label)
-            threshold = DEFAULT_THRESHOLD if request.multi_label else None
-            return classified(request.labels, confidences.tolist(), truncated, threshold=threshold)
+            return decider.result(confidences, truncated)
 
         def margin(outputs: Sequence[Logits]) -> float:
-            confidences = self._confidences(np.array(outputs), request.multi_label)
-            if request.multi_label or len(confidences) == 1:
-                return margins.lead_or_distance_to(DEFAULT_THRESHOLD, confidences)
-            return margins.probability_lead(confidences)
+            return decider.margin(self._confidences(np.array(outputs), request.multi_label))
 
         return Encoded(rows, decode, margin)
 
     def same_answer(self, ours: Classified, theirs: Classified) -> bool:
-        return set(ours.get("labels", [ours["label"]])) == set(
-            theirs.get("labels", [theirs["label"]])
-        )
+        alone = len(ours["scores"]) == 1
+        return decision(ours, one_output=alone) == decision(theirs, one_output=alone)
 
     def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
         if not request.hypotheses:

@@ -1,0 +1,96 @@
+"""From each label's confidence to a result, for classification and zero-shot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NotRequired
+
+import numpy as np
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from berth.tasks import margins, thresholds
+from berth.tasks.base import Confidence, Logits, Truncated
+from berth.tasks.thresholds import Threshold
+
+DEFAULT_THRESHOLD = 0.5
+THRESHOLD_MEANING = (
+    "The least confidence, as a number or by label. A single-label result below it is `unsure`. "
+    "For multi-label results it chooses `labels`, and is 0.5 if left out."
+)
+
+
+class LabelScore(TypedDict):
+    label: str
+    confidence: Confidence
+
+
+class Classified(TypedDict):
+    label: str
+    label_id: int
+    confidence: Confidence
+    scores: Annotated[list[LabelScore], Field(description="Best first.")]
+    labels: NotRequired[
+        Annotated[list[str], Field(description="Multi-label models: all at or above `threshold`.")]
+    ]
+    unsure: NotRequired[
+        Annotated[
+            bool,
+            Field(description="Single-label, with a `threshold`: whether `label` is below it."),
+        ]
+    ]
+    truncated: Truncated
+
+
+@dataclass(frozen=True, slots=True)
+class Decider:
+    labels: Sequence[str]
+    multi_label: bool
+    threshold: Threshold | None
+    top_k: int | None = None
+
+    @property
+    def scores_each_alone(self) -> bool:
+        # A softmax over a single output would always say 1.
+        return self.multi_label or len(self.labels) == 1
+
+    def result(self, scores: Logits, truncated: bool) -> Classified:
+        labels, confidences = self.labels, scores.tolist()
+        ranking = sorted(range(len(labels)), key=confidences.__getitem__, reverse=True)
+        best, shown = ranking[0], ranking[: self.top_k]
+        result = Classified(
+            label=labels[best],
+            label_id=best,
+            confidence=confidences[best],
+            scores=[LabelScore(label=labels[i], confidence=confidences[i]) for i in shown],
+            truncated=truncated,
+        )
+        if self.multi_label:
+            least = self._thresholds()
+            result["labels"] = [labels[i] for i in ranking if confidences[i] >= least[i]]
+        elif self.threshold is not None:
+            result["unsure"] = confidences[best] < self._thresholds()[best]
+        return result
+
+    def margin(self, confidences: Logits) -> float:
+        """A result names the best label, and says which side of its threshold a label is on."""
+        least = np.array(self._thresholds())
+        if self.scores_each_alone:
+            return min(margins.odds_lead(confidences), margins.distance(confidences, least))
+        lead, best = margins.probability_lead(confidences), [confidences.argmax()]
+        if not least[best].any():
+            return lead
+        return min(lead, margins.distance(confidences[best], least[best]))
+
+    def _thresholds(self) -> list[float]:
+        default = DEFAULT_THRESHOLD if self.scores_each_alone else 0.0
+        return thresholds.for_each(self.labels, self.threshold, default)
+
+
+def decision(result: Classified, *, one_output: bool) -> tuple[set[str], bool]:
+    """The labels that a result gives its input, by name, and whether it is unsure of them."""
+    if "labels" in result:
+        return set(result["labels"]), False
+    if one_output:  # It always names its label, so the answer is yes or no.
+        below = result.get("unsure", result["confidence"] < DEFAULT_THRESHOLD)
+        return set() if below else {result["label"]}, False
+    return {result["label"]}, result.get("unsure", False)
