@@ -75,7 +75,7 @@ $(VENV)/.serve: pyproject.toml constraints.txt $(KERNELS) | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt $(KERNELS) | $(BIN)/python
-	BERTH_REQUIRE_KERNELS=1 $(INSTALL) --editable '.[dev,torch,openvino]'
+	BERTH_REQUIRE_KERNELS=1 $(INSTALL) --editable '.[dev,torch,openvino,otel]'
 	touch $@ $(VENV)/.serve
 
 $(VENV)/.bench: $(VENV)/.dev

@@ -10,7 +10,10 @@ from berth.errors import BerthError
 
 
 def is_installed(*modules: str) -> bool:
-    return all(find_spec(module) is not None for module in modules)
+    try:
+        return all(find_spec(module) is not None for module in modules)
+    except ModuleNotFoundError:  # The parent of a dotted name.
+        return False
 
 
 def require_torch(reason: str) -> None:

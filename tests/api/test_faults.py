@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from berth.api.app import create_app
-from berth.api.bodies import Bodies
 from berth.api.endpoints import Gateway
 from berth.api.settings import GatewaySettings
 from tests.support.faults import Tap
@@ -23,11 +22,7 @@ def run(tiny_repo):
             model = engine.catalog.find("topics")
             tap = Tap(model, fault)
             defaults = GatewaySettings()
-            transport = httpx.ASGITransport(
-                create_app(
-                    Gateway(engine, Bodies(defaults, 1024, engine.peers.body_bytes)), defaults
-                )
-            )
+            transport = httpx.ASGITransport(create_app(Gateway.open(engine, defaults)))
             async with httpx.AsyncClient(transport=transport, base_url="http://berth") as client:
                 try:
                     await scenario(client, tap)

@@ -13,12 +13,11 @@ from berth.api.oip.rest import add_oip_routes
 from berth.api.openapi import complete_schema
 from berth.api.playground import add_playground
 from berth.api.predict import Shortcut, add_predict_routes
-from berth.api.settings import GatewaySettings
 from berth.api.status import add_status_routes
 from berth.api.tracing import Traced
 
 
-def create_app(gateway: Gateway, settings: GatewaySettings) -> ASGIApp:
+def create_app(gateway: Gateway) -> ASGIApp:
     # FastAPIOffline serves the assets of /docs itself, where FastAPI would use a CDN.
     app: FastAPI = FastAPIOffline(
         title="Berth",
@@ -35,8 +34,8 @@ def create_app(gateway: Gateway, settings: GatewaySettings) -> ASGIApp:
     add_compat_routes(app, gateway)
     add_oip_routes(app, gateway)
     add_playground(app)
-    complete_schema(app, needs_key=bool(settings.api_key))
+    complete_schema(app, needs_key=gateway.keys.are_required)
     routes: ASGIApp = Shortcut(app, predictions)
-    if settings.api_key:
-        routes = RequireKey(routes, settings.api_key, gateway.engine.metrics)
+    if gateway.keys.are_required:
+        routes = RequireKey(routes, gateway.keys, gateway.engine.metrics)
     return Traced(routes)

@@ -2,16 +2,22 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from fastapi import Request, Response
 
 from berth.api.bodies import Bodies
 from berth.api.disconnects import WhileConnected
+from berth.api.keys import Keys
+from berth.api.otel import open_spans
 from berth.api.replies import counted
+from berth.api.settings import GatewaySettings
 from berth.api.tracing import trace_of
 from berth.engine.engine import Engine
 from berth.engine.trace import Trace
+
+if TYPE_CHECKING:
+    from berth.api.spans import Spans
 
 Answer = Callable[[Request, bytes, Trace], Awaitable[Response]]
 Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -21,6 +27,19 @@ Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
 class Gateway:
     engine: Engine
     bodies: Bodies
+    keys: Keys
+    spans: "Spans | None"
+
+    @classmethod
+    def open(cls, engine: Engine, settings: GatewaySettings) -> Self:
+        bodies = Bodies(settings, engine.settings.limits.max_inputs, engine.peers.body_bytes)
+        keys = Keys(settings.api_key, settings.api_key_file, engine.metrics)
+        return cls(engine, bodies, keys, open_spans())
+
+    def close(self) -> None:
+        self.keys.close()
+        if self.spans:
+            self.spans.close()
 
     def endpoint(self, answer: Answer, task: str = "") -> Endpoint:
         """Counts the request, reads its body, and drops its work if the client leaves."""
@@ -34,4 +53,23 @@ class Gateway:
                     response = await answer(request, body, trace)
                 return counted(response, self.engine.replies)
 
-        return endpoint
+        return _with_span(endpoint, self.spans) if self.spans else endpoint
+
+
+def _with_span(inner: Endpoint, spans: "Spans") -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        with spans.http(_route_of(request), request.headers, trace_of(request.scope)):
+            return await inner(request)
+
+    return endpoint
+
+
+def _route_of(request: Request) -> str:
+    """Its template. FastAPI does not say which of the plain routes matched."""
+    scope = request.scope
+    if not request.path_params:
+        return str(scope["path"])
+    routes = (r for r in request.app.routes if getattr(r, "endpoint", None) is scope["endpoint"])
+    return next(
+        (route.path_format for route in routes if route.path_regex.match(scope["path"])), ""
+    )

@@ -14,7 +14,6 @@ import uvicorn
 import uvloop
 
 from berth.api.app import create_app
-from berth.api.bodies import Bodies
 from berth.api.connections import Connection
 from berth.api.endpoints import Gateway
 from berth.api.oip.grpc_server import GrpcListener
@@ -42,9 +41,7 @@ def serve(
 async def _serve(
     engine: Engine, settings: GatewaySettings, listener: socket.socket, as_worker: OnStart | None
 ) -> None:
-    gateway = Gateway(
-        engine, Bodies(settings, engine.settings.limits.max_inputs, engine.peers.body_bytes)
-    )
+    gateway = Gateway.open(engine, settings)
     grpc = GrpcListener(gateway, settings)
     server = _Server(gateway, settings, grpc)
     for stop in () if as_worker else (signal.SIGINT, signal.SIGTERM):
@@ -61,6 +58,7 @@ async def _serve(
         await server.serve([listener])
     finally:
         await grpc.stop(grace=None)
+        gateway.close()
 
 
 class _Server(uvicorn.Server):
@@ -81,7 +79,7 @@ class _Server(uvicorn.Server):
         if tls := settings.tls:
             options["ssl_context_factory"] = lambda *_: tls.http_context()
         config = uvicorn.Config(
-            create_app(gateway, settings),
+            create_app(gateway),
             log_config=None,
             log_level="warning",
             access_log=False,

@@ -32,6 +32,9 @@ class GatewaySettings:
     api_key: Annotated[
         str | None, _security("Require this bearer key, except for health and metrics.")
     ] = None
+    api_key_file: Annotated[
+        Path | None, _security("Or any of these: NAME KEY on each line. Read again as it changes.")
+    ] = None
     tls_cert_file: Annotated[
         Path | None, _security("Speak TLS on both ports, with this PEM chain.")
     ] = None

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth.api.keys import read_key_file
+from berth.api.otel import check_otel_variables
 from berth.api.ports import claim_port
 from berth.api.settings import GatewaySettings
 from berth.cli.flags import DEFAULT_REPO, Repo, with_flag_groups
@@ -50,11 +52,8 @@ def serve(
       berth serve dslim/bert-base-NER --http-port 8080
     """
     log = log_as_a_server(log_format, access=access_log)  # Before gRPC is imported.
-    # Typer takes an empty variable for an unset one, which would leave the server open.
-    api_key = os.environ.get("BERTH_API_KEY") if gateway.api_key is None else gateway.api_key
-    if api_key is not None and not (api_key := api_key.strip()):
-        raise BerthError("--api-key is empty. Give a key, or leave out the flag and BERTH_API_KEY.")
-    gateway = replace(gateway, api_key=api_key)
+    check_otel_variables()
+    gateway = _with_checked_keys(gateway)
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]
     with claim_port(gateway.host, gateway.http_port, "--http-port") as listener:
@@ -71,9 +70,20 @@ def serve(
 
     from berth.api.workers.supervisor import supervise
 
-    supervise(
-        partial(_open_in_worker, repository, wanted, log_format, access_log), settings, gateway
-    )
+    open_engine = partial(_open_in_worker, repository, wanted, log_format, access_log, gateway)
+    supervise(open_engine, settings, gateway)
+
+
+def _with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
+    # Typer takes an empty variable for an unset one, which would leave the server open.
+    api_key = os.environ.get("BERTH_API_KEY") if gateway.api_key is None else gateway.api_key
+    if api_key is not None and not (api_key := api_key.strip()):
+        raise BerthError("--api-key is empty. Give a key, or leave out the flag and BERTH_API_KEY.")
+    if gateway.api_key_file:
+        read_key_file(gateway.api_key_file)
+    elif "BERTH_API_KEY_FILE" in os.environ:
+        raise BerthError("BERTH_API_KEY_FILE is empty. Give a file, or unset it.")
+    return replace(gateway, api_key=api_key)
 
 
 def _open_engine(
@@ -97,8 +107,11 @@ def _open_in_worker(
     wanted: list[Reference],
     log_format: LogFormat,
     access_log: bool,
+    gateway: GatewaySettings,
     settings: Settings,
     peers: Peers,
 ) -> "Engine":
     log = log_as_a_server(log_format, access=access_log)
+    if gateway.api_key_file:  # A worker that replaces a dead one waits for a usable file.
+        read_key_file(gateway.api_key_file)
     return _open_engine(repository, wanted, log, settings, peers)

@@ -55,10 +55,11 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     ) -> Any:
         metadata = dict(details.invocation_metadata)
         trace = start_trace(metadata.get(REQUEST_ID, ""), metadata.get(ROUTING_KEY, ""))
+        keys, spans = self._gateway.keys, self._gateway.spans
         try:
-            if (key := self._settings.api_key) and not details.method.startswith(_OPEN_METHODS):
+            if keys.are_required and not details.method.startswith(_OPEN_METHODS):
                 given = metadata.get("authorization", "").encode(errors="replace")
-                check_bearer(given, key, self._gateway.engine.metrics)
+                check_bearer(given, keys, trace, self._gateway.engine.metrics)
         except UnauthorizedError as error:
             return grpc.stream_stream_rpc_method_handler(partial(_refuse, error, trace))
         handler = await continuation(details)
@@ -71,7 +72,11 @@ class Calls(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             self.in_progress += 1
             context.add_done_callback(self._note_end)
             try:
-                reply = await self._answer(handler, context, trace)
+                if spans and method == "ModelInfer":
+                    with spans.grpc(f"{service}/{method}", metadata, trace):
+                        reply = await self._answer(handler, context, trace)
+                else:
+                    reply = await self._answer(handler, context, trace)
             except BerthError as error:
                 await _abort(context, error, trace)
             except Exception as error:
