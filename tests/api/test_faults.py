@@ -39,7 +39,7 @@ def test_nan_is_an_error_that_is_counted(run, caplog):
     async def scenario(client, _):
         reply = await client.post("/v1/classify", json=BODY)
         assert (reply.status_code, reply.json()["code"]) == (500, "model_failed")
-        counted = 'berth_requests_total{code="model_failed",model="topics",task="classification"} 1'
+        counted = '{code="model_failed",model="topics",task="classification",version="1"} 1'
         assert counted in (await client.get("/metrics")).text
 
     run(scenario, lambda _, output: output.fill(np.nan))

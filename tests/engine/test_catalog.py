@@ -28,7 +28,7 @@ def test_the_newest_version_of_every_model_is_served(repo):
     with open_engine(repo) as engine:
         assert served(engine) == ["score@1", "topics@10"]
         with pytest.raises(ModelNotFoundError, match="Models: score@1, topics@10"):
-            engine.catalog.find("topics@2")
+            predictor(engine, "topics@3")("rain")
 
 
 def test_wanted_versions_are_served_side_by_side(repo):
@@ -36,7 +36,7 @@ def test_wanted_versions_are_served_side_by_side(repo):
         engine.check_ready()
         assert served(engine) == ["topics@1", "topics@2"]
         assert engine.catalog.find("topics@1").version == 1
-        assert engine.catalog.find_for(Classification, None).version == 2
+        assert engine.catalog.find(engine.catalog.name_for(Classification)).version == 2
 
 
 def test_a_server_is_not_ready_without_what_is_wanted(repo):

@@ -179,4 +179,4 @@ def test_a_version_that_is_missing_stays_while_others_are_being_written(repo, wa
         wait()
         assert score_of(engine)
         writing = False
-        wait_until(lambda: not engine.catalog.matching("tickets"))
+        wait_until(lambda: "tickets" not in engine.catalog.routes)

@@ -14,6 +14,7 @@ import httpx
 
 from berth.engine.engine import Engine
 from berth.engine.settings import Settings
+from berth.engine.trace import Trace
 from berth.exporter.export import export
 from berth.exporter.options import ExportOptions
 from berth.repository.layout import Reference, Repository
@@ -32,9 +33,10 @@ def open_engine(root, *wanted, **settings):
 
 
 async def ask(engine, name, inputs, **options):
-    task = task_for(engine.catalog.find(name).manifest.task, options)
-    reply = await engine.predict(task, {"model": name, "inputs": inputs, **options})
-    return list(map(engine.catalog.find(name).task.plain, reply["results"]))
+    async with engine.router.using(name, Trace()) as model:
+        task = task_for(model.manifest.task, options)
+        reply = await engine.predict(task, {"inputs": inputs, **options}, model=model)
+        return list(map(model.bind(task).plain, reply["results"]))
 
 
 def predictor(engine, name):

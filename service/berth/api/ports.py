@@ -29,9 +29,13 @@ def claim_port(host: str, port: int, flag: str, *, shared: bool = False) -> sock
     return listener
 
 
-def announce_start(settings: GatewaySettings, http_port: int, grpc_port: int) -> None:
+def announce_start(
+    settings: GatewaySettings, http_port: int, grpc_port: int, *, is_loading: bool = False
+) -> None:
     logger.info(
-        "Serving on %s://%s (try / and /docs), and gRPC on %s",
+        "Listening on %s://%s and %s, while the models load"
+        if is_loading
+        else "Serving on %s://%s (try / and /docs), and gRPC on %s",
         "https" if settings.tls else "http",
         settings.address(http_port),
         settings.address(grpc_port),

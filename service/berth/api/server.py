@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import resource
 import signal
 import socket
@@ -48,17 +49,26 @@ async def _serve(
         signal.signal(stop, server.handle_exit)
     await grpc.start()
     try:
-        # Objects from start-up live for good, and scanning them in each GC would add latency.
-        gc.freeze()
         listener.listen(server.config.backlog)
         if as_worker:
             as_worker(partial(server.handle_exit, signal.SIGTERM, None))
-        else:
-            announce_start(settings, listener.getsockname()[1], grpc.port)
+        announce = partial(announce_start, settings, listener.getsockname()[1], grpc.port)
+        starting = asyncio.create_task(_await_models(engine, None if as_worker else announce))
         await server.serve([listener])
+        starting.cancel()
     finally:
         await grpc.stop(grace=None)
         gateway.close()
+
+
+async def _await_models(engine: Engine, announce: Callable[..., None] | None) -> None:
+    if announce and not engine.catalog.has_started:
+        announce(is_loading=True)
+    await engine.router.started(math.inf)
+    # Objects from start-up live for good, and scanning them in each GC would add latency.
+    gc.freeze()
+    if announce:
+        announce()
 
 
 class _Server(uvicorn.Server):

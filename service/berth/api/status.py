@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from berth.api.errors import documented
 from berth.engine.engine import Engine
-from berth.engine.model import LoadedModel
+from berth.engine.entry import Entry, Role, Route
 
 
 class RecheckEntry(TypedDict):
@@ -24,13 +24,16 @@ class ModelEntry(TypedDict):
     created: Annotated[int, Field(description="When it was exported, in Unix seconds.")]
     owned_by: Literal["berth"]
     version: int
+    role: Annotated[Role | None, Field(description="Null where only its number reaches it.")]
+    share: Annotated[float, Field(description="Of the requests for its name.")]
+    loaded: Annotated[bool, Field(description="Whether it is in memory now.")]
     task: str
     route: str
     labels: list[str]
     multi_label: bool
     max_length: int
     precision: str
-    backend: Annotated[str, Field(description="The one that runs it here.")]
+    backend: Annotated[str, Field(description="The one that runs it here, once it is loaded.")]
     recheck: Annotated[
         RecheckEntry | None, Field(description="Set where close calls are run again in fp32.")
     ]
@@ -61,16 +64,20 @@ def add_status_routes(app: FastAPI, engine: Engine) -> None:
 
     @app.get("/v1/models", tags=["Models"], responses=documented(401))
     async def list_models() -> ModelList:
+        await engine.router.started()
         failed = [
             Failure(id=reference.name, version=reference.version, error=cause)
             for reference, cause in catalog.failures.items()
         ]
-        return ModelList(object="list", data=list(map(_entry, catalog.models)), failed=failed)
+        # A client that keeps one entry for each id keeps the last, so that is the live one.
+        described = (_describe(engine, entry) for entry in catalog.entries)
+        data = sorted(described, key=lambda model: (model["id"], model["role"] == "live"))
+        return ModelList(object="list", data=data, failed=failed)
 
     @app.get("/v1/models/{name:path}", tags=["Models"], responses=documented(401, 404, 422, 503))
     async def get_model(name: str) -> ModelEntry:
         """By name, `NAME@VERSION` or source id."""
-        return _entry(catalog.find(name))
+        return _describe(engine, await engine.router.find(name))
 
     @app.get("/health/live", tags=["Health"], responses=documented(503))
     async def live() -> Health:
@@ -96,23 +103,27 @@ class _Exposition(Response):
     media_type = CONTENT_TYPE_PLAIN_0_0_4
 
 
-def _entry(model: LoadedModel) -> ModelEntry:
-    manifest, recheck = model.manifest, None
-    if second := model.second_pass:
+def _describe(engine: Engine, entry: Entry) -> ModelEntry:
+    manifest, model, recheck = entry.manifest, engine.router.in_memory(entry), None
+    role, share = engine.catalog.routes.get(entry.name, Route()).roles().get(entry, (None, 0))
+    if model and (second := model.second_pass):
         recheck = RecheckEntry(threshold=second.threshold, backend=second.model.backend_name)
     return ModelEntry(
-        id=model.name,
+        id=entry.name,
         object="model",
         created=manifest.created,
         owned_by="berth",
-        version=model.version,
+        version=entry.version,
+        role=role,
+        share=share,
+        loaded=bool(model),
         task=manifest.task,
-        route=f"/v1/{model.task.route}",
+        route=f"/v1/{entry.task.route}",
         labels=manifest.labels,
         multi_label=manifest.multi_label,
         max_length=manifest.limits.max_length,
-        precision=model.precision,
-        backend=model.backend_name,
+        precision=model.precision if model else manifest.precision,
+        backend=model.backend_name if model else engine.settings.backend,
         recheck=recheck,
         architecture=manifest.architecture,
         source=manifest.source.id,

@@ -1,6 +1,8 @@
 """Chooses for each version: Berth's own kernels where they are known to win, or ONNX Runtime."""
 
 import logging
+import threading
+from collections.abc import Collection
 from functools import cache
 from pkgutil import resolve_name
 
@@ -11,21 +13,28 @@ from berth.backends.settings import BackendSettings
 from berth.errors import BerthError
 from berth.repository.description import LaterDescriptionError
 from berth.repository.layout import DESCRIPTION_FILE
+from berth.repository.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
 
 class AutoBackend(Backend):
+    runs_in_caller = True
+
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)
         self._started: dict[str, Backend] = {}
+        self._starting = threading.Lock()
 
     def open(self, version: Version) -> Session:
-        # fp16 is for GPUs, so its graph is what export must judge.
-        is_described = DESCRIPTION_FILE in version.contents and version.manifest.precision != "fp16"
-        if is_described and _native_wins() and (session := self._open_natively(version)):
+        is_native = _suits_native(version.manifest, version.contents)
+        if is_native and (session := self._open_natively(version)):
             return session
         return self._open_on("onnxruntime", version)
+
+    def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
+        name = "native" if _suits_native(manifest, manifest.checksums) else "onnxruntime"
+        return self._start(name).memory_factors(manifest)
 
     def _open_natively(self, version: Version) -> Session | None:
         try:
@@ -46,15 +55,24 @@ class AutoBackend(Backend):
         return session
 
     def _open_on(self, name: str, version: Version) -> Session:
-        if name not in self._started:  # A runtime that no model needs takes no memory.
-            self._started[name] = resolve_name(BACKENDS[name].cpu)(self.settings)
-        session = self._started[name].open(version)
+        session = self._start(name).open(version)
         session.backend = name
         return session
+
+    def _start(self, name: str) -> Backend:
+        with self._starting:
+            if name not in self._started:  # A runtime that no model needs takes no memory.
+                self._started[name] = resolve_name(BACKENDS[name].cpu)(self.settings)
+            return self._started[name]
 
     def close(self) -> None:
         for backend in self._started.values():
             backend.close()
+
+
+def _suits_native(manifest: Manifest, files: Collection[str]) -> bool:
+    # fp16 is for GPUs, so its graph is what export must judge.
+    return DESCRIPTION_FILE in files and manifest.precision != "fp16" and _native_wins()
 
 
 @cache

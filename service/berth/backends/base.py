@@ -90,6 +90,8 @@ class Backend(ABC):
     """On a core, a larger batch is no faster per token, and only makes its neighbours wait."""
     runs_int8 = True
     """Without it, a version that holds both precisions is served in fp32 alone."""
+    runs_in_caller = False
+    """Whether a narrow run is all on the calling thread, and so has that thread's priority."""
 
     def __init__(self, settings: BackendSettings) -> None:
         self.settings = settings
@@ -100,6 +102,10 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, version: Version) -> Session: ...
+
+    def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
+        """The memory that a version takes, loaded and while it loads, over its files' size."""
+        return (6.0, 7.0) if manifest.precision == "fp16" else (3.0, 4.0)
 
     def close(self) -> None:  # noqa: B027  Most hold nothing to close.
         """Called once no session runs any more."""

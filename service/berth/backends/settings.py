@@ -81,3 +81,8 @@ class BackendSettings(BackendOptions):
     request_timeout: Annotated[
         float, Option("Limits", "Seconds after which a request is dropped.", min=0.001)
     ] = 300.0
+
+    @property
+    def has_many_models(self) -> bool:
+        """Then a model should have no threads of its own, and no second copy of its weights."""
+        return False

@@ -11,6 +11,7 @@ from berth.cli.help import GroupedCommand
 from berth.cli.logs import log_to_terminal
 from berth.cli.models import models
 from berth.cli.predict import predict
+from berth.cli.releases import promote, rollback
 from berth.cli.remove import remove
 from berth.cli.serve import serve
 from berth.cli.train import train
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (export, serve, predict, evaluate, models, remove, train):
+for command in (export, serve, predict, evaluate, models, promote, rollback, remove, train):
     app.command(cls=GroupedCommand)(command)
 
 

@@ -6,12 +6,13 @@ from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.errors import BerthError
 from berth.repository.layout import Repository
 from berth.repository.manifest import read_manifest
+from berth.repository.releases import is_staged, read_release
 
-_HEADINGS = ["NAME", "VERSION", "TASK", "PRECISION", "SOURCE", "CHECKS"]
+_HEADINGS = ["NAME", "VERSION", "TASK", "PRECISION", "SOURCE", "CHECKS", "STATE"]
 
 
 def models(repo: Repo = DEFAULT_REPO) -> None:
-    """List the repository's models and versions.
+    """List the repository's models and versions, and which are live.
 
     \b
     Example:
@@ -19,9 +20,9 @@ def models(repo: Repo = DEFAULT_REPO) -> None:
     """
     repository = Repository(repo)
     rows = [
-        [name, str(version), *_describe(repository, name, version)]
+        [name, str(version), *_describe(repository, name, version), state]
         for name in repository.names()
-        for version in repository.versions(name)
+        for version, state in _states(repository, name).items()
     ]
     if not rows:
         typer.echo(f"There are no models in {repo}. Add one with: berth export SOURCE")
@@ -29,6 +30,25 @@ def models(repo: Repo = DEFAULT_REPO) -> None:
     widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
     for row in (_HEADINGS, *rows):
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _states(repository: Repository, name: str) -> dict[int, str]:
+    versions = repository.versions(name)
+    try:
+        release = read_release(repository, name)
+    except BerthError as error:
+        return dict.fromkeys(versions, str(error))
+
+    def state(version: int) -> str:
+        if version == release.live:
+            return "live"
+        if version == release.trial:
+            return release.describe_trial()
+        if version in release.lineage:
+            return "previous" if version == release.lineage[1] else "earlier"
+        return "staged" if is_staged(repository.version_folder(name, version)) else "rolled back"
+
+    return {version: state(version) for version in versions}
 
 
 def _describe(repository: Repository, name: str, version: int) -> list[str]:

@@ -45,7 +45,7 @@ def serve(
     gateway: GatewaySettings,
     settings: Settings,
 ) -> None:
-    """Serve the newest healthy version of every model.
+    """Serve the live version of every model.
 
     \b
     Example:
@@ -71,7 +71,7 @@ def serve(
     from berth.api.workers.supervisor import supervise
 
     open_engine = partial(_open_in_worker, repository, wanted, log_format, access_log, gateway)
-    supervise(open_engine, settings, gateway)
+    supervise(open_engine, repository, settings, gateway)
 
 
 def _with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
@@ -97,7 +97,7 @@ def _open_engine(
 
     # A bulk request is tokenized on all of this process's cores.
     os.environ["RAYON_NUM_THREADS"] = str(settings.threads)
-    engine = Engine(repository, settings, wanted, peers)
+    engine = Engine(repository, settings, wanted, peers, loads_first=False)
     engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
     return engine
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -12,14 +12,19 @@ from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
 from berth.backends.base import start_backend
+from berth.engine.cache import ModelCache
+from berth.engine.catalog import Catalog, check_fits
 from berth.engine.job import Job
 from berth.engine.loader import Loader
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel
+from berth.engine.opener import Opener
 from berth.engine.peers import Peers
 from berth.engine.pending import PendingBytes
+from berth.engine.router import Router
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
+from berth.engine.shadow import Shadows
 from berth.engine.trace import Trace
 from berth.errors import (
     DeadlineExceededError,
@@ -79,12 +84,20 @@ class Engine:
         settings: Settings,
         wanted: Sequence[Reference] = (),
         peers: Peers | None = None,
+        *,
+        loads_first: bool = True,
+        trials: bool = True,
     ) -> None:
+        """Without `loads_first`, the models load in the background. `trials` loads canaries and
+        shadows."""
         self.settings, self.peers = settings, peers or Peers()
         self.metrics = Metrics()
         self._backend = start_backend(settings)
-        self.loader = Loader(repository, self._backend, settings, wanted, self.peers)
-        self.catalog = self.loader.catalog
+        self.catalog = catalog = Catalog(wanted)
+        opener = Opener(repository, self._backend, settings, self.peers, self.metrics)
+        self._cache = cache = ModelCache(catalog, opener)
+        self.loader = Loader(catalog, opener, cache, wanted, trials=trials)
+        self.router = Router(repository, catalog, cache, settings.request_timeout)
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._large_encoders = ThreadPoolExecutor(-(-settings.threads // 4), "berth-large-encoder")
         self._scheduler = Scheduler(
@@ -94,6 +107,7 @@ class Engine:
             metrics=self.metrics,
         )
         limits = settings.limits
+        self._shadows = Shadows(cache, limits, self.metrics, self._scheduler, self._backend)
         self.replies = replies = PendingBytes(
             "replies in progress",
             limits.max_pending_reply_bytes,
@@ -105,12 +119,19 @@ class Engine:
         self.metrics.gauge("pending_reply_bytes", "Replies not yet taken.", lambda: replies.total)
         self.draining = False
         """Not ready, while it still answers."""
-        catalog = self.catalog
-        self.metrics.gauge("models_loaded", "Versions that serve.", lambda: len(catalog.models))
+        self.metrics.gauge("models_loaded", "Versions that serve.", lambda: len(catalog.entries))
         self.metrics.gauge("models_failed", "Versions that cannot.", lambda: len(catalog.failures))
+        self.metrics.gauge("model_memory_bytes", "Of --max-memory, in use.", lambda: cache.bytes)
+        self.metrics.release(catalog.roles)
+        if loads_first or self.peers.serving is not None:
+            self.loader.refresh(self.peers.serving)
+        if self.peers.workers == 1:  # Workers load and poll when their supervisor says so.
+            self.loader.watch()
 
     def close(self) -> None:
         self.loader.close()
+        self._cache.close()
+        self._shadows.close()
         self._scheduler.close()
         self._backend.close()
         for pool in (self._encoders, self._large_encoders):
@@ -136,31 +157,38 @@ class Engine:
         payload: object,
         trace: Trace | None = None,
         *,
+        model: LoadedModel | None = None,
         timeout: float | None = None,
         on_rows: Callable[[list[Row]], None] | None = None,
     ) -> Reply[Any]:
         """Answer a request given as plain data. Cancelling drops its rows from the queue.
 
-        `on_rows` sees each input's rows, in order. Results may hold arrays: see `Task.plain`.
+        A caller that has a `model` from `router.using` gives it. `on_rows` sees each input's rows,
+        in order. Results may hold arrays: see `Task.plain`.
         """
         trace = trace or Trace()
         budget = RequestBudget(self.settings.limits)
         request = _validate(task, payload, budget)
-        model = self.catalog.find_for(task, request.model)
-        trace.model, trace.version = model.name, str(model.version)
-        bound = model.bind(task)
-        bound.check_options(request, budget)
-        model.check_available()
         limit = self.settings.request_timeout
         seconds = min(limit, timeout or limit)
-        try:
-            async with asyncio.timeout(seconds):
-                work = _Work(model, bound, request, budget, seconds, on_rows)
-                results = await self._run(work, trace)
-        except TimeoutError:
-            whose = "--request-timeout" if seconds == limit else "the request's timeout"
-            raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
+        using = (
+            nullcontext(model) if model else self.router.using(request.model, trace, task, seconds)
+        )
+        async with using as model:
+            check_fits(task, model.name, model.manifest)
+            bound = model.bind(task)
+            bound.check_options(request, budget)
+            model.check_available()
+            try:
+                async with asyncio.timeout(seconds - trace.load):
+                    work = _Work(model, bound, request, budget, seconds, on_rows)
+                    results = await self._run(work, trace)
+            except TimeoutError:
+                whose = "--request-timeout" if seconds == limit else "the request's timeout"
+                raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
         self.metrics.observe_results(model.reference, bound, results)
+        if shadow := self.catalog.shadow_of(model):
+            self._shadows.offer(shadow, bound, request, results)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 

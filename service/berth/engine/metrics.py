@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from berth.engine.trace import Trace
@@ -32,6 +32,18 @@ class _ReadCounter(Collector):
 
     def collect(self) -> list[CounterMetricFamily]:
         return [CounterMetricFamily(self._name, self._meaning, self._read())]
+
+
+class _Release(Collector):
+    def __init__(self, read: Callable[[], Iterable[tuple[Reference, str, float]]]) -> None:
+        self._read = read
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        meaning = "A version's share of its name's requests."
+        family = GaugeMetricFamily("berth_release", meaning, labels=[*_VERSION, "role"])
+        for model, role, share in self._read():
+            family.add_metric([model.name, str(model.version), role], share)
+        return [family]
 
 
 class Metrics:
@@ -68,6 +80,14 @@ class Metrics:
         self._rechecks = counter("rechecks", "Inputs that were sent to run again in fp32.")
         self._predictions = counter("predictions", "Best labels.", "label")
         self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
+        self._loads = counter("model_loads", "Loads into memory.")
+        self._unloads = counter("model_unloads", "Unloads from memory.")
+        self._load_seconds = histogram("model_load_seconds", "Time to load and verify a version.")
+        self._shadowed = counter("shadow_inputs", "Inputs offered to a shadow.", "outcome")
+
+    def release(self, read: Callable[[], Iterable[tuple[Reference, str, float]]]) -> None:
+        """`read` gives each version that serves, its role and its share."""
+        self.registry.register(_Release(read))
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"berth_{name}", meaning, registry=self.registry).set_function(read)
@@ -108,6 +128,16 @@ class Metrics:
                 extra["key"], caller = trace.key_name, f" for {trace.key_name}"
             model = Reference(trace.model, version)
             _access.info("%s %s %s %s ms%s", code, model, trace.task, ms, caller, extra=extra)
+
+    def observe_load(self, model: Reference, seconds: float) -> None:
+        self._loads(model.name, model.version).inc()
+        self._load_seconds(model.name, model.version).observe(seconds)
+
+    def count_unload(self, model: Reference) -> None:
+        self._unloads(model.name, model.version).inc()
+
+    def count_shadowed(self, model: Reference, outcome: str, inputs: int) -> None:
+        self._shadowed(model.name, model.version, outcome).inc(inputs)
 
     def observe_batch(self, model: Reference, rows: int, tokens: int, seconds: float) -> None:
         self._batch_rows(model.name, model.version).observe(rows)

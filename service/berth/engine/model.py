@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from berth.backends.base import Backend, Floats, Session, Version
 from berth.backends.memory import release_free_memory
@@ -14,7 +15,7 @@ from berth.backends.probes import probe_rows, replay_probes
 from berth.engine.peers import Peers
 from berth.engine.policy import BatchLimits, RowSize
 from berth.engine.settings import Settings
-from berth.errors import BackendAwayError, BerthError
+from berth.errors import BackendAwayError
 from berth.repository.contents import read_verified
 from berth.repository.halves import Half, fp32_half, int8_half
 from berth.repository.layout import PLAN_FILE, TOKENIZER_FILE, Reference
@@ -136,15 +137,24 @@ def _moving_mean(mean: float, tokens: int, seconds: float) -> float:
 
 
 def load_model(
-    reference: Reference, folder: Path, settings: Settings, backend: Backend, peers: Peers
+    reference: Reference,
+    folder: Path,
+    settings: Settings,
+    backend: Backend,
+    peers: Peers,
+    manifest: Manifest | None = None,
+    tensorizers: MutableMapping[str, Tensorizer] | None = None,
 ) -> LoadedModel:
-    manifest = read_manifest(folder)
-    if manifest.task not in TASKS:
-        raise BerthError(f"this Berth does not know the task {manifest.task}. Upgrade it.")
+    """`tensorizers` holds those of other models, and is given this one's."""
+    manifest = manifest or read_manifest(folder)
     if PLAN_FILE in manifest.checksums and not settings.remote:  # Only Triton loads it.
         verify_checksums(folder, manifest, only=[PLAN_FILE])
     tokenizer = read_verified(folder, manifest, [TOKENIZER_FILE])
-    tensorizer = _tensorizer(tokenizer[TOKENIZER_FILE].tobytes(), manifest)
+    tensorizers = {} if tensorizers is None else tensorizers
+    kind = repr((manifest.checksums[TOKENIZER_FILE], _tensorizer_options(manifest)))
+    tensorizers[kind] = tensorizer = tensorizers.get(kind) or _tensorizer(
+        tokenizer[TOKENIZER_FILE].tobytes(), manifest
+    )
 
     def load(half: Half) -> LoadedModel:
         """Its files are dropped on return, unless the session runs on them."""
@@ -181,10 +191,13 @@ def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
 
 
 def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
-    return Tensorizer(
-        parse_tokenizer(tokenizer.decode()),
-        max_length=manifest.limits.max_length,
-        pad_id=manifest.special_tokens.pad_id,
-        input_names=[spec.name for spec in manifest.inputs],
+    return Tensorizer(parse_tokenizer(tokenizer.decode()), **_tensorizer_options(manifest))
+
+
+def _tensorizer_options(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "max_length": manifest.limits.max_length,
+        "pad_id": manifest.special_tokens.pad_id,
+        "input_names": [spec.name for spec in manifest.inputs],
         **manifest.tokenizing.model_dump(),
-    )
+    }

@@ -1,9 +1,9 @@
 """What an engine shares with the other workers of its server. By default there are none."""
 
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableSequence
 from dataclasses import dataclass, field
 
-from berth.repository.layout import Reference
+from berth.repository.releases import Release
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Peers:
     body_bytes: Tally = field(default_factory=Tally)
     reply_bytes: Tally = field(default_factory=Tally)
     connections: Tally = field(default_factory=Tally)
-    serving: Sequence[Reference] = ()
+    serving: Mapping[str, Release] | None = None
     """The versions that the others serve, for a worker that joins them."""
     open_shared: Callable[[str, str], int] | None = None
     """By a version's fingerprint and a name: a file in memory that is the same for all."""

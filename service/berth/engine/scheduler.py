@@ -79,6 +79,12 @@ class Scheduler:
                 retry_after=math.ceil(wait - limit),
             )
 
+    def has_room(self, *, for_one_core: bool) -> bool:
+        """Nothing waits, and one core is free, or else all are."""
+        return not self._queue.rows and self._cores.free >= (
+            1 if for_one_core else self._cores.total
+        )
+
     def _backlog(self) -> float:
         return sum(self._seconds_ahead(math.inf).values()) / self._cores.total
 

@@ -1,9 +1,14 @@
 """How an engine runs."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
 
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
 from berth.backends.settings import BackendSettings
+from berth.errors import BerthError, clip
 from berth.options import Option
 from berth.tasks.base import RequestLimits
 
@@ -16,7 +21,36 @@ class Settings(BackendSettings):
     max_queue_wait: Annotated[
         float, Option("Limits", "Seconds of expected wait past which to refuse.", min=0)
     ] = 30.0
+    max_memory: Annotated[
+        str | None,
+        Option("Options", "Load models on first use, and keep them within this.", metavar="2GB"),
+    ] = None
     limits: RequestLimits = field(default_factory=RequestLimits)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_memory is not None and not self.memory_budget:
+            raise BerthError(
+                f"--max-memory must be a size such as 2GB or 512MiB, not {clip(self.max_memory)!r}."
+            )
+        if self.max_memory and self.backend_class != self.registration.cpu:
+            holder = f"--backend {self.backend}" if self.remote else "a GPU"
+            raise BerthError(
+                f"--max-memory counts this process's memory, and {holder} holds the weights "
+                "elsewhere. Leave it out."
+            )
+
+    @property
+    def memory_budget(self) -> int:
+        """In bytes, or 0. Kubernetes writes 2Gi for 2GiB."""
+        text = re.sub(r"(?<=[KMGT]i)$", "B", self.max_memory or "0")
+        with suppress(ValidationError):
+            return int(TypeAdapter(ByteSize).validate_python(text))
+        return 0
+
+    @property
+    def has_many_models(self) -> bool:
+        return bool(self.max_memory)
 
     @property
     def seconds_between_polls(self) -> float:

@@ -17,6 +17,8 @@ class Trace:
     key_name: str = ""
     """Of the API key that it came with."""
     started: float = field(default_factory=time.perf_counter)
+    load: float = 0.0
+    """Spent waiting for its model to load."""
     tokenize: float = 0.0
     queue: float = 0.0
     """Until its first row ran."""

@@ -9,6 +9,7 @@ from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import locate_checkpoint, locate_onnx, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
+from berth.repository.releases import read_release
 
 logger = logging.getLogger(__name__)
 
@@ -35,24 +36,34 @@ def export(
     published = build_and_publish(repository, options, found)
     seconds = time.perf_counter() - started
     logger.info("Published %s to %s in %.1f s", published, repository.root, seconds)
+    if options.stage:
+        logger.info("It is staged. To make it live: berth promote %s", published)
     return published
 
 
 def _current(repository: Repository, options: ExportOptions, revision: str) -> Reference | None:
-    """The wanted version, or else the newest, if it was made from this revision in this way."""
+    """The wanted version, or else the newest, if it was made from this revision in this way.
+
+    Staged versions do not hide the one before them, and a rollback changes nothing here: a job
+    that runs again must not undo a release.
+    """
     name = options.reference.name
-    version = options.version or max(repository.versions(name), default=None)
-    if version is None:
-        return None
-    folder = repository.version_folder(name, version)
-    try:
-        manifest = read_manifest(folder)
-        if (manifest.source.revision, manifest.settings) != (revision, options.settings):
+    for version in [options.version] if options.version else reversed(repository.versions(name)):
+        folder = repository.version_folder(name, version)
+        try:
+            manifest = read_manifest(folder)
+            if (manifest.source.revision, manifest.settings) == (revision, options.settings):
+                verify_checksums(folder, manifest)
+                break
+        except BerthError:
             return None
-        verify_checksums(folder, manifest)
-    except BerthError:
+        if not manifest.staged:
+            return None
+    else:
         return None
     logger.info("%s is up to date", current := Reference(name, version))
+    if not options.stage and read_release(repository, name).live != version:
+        logger.warning("%s is not live. To make it so: berth promote %s", current, current)
     if not manifest.has_checked_tokenizer:
         logger.warning(
             "%s is from %s, which misread some tokenizers. "

@@ -14,6 +14,7 @@ from berth.library.cache import ExportCache
 from berth.repository.layout import TOKENIZER_FILE, Reference, Repository, check_name
 from berth.repository.manifest import Manifest, newest_manifest, read_manifest, verify_checksums
 from berth.repository.publishing import used_versions
+from berth.repository.releases import read_release
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +28,15 @@ class ResolvedModel:
 
     def preview(self) -> tuple[Path, Manifest]:
         """The folder and manifest of the version that should load. Its weights are not read."""
-        name, faults = self.reference.name, []
-        for version in reversed(self.repository.versions(name)):
-            if self.reference.version in (None, version):
-                folder = self.repository.version_folder(name, version)
-                try:
-                    verify_checksums(folder, manifest := read_manifest(folder), [TOKENIZER_FILE])
-                except BerthError as error:
-                    faults.append(f"{name}@{version} cannot be loaded: {error}")
-                else:
-                    return folder, manifest
+        name, number, faults = self.reference.name, self.reference.version, []
+        for version in [number] if number else read_release(self.repository, name).lineage:
+            folder = self.repository.version_folder(name, version)
+            try:
+                verify_checksums(folder, manifest := read_manifest(folder), [TOKENIZER_FILE])
+            except BerthError as error:
+                faults.append(f"{name}@{version} cannot be loaded: {error}")
+            else:
+                return folder, manifest
         raise BerthError(faults[0] if faults else f"{self.reference} has been removed.")
 
 
@@ -61,9 +61,13 @@ def find_model(repository: Repository, wanted: str, settings: Settings) -> Itera
 def _present(repository: Repository, wanted: str) -> Reference:
     reference = Reference.parse(wanted)
     versions = repository.versions(reference.name)
+    listed = ", ".join(map(str, versions))
     if reference.version not in (None, *versions):
-        listed = ", ".join(map(str, versions))
         raise ModelNotFoundError(f"there is no model {reference}. Versions: {listed}.")
+    if not (reference.version or read_release(repository, reference.name).live):
+        raise ModelNotFoundError(
+            f"{reference} has no live version. Give one as {reference}@VERSION: {listed}."
+        )
     return reference
 
 

@@ -43,7 +43,7 @@ class Runner:
             request_timeout=math.inf,
             limits=NO_LIMITS,
         )
-        self._engine = Engine(repository, settings, [reference])
+        self._engine = Engine(repository, settings, [reference], trials=False)
         try:
             self.model = self._engine.catalog.find(str(reference))
         except BerthError:
@@ -104,7 +104,9 @@ class Runner:
         if not (inputs := [item for job in jobs for item in job]):
             return [[] for _ in jobs]
         try:
-            reply = await self._engine.predict(task, {**options, "inputs": inputs})
+            reply = await self._engine.predict(
+                task, {**options, "inputs": inputs}, model=self.model
+            )
         except BerthError as error:
             if error.field != "inputs" or error.index is None:
                 raise

@@ -16,6 +16,7 @@ PLAN_FILE = "model.plan"
 TOKENIZER_FILE = "tokenizer.json"
 MANIFEST_FILE = "manifest.json"
 LEDGER_FILE = ".versions.json"
+RELEASE_FILE = "release.json"
 
 MAX_VERSION = 10**18 - 1  # Triton holds a version in an int64.
 
@@ -67,21 +68,39 @@ class Repository:
         names = (path.name for path in _folders(self.model_folder(name)))
         return sorted(int(name) for name in names if _VERSION.fullmatch(name))
 
+    def check_holds(self, reference: Reference) -> None:
+        name = reference.name
+        if not (versions := self.versions(name)):
+            known = ", ".join(self.names()) or "none"
+            raise BerthError(f"there is no model {name} in {self.root}. Models: {known}.")
+        if reference.version not in (None, *versions):
+            known = ", ".join(map(str, versions))
+            raise BerthError(f"{name} has no version {reference.version}. Versions: {known}.")
+
     def is_absent(self) -> bool:
         """`berth remove` keeps the ledger, so with neither that nor a model, the volume is not
         mounted, or is only now being filled."""
         return LEDGER_FILE not in os.listdir(self.root) and not self.names()
 
-    def file_states(self, name: str, version: int) -> dict[str, tuple[int, ...]]:
+    def file_states(self, name: str, version: int) -> dict[str, object]:
         """Changes whenever one of the version's files does."""
-        stats = {path.name: path.stat() for path in self.version_folder(name, version).iterdir()}
-        return {file: (s.st_ino, s.st_size, s.st_ctime_ns) for file, s in stats.items()}
+        paths = self.version_folder(name, version).iterdir()
+        return {path.name: file_state(path) for path in paths}
 
     def model_folder(self, name: str) -> Path:
         return self.root / check_name(name)
 
     def version_folder(self, name: str, version: int) -> Path:
         return self.model_folder(name) / str(version)
+
+
+def file_state(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file does."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
 
 
 def _readable(folder: Path) -> bool:

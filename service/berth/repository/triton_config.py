@@ -1,5 +1,7 @@
 """`config.pbtxt`, written and read through Triton's own protobuf."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,21 +39,39 @@ def render_config(name: str, manifest: Manifest) -> str:
     return text_format.MessageToString(_build(name, manifest), use_short_repeated_primitives=True)
 
 
-def check_config_fits(path: Path, manifest: Manifest) -> None:
-    """All versions of a name share one config, so their tensors and target must agree."""
+def check_outputs_fit(name: str, earlier: Manifest, manifest: Manifest) -> None:
+    """Clients keep their name, so only the number of labels may change."""
+
+    def described(of: Manifest) -> str:
+        config = _build(name, of)
+        if of.labels:
+            config.output[0].dims[-1] = -1
+        return _listed(config.output)
+
+    if (theirs := described(earlier)) != (ours := described(manifest)):
+        raise _other_tensors(name, theirs, ours)
+
+
+def config_with(path: Path, manifest: Manifest) -> str | None:
+    """All versions of a name share one config. Returns its new text, if this one needs a change.
+
+    Triton holds each version to the config's outputs exactly, and takes no -1 for a graph's fixed
+    size. But where the config names no outputs, it reads them from each version's own graph.
+    """
+    text, name = read_text(path), path.parent.name
     try:
-        existing = text_format.Parse(
-            read_text(path), triton.ModelConfig(), allow_unknown_field=True
-        )
+        existing = _parse(text)
     except text_format.ParseError as error:
         raise BerthError(f"{path} cannot be parsed: {first_line(error)}") from error
-    name = path.parent.name
-    theirs, ours = _signature(existing), _signature(_build(name, manifest))
-    if theirs != ours:
-        raise BerthError(
-            f"the earlier versions of {name} are {theirs}, but this export is {ours}. "
-            "Choose another name with --name."
-        )
+    needed = _build(name, manifest)
+    theirs, ours = _signature(existing), _signature(needed)
+    is_same = _listed(existing.output) in ("", _listed(needed.output))
+    if manifest.labels and existing.output and existing.output[0].dims:
+        needed.output[0].dims[-1] = existing.output[0].dims[-1]
+    elif not existing.output:
+        del needed.output[:]
+    if _signature(existing) != _signature(needed):
+        raise _other_tensors(name, theirs, ours)
     if manifest.target == "tensorrt" and existing.max_batch_size > (
         most := max_batch_size(manifest)
     ):
@@ -59,6 +79,37 @@ def check_config_fits(path: Path, manifest: Manifest) -> None:
             f"{path} allows {existing.max_batch_size} rows, and this plan only {most}. "
             "Lower its max_batch_size, or choose another name with --name."
         )
+    if is_same:
+        return None
+    if existing.output == needed.output and (changed := _without_outputs(text)):
+        return changed
+    raise BerthError(
+        f"this export has another number of labels than {path} allows. "
+        "Delete that file's output, which has been edited, or choose another name with --name."
+    )
+
+
+def _without_outputs(text: str) -> str | None:
+    """Cut from the text, which keeps an operator's comments, and fields that we do not know."""
+    wanted = _parse(text)
+    del wanted.output[:]
+    for start in re.finditer(r"\boutput\b", text):
+        for end in re.compile(r"[]}>][,;]?\n?").finditer(text, start.end()):
+            with suppress(text_format.ParseError):
+                if _parse(cut := text[: start.start()] + text[end.end() :]) == wanted:
+                    return cut
+    return None
+
+
+def _parse(text: str) -> Any:
+    return text_format.Parse(text, triton.ModelConfig(), allow_unknown_field=True)
+
+
+def _other_tensors(name: str, theirs: str, ours: str) -> BerthError:
+    return BerthError(
+        f"the earlier versions of {name} are {theirs}, but this export is {ours}. "
+        "Choose another name with --name."
+    )
 
 
 def check_served_config(served: Any, manifest: Manifest) -> None:
@@ -101,7 +152,8 @@ def _signature(config: Any) -> str:
 
 
 def _tensors(config: Any) -> str:
-    def listed(tensors: Any) -> str:
-        return ", ".join(sorted(f"{tensor.name}{list(tensor.dims)}" for tensor in tensors))
+    return f"({_listed(config.input)}) -> {_listed(config.output)}"
 
-    return f"({listed(config.input)}) -> {listed(config.output)}"
+
+def _listed(tensors: Any) -> str:
+    return ", ".join(sorted(f"{tensor.name}{list(tensor.dims)}" for tensor in tensors))

@@ -1,6 +1,7 @@
 """Translates a request in another service's shape, and passes it to the engine."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,9 @@ from berth.api.bodies import read_fields
 from berth.api.compat import options, truncation
 from berth.api.endpoints import Endpoint, Gateway
 from berth.api.replies import json_response, written
+from berth.engine.catalog import check_fits
 from berth.engine.engine import Engine, Reply
+from berth.engine.model import LoadedModel
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, LimitExceededError, moved
 from berth.tasks import AnyTask
@@ -29,10 +32,21 @@ class CompatCall:
     trace: Trace
     path_params: Mapping[str, str]
     body: dict[str, Any]
+    in_use: AsyncExitStack
+    model: LoadedModel | None = None
     results: int = 0
     truncated: int = 0
     request: dict[str, Any] = field(default_factory=dict)
     """As the engine got it."""
+
+    async def use(self, wanted: str | None, task: type[AnyTask] | None = None) -> LoadedModel:
+        """One version answers all of a call, however many requests that takes."""
+        if not self.model:
+            using = self.engine.router.using(wanted, self.trace, task)
+            self.model = await self.in_use.enter_async_context(using)
+        if task:
+            check_fits(task, self.model.name, self.model.manifest)
+        return self.model
 
     async def ask(
         self, task: type[AnyTask], given: Mapping[str, Any], names: Mapping[str, str]
@@ -41,15 +55,17 @@ class CompatCall:
         self.trace.task = task.name
         given, fields = options.flattened(given), options.honoured_fields(task, names)
         request, given_as = options.translate(task, given, fields)
-        model = self.engine.catalog.find_for(task, read_fields(_Named, request).model)
-        self.request, self.trace.model, manifest = request, model.name, model.manifest
+        model = await self.use(read_fields(_Named, request).model, task)
+        self.request, manifest = request, model.manifest
         options.refuse_others(given, fields, request, manifest)
         length = given.get("max_length")
         if isinstance(length, int) and length > manifest.limits.max_length:
             request.pop("max_length", None)  # Here it is an upper bound, and not a window's size.
         rows: list[list[Row]] = []
         try:
-            reply = await self.engine.predict(task, request, self.trace, on_rows=rows.append)
+            reply = await self.engine.predict(
+                task, request, self.trace, model=model, on_rows=rows.append
+            )
         except InvalidRequestError as error:
             raise moved(error, given_as.get(error.field or "", error.field), error.index) from None
         self.results += len(reply["results"])
@@ -69,8 +85,9 @@ def endpoint(gateway: Gateway, translate: Callable[[CompatCall], Awaitable[objec
     async def answer(request: Request, body: bytes, trace: Trace) -> Response:
         if not isinstance(payload := gateway.bodies.parse(body), dict):
             raise InvalidRequestError("the request must be an object")
-        call = CompatCall(gateway.engine, trace, request.path_params, payload)
-        content = await translate(call)
+        async with AsyncExitStack() as in_use:
+            call = CompatCall(gateway.engine, trace, request.path_params, payload, in_use)
+            content = await translate(call)
         response = await written(call.results, lambda: json_response(content))
         if call.truncated:
             response.headers["X-Berth-Truncated"] = str(call.truncated)

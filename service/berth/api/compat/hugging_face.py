@@ -88,8 +88,7 @@ class _Query:
 
 
 async def infer(call: CompatCall) -> object:
-    model = call.engine.catalog.find(call.path_params["name"])
-    call.trace.model = model.name
+    model = await call.use(call.path_params["name"])
     parameters = read_fields(_Envelope, call.body).parameters or {}
     # Feature extraction puts its parameters at the top level.
     given = call.body | parameters | {"inputs": call.body.get("inputs")}

@@ -45,21 +45,21 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
 
     async def ModelReady(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelReadyResponse(
-            ready=metadata.model_is_ready(self._engine, _wanted(request))
+            ready=await metadata.model_is_ready(self._engine, _wanted(request))
         )
 
     async def ModelMetadata(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelMetadataResponse(
-            **metadata.model_metadata(self._engine, _wanted(request))
+            **await metadata.model_metadata(self._engine, _wanted(request))
         )
 
     async def ModelConfig(self, request: Any, _: GrpcCall) -> Any:
         return messages.ModelConfigResponse(
-            config=metadata.model_config(self._engine, _wanted(request))
+            config=await metadata.model_config(self._engine, _wanted(request))
         )
 
     async def RepositoryIndex(self, request: Any, _: GrpcCall) -> Any:
-        models = metadata.repository_index(self._engine, only_ready=request.ready)
+        models = await metadata.repository_index(self._engine, only_ready=request.ready)
         return messages.RepositoryIndexResponse(models=models)
 
     async def ModelInfer(self, request: Any, call: GrpcCall) -> Any:

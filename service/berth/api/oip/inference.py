@@ -41,22 +41,22 @@ async def infer(
 ) -> Inference:
     """With no `output_names`, every output is given. `deadline` is in seconds from now."""
     engine = gateway.engine
-    model = engine.catalog.find(wanted)
-    options = _options(parameters, gateway.bodies)
-    task, datatypes = task_for(model.manifest.task, options), output_datatypes(model)
-    trace.model, trace.task = model.name, task.name
-    for name in output_names:
-        if name not in datatypes:
-            raise InvalidRequestError(f"no output {clip(name)!r}. Outputs: {', '.join(datatypes)}.")
-
-    items = _items(task, inputs, RequestBudget(engine.settings.limits))
-    payload = options | {"model": wanted, "inputs": items}
     timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
-    reply = await engine.predict(task, payload, trace, timeout=timeout)
+    async with engine.router.using(wanted, trace, timeout=timeout) as model:
+        options = _options(parameters, gateway.bodies)
+        task, datatypes = task_for(model.manifest.task, options), output_datatypes(type(model.task))
+        trace.task, flatten = task.name, model.task.flatten
+        if unknown := [name for name in output_names if name not in datatypes]:
+            known = ", ".join(datatypes)
+            raise InvalidRequestError(f"no output {clip(unknown[0])!r}. Outputs: {known}.")
+        items = _items(task, inputs, RequestBudget(engine.settings.limits))
+        payload = options | {"inputs": items}
+        reply = await engine.predict(task, payload, trace, model=model, timeout=timeout)
+        del model  # The cache may now unload it.
 
     def output(name: str) -> OutputTensor:
         cells = [
-            json_of(result).decode() if name == RESULT else model.task.flatten(result)[name]
+            json_of(result).decode() if name == RESULT else flatten(result)[name]
             for result in reply["results"]
         ]
         return OutputTensor.of(name, datatypes[name], inputs[0].shape, cells)

@@ -5,8 +5,9 @@ from typing import Any
 from berth import __version__
 from berth.api.oip.tensors import DATATYPES
 from berth.engine.engine import Engine
-from berth.engine.model import LoadedModel
+from berth.engine.entry import Entry
 from berth.errors import BerthError
+from berth.tasks import AnyTask
 
 RESULT = "result"
 
@@ -17,8 +18,8 @@ def model_name(name: str, version: str) -> str:
     return f"{name}@{version}" if version else name
 
 
-def output_datatypes(model: LoadedModel) -> dict[str, str]:
-    return {name: DATATYPES[kind] for name, kind in ({RESULT: str} | model.task.columns).items()}
+def output_datatypes(task: type[AnyTask]) -> dict[str, str]:
+    return {name: DATATYPES[kind] for name, kind in ({RESULT: str} | task.columns).items()}
 
 
 def server_metadata() -> dict[str, Any]:
@@ -26,17 +27,18 @@ def server_metadata() -> dict[str, Any]:
     return {"name": "berth", "version": __version__, "extensions": extensions}
 
 
-def model_is_ready(engine: Engine, wanted: str) -> bool:
+async def model_is_ready(engine: Engine, wanted: str) -> bool:
     try:
         engine.check_alive()
-        engine.catalog.find(wanted).check_available()
+        return engine.catalog.has_started and (await engine.router.find(wanted)).available
     except BerthError:
         return False
-    return True
 
 
-def model_metadata(engine: Engine, wanted: str) -> dict[str, Any]:
-    model = engine.catalog.find(wanted)
+async def model_metadata(engine: Engine, wanted: str) -> dict[str, Any]:
+    model = await engine.router.find(wanted)
+
+    serving = [other.version for other in engine.catalog.entries if other.name == model.name]
 
     def tensors(datatypes: dict[str, str]) -> list[dict[str, Any]]:
         return [
@@ -46,18 +48,16 @@ def model_metadata(engine: Engine, wanted: str) -> dict[str, Any]:
 
     return {
         "name": model.name,
-        "versions": [
-            str(other.version) for other in engine.catalog.models if other.name == model.name
-        ],
+        "versions": list(map(str, sorted({model.version, *serving}))),
         "platform": "berth",
         "inputs": tensors(dict.fromkeys(model.task.fields, "BYTES")),
-        "outputs": tensors(output_datatypes(model)),
+        "outputs": tensors(output_datatypes(model.task)),
     }
 
 
-def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
+async def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
     """The text model that clients see, not the graph that config.pbtxt describes."""
-    model = engine.catalog.find(wanted)
+    model = await engine.router.find(wanted)
     return {
         "name": model.name,
         "platform": "berth",
@@ -69,15 +69,16 @@ def model_config(engine: Engine, wanted: str) -> dict[str, Any]:
         ],
         "output": [
             {"name": name, "data_type": _TRITON_TYPES[datatype], "dims": [_width(model, name)]}
-            for name, datatype in output_datatypes(model).items()
+            for name, datatype in output_datatypes(model.task).items()
         ],
     }
 
 
-def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]]:
+async def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]]:
+    await engine.router.started()
     reasons = {
-        model.reference: "" if model.session.available else "the backend is away"
-        for model in engine.catalog.models
+        model.reference: "" if model.available else "the backend is away"
+        for model in engine.catalog.entries
     }
     return [
         {
@@ -91,6 +92,6 @@ def repository_index(engine: Engine, *, only_ready: bool) -> list[dict[str, str]
     ]
 
 
-def _width(model: LoadedModel, tensor: str) -> int:
+def _width(model: Entry, tensor: str) -> int:
     """A vector's width is dynamic, since `dimensions` may cut it."""
     return -1 if model.task.columns.get(tensor) is list else 1

@@ -68,17 +68,17 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
             asked = read_fields(
                 _IndexRequest, bodies.parse(await bodies.read(request, share) or b"{}")
             )
-        return json_response(metadata.repository_index(engine, only_ready=asked.ready))
+        return json_response(await metadata.repository_index(engine, only_ready=asked.ready))
 
     async def model(request: Request) -> Response:
-        return json_response(metadata.model_metadata(engine, _wanted(request)))
+        return json_response(await metadata.model_metadata(engine, _wanted(request)))
 
     async def config(request: Request) -> Response:
-        return json_response(metadata.model_config(engine, _wanted(request)))
+        return json_response(await metadata.model_config(engine, _wanted(request)))
 
     async def model_ready(request: Request) -> Response:
-        found = engine.catalog.find(_wanted(request))
-        if not metadata.model_is_ready(engine, _wanted(request)):
+        found = await engine.router.find(_wanted(request))
+        if not await metadata.model_is_ready(engine, _wanted(request)):
             raise NotReadyError(f"{found.reference} is not ready")
         return json_response({"name": found.name, "ready": True})
 

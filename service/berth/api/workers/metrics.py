@@ -9,6 +9,7 @@ from prometheus_client import Metric
 _JOINED_BY: dict[str, Callable[[float, float], float]] = {
     "berth_models_loaded": max,
     "berth_models_failed": max,
+    "berth_release": max,
     "berth_queue_wait_seconds": max,
     "process_max_fds": max,
     "process_start_time_seconds": min,

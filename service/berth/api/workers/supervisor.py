@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -17,8 +18,10 @@ from berth.api.workers.services import Services
 from berth.api.workers.switches import Switches
 from berth.api.workers.worker import Assignment, OpenEngine
 from berth.engine.peers import Peers, Tally
+from berth.engine.polls import Polls
 from berth.engine.settings import Settings
 from berth.errors import BerthError
+from berth.repository.layout import Repository
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +30,9 @@ _TICK_SECONDS = 0.1
 _RESTART_SECONDS = 1.0
 
 
-def supervise(open_engine: OpenEngine, settings: Settings, gateway: GatewaySettings) -> None:
+def supervise(
+    open_engine: OpenEngine, repository: Repository, settings: Settings, gateway: GatewaySettings
+) -> None:
     if sys.platform != "linux":
         raise BerthError("--workers needs Linux, which spreads a port's connections over them.")
     # Bound and never listening, these keep the numbers that a port of 0 was given.
@@ -36,8 +41,9 @@ def supervise(open_engine: OpenEngine, settings: Settings, gateway: GatewaySetti
         claim_port(gateway.host, gateway.grpc_port, "--grpc-port", shared=True) as grpc,
     ):
         gateway = replace(gateway, http_port=http.getsockname()[1], grpc_port=grpc.getsockname()[1])
+        polls = Polls(repository, settings.seconds_between_polls)
         with _lock(http, "--http-port"), _lock(grpc, "--grpc-port"):
-            Supervisor(open_engine, settings, gateway).run()
+            Supervisor(open_engine, settings, gateway, polls).run()
 
 
 def _lock(port: socket.socket, flag: str) -> socket.socket:
@@ -56,8 +62,9 @@ def _lock(port: socket.socket, flag: str) -> socket.socket:
 
 class Supervisor:
     def __init__(
-        self, open_engine: OpenEngine, settings: Settings, gateway: GatewaySettings
+        self, open_engine: OpenEngine, settings: Settings, gateway: GatewaySettings, polls: Polls
     ) -> None:
+        self._polls = polls
         self._open_engine, self._settings, self._gateway = open_engine, settings, gateway
         self._members: dict[int, Member] = {}
         self._services = Services(self._members)
@@ -112,7 +119,8 @@ class Supervisor:
             self._start(member.index)
 
     def _keep_in_step(self) -> None:
-        interval, polled = self._settings.seconds_between_polls, time.monotonic()
+        gateway = self._gateway
+        announce = partial(announce_start, gateway, gateway.http_port, gateway.grpc_port)
         while not self._signals:
             time.sleep(_TICK_SECONDS)
             loaded = [m for m in list(self._members.values()) if m.has_loaded.is_set()]
@@ -121,11 +129,14 @@ class Supervisor:
             loaded.sort(key=lambda member: not member.is_listening)
             self._switches.admit(loaded)
             if not self._has_started:
-                self._has_started = True
-                announce_start(self._gateway, self._gateway.http_port, self._gateway.grpc_port)
-            if interval and time.monotonic() - polled >= interval:
+                announce(is_loading=True)
                 self._switches.poll(loaded)
-                polled = time.monotonic()
+                if self._switches.serving is None:  # A worker has died, which stops the server.
+                    return
+                self._has_started = True
+                announce()
+            elif self._polls.is_due():
+                self._switches.poll(loaded)
 
     def _drain(self) -> None:
         announce_stop(self._gateway)

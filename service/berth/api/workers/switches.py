@@ -1,12 +1,12 @@
 """Keeps all workers on the same versions."""
 
 import logging
-from collections.abc import Callable, Collection, MutableSequence, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from berth.api.workers.member import Member
-from berth.repository.layout import Reference
+from berth.repository.releases import Release
 
 logger = logging.getLogger(__name__)
 
@@ -17,13 +17,14 @@ class Switches:
     ) -> None:
         self._generation, self._keep_only = generation, keep_only
         self._kept_out: set[Member] = set()
-        self.serving: list[Reference] = []
+        self.serving: Mapping[str, Release] | None = None
+        """None until the first models have loaded."""
 
     def poll(self, members: Sequence[Member]) -> None:
         """All load what is new. What all of them could load then serves, from one instant."""
 
         def prepare(member: Member) -> Any:
-            return member.switch("prepare", [] if member.is_listening else self.serving)
+            return member.switch("prepare", None if member.is_listening else self.serving)
 
         with ThreadPoolExecutor(len(members)) as threads:
             found = list(threads.map(prepare, members))
@@ -43,14 +44,13 @@ class Switches:
         self._keep_only({key for each in in_use for keys in each.values() for key in keys})
 
     def admit(self, members: Sequence[Member]) -> None:
-        """Lets each worker listen that has the models that serve, or at first the most models."""
+        """Lets each worker listen that has the models that serve. At first, that is none."""
         waiting = [member for member in members if not member.is_listening]
         leaders = [member for member in members if member.is_listening][:1] or waiting
         states = [state for member in leaders if waiting and (state := member.switch("serving"))]
         if not states:
             return
         agreed = max(states, key=lambda state: len(state[0]))
-        self.serving = agreed[0]
         for member in waiting:
             if member.switch("serving") == agreed:
                 member.listen()

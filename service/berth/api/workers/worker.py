@@ -20,11 +20,10 @@ from berth.api.workers.channel import Channel, answer
 from berth.engine.peers import Peers
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.repository.layout import Reference
 
 if TYPE_CHECKING:  # The supervisor imports this module, and needs no engine.
     from berth.engine.engine import Engine
-    from berth.engine.loader import Fingerprints
+    from berth.engine.loader import Fingerprints, Releases
 
 OpenEngine = Callable[[Settings, Peers], "Engine"]
 
@@ -114,10 +113,10 @@ class Switching:
     def __init__(self, engine: "Engine", generation: MutableSequence[int]) -> None:
         self._loader, self._generation = engine.loader, generation
 
-    def serving(self) -> tuple[list[Reference], "Fingerprints"]:
-        return [model.reference for model in self._loader.catalog.models], self._loader.serving()
+    def serving(self) -> tuple["Releases", "Fingerprints"]:
+        return self._loader.serving()
 
-    def prepare(self, only: list[Reference]) -> "Fingerprints | None":
+    def prepare(self, only: "Releases | None") -> "Fingerprints | None":
         return self._loader.prepare_if_settled(only)
 
     def stage(self, disputed: Collection[str], generation: int) -> None:

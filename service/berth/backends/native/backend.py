@@ -10,6 +10,7 @@ from berth.backends.native import why_unavailable
 from berth.backends.settings import BackendSettings
 from berth.errors import BerthError
 from berth.repository.description import read_description
+from berth.repository.manifest import Manifest
 from berth.text.tensorizer import Row
 
 if reason := why_unavailable():
@@ -19,14 +20,25 @@ from berth.backends.native import _core
 from berth.backends.native.plan import Keep, record_plan
 from berth.backends.native.shared import SharedArrays
 
+# But for one that scores the vocabulary.
+_WIDEST_HEAD = 4096
+
 
 class NativeBackend(Backend):
+    runs_in_caller = True
+
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)
         self._pool = _core.Pool(self.wide_threads)
 
     def open(self, version: Version) -> Session:
         return NativeSession(version, self._pool)
+
+    def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
+        held = 2.05 if manifest.precision == "fp16" else 1.05
+        if int(manifest.outputs[0].shape[-1]) > _WIDEST_HEAD:
+            held *= 1.7  # Tied to the embeddings, the decoder is stored once and held twice.
+        return held, held + 1
 
 
 class NativeSession(Session):

@@ -1,0 +1,77 @@
+"""`berth promote` and `berth rollback`"""
+
+from typing import Annotated
+
+import typer
+
+from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.errors import BerthError
+from berth.repository.layout import Reference, Repository
+
+
+def promote(
+    model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
+    share: Annotated[
+        float | None, typer.Option(help="As a canary, with this share of the requests: 0 to 1.")
+    ] = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="As a shadow, which sees copies and answers none.")
+    ] = False,
+    repo: Repo = DEFAULT_REPO,
+) -> None:
+    """Make a version live, a canary or a shadow.
+
+    \b
+    Example:
+      berth promote tickets@2 --share 0.1
+    """
+    from berth.repository import promoting
+
+    reference, repository = Reference.parse(model), Repository(repo)
+    name, version = reference.name, reference.version
+    if version is None:
+        repository.check_holds(reference)
+        known = ", ".join(map(str, repository.versions(name)))
+        raise BerthError(f"say which version, as {name}@VERSION. Versions: {known}.")
+    if shadow and share is not None:
+        raise BerthError("give --share or --shadow, not both.")
+    if share is not None and not 0 < share <= 1:
+        raise BerthError(f"--share must be over 0 and at most 1, such as 0.1, not {share:g}.")
+
+    if share == 1 or not (share or shadow):
+        before = promoting.promote(repository, name, version)
+        if before.live == version:
+            typer.echo(f"{reference} is live already.")
+            return
+        replaced = f", in place of {name}@{before.live}" if before.live else ""
+        typer.echo(f"{reference} is live{replaced}.")
+    else:
+        before = promoting.start_trial(repository, name, version, share or 0)
+        role = f"a canary, with {share * 100:g}% of the requests" if share else "a shadow"
+        typer.echo(f"{reference} is {role}. {name}@{before.live} is live.")
+    if before.trial not in (None, version):
+        typer.echo(f"Ended the {before.describe_trial()}, {name}@{before.trial}.")
+
+
+def rollback(
+    model: Annotated[str, typer.Argument(metavar="NAME")], repo: Repo = DEFAULT_REPO
+) -> None:
+    """End a canary or shadow, or else go back to the version before.
+
+    Nothing is deleted.
+
+    \b
+    Example:
+      berth rollback tickets
+    """
+    from berth.repository import promoting
+
+    reference = Reference.parse(model)
+    if reference.version:
+        raise BerthError(f"give only the name. To make that version live: berth promote {model}")
+    before, after = promoting.roll_back(Repository(repo), model)
+    if before.trial:
+        ended = f"Ended the {before.describe_trial()}, {model}@{before.trial}."
+        typer.echo(f"{ended} {model}@{after.live} is live.")
+    else:
+        typer.echo(f"{model}@{after.live} is live, in place of {model}@{before.live}.")

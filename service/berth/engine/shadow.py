@@ -1,0 +1,156 @@
+"""Sends copies of answered requests to a shadow version, and counts how often it agrees.
+
+The reply is complete before a copy is made. A copy runs only while nothing waits, and on a thread
+that the kernel stops for any other, so a request that arrives meanwhile still has every core.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from berth.backends.base import Backend, Floats, Session
+from berth.engine.cache import ModelCache
+from berth.engine.catalog import check_fits
+from berth.engine.entry import Entry
+from berth.engine.job import Job
+from berth.engine.metrics import Metrics
+from berth.engine.model import LoadedModel
+from berth.engine.scheduler import Scheduler
+from berth.errors import BackendAwayError, BerthError, NotReadyError
+from berth.tasks import AnyTask
+from berth.tasks.base import Request, RequestBudget, RequestLimits
+from berth.text.tensorizer import Row
+
+logger = logging.getLogger(__name__)
+
+_MOST_COPIES = 4
+# Of a larger request, the first inputs are copied.
+_MOST_CHARACTERS = 32_000
+_WAIT_SECONDS, _LOOK_SECONDS = 0.2, 0.01
+
+
+class Shadows:
+    def __init__(
+        self,
+        cache: ModelCache,
+        limits: RequestLimits,
+        metrics: Metrics,
+        live: Scheduler,
+        backend: Backend,
+    ) -> None:
+        self._cache, self._limits, self._metrics = cache, limits, metrics
+        # Where a run cannot be stopped, it starts only while nothing else runs.
+        self._has_spare_capacity = partial(live.has_room, for_one_core=backend.runs_in_caller)
+        self._copies: set[asyncio.Task[None]] = set()
+        # Only the run has the lowest priority: a thread that is stopped must not hold the GIL.
+        self._encoder = ThreadPoolExecutor(1, "berth-shadow-encoder")
+        self._runner = ThreadPoolExecutor(
+            1, "berth-shadow", _take_lowest_priority if backend.runs_in_caller else None
+        )
+        self._scheduler: Scheduler | None = None
+
+    def close(self) -> None:
+        if self._scheduler:
+            self._scheduler.close()
+        for pool in (self._encoder, self._runner):
+            pool.shutdown(cancel_futures=True)
+
+    def offer(self, shadow: Entry, live: AnyTask, request: Request, results: list[Any]) -> None:
+        count = characters = 0
+        for item in request.inputs if len(self._copies) < _MOST_COPIES else ():
+            if (characters := characters + live.characters(item, request)) > _MOST_CHARACTERS:
+                break
+            count += 1
+        self._metrics.count_shadowed(shadow.reference, "skipped", len(results) - count)
+        if count:
+            # Without what the live version's tokenizer has left in it.
+            fields = {name: getattr(request, name) for name in request.model_fields_set}
+            part = type(request).model_construct(
+                None, **fields | {"inputs": request.inputs[:count]}
+            )
+            work = asyncio.create_task(self._follow(shadow, type(live), part, results[:count]))
+            self._copies.add(work)
+            work.add_done_callback(self._copies.discard)
+
+    async def _follow(
+        self, shadow: Entry, task: type[AnyTask], request: Request, expected: list[Any]
+    ) -> None:
+        count = self._metrics.count_shadowed
+        try:
+            agreed = await self._count_agreed(shadow, task, request, expected)
+        except NotReadyError:
+            count(shadow.reference, "failed" if shadow.failure else "skipped", len(expected))
+        except Exception as error:
+            if not isinstance(error, BerthError):  # Its message might hold a user's text.
+                logger.error("The shadow %s raised %s", shadow.reference, type(error).__name__)
+            count(shadow.reference, "failed", len(expected))
+        else:
+            count(shadow.reference, "agreed", agreed)
+            count(shadow.reference, "differed", len(expected) - agreed)
+
+    async def _count_agreed(
+        self, shadow: Entry, task: type[AnyTask], request: Request, expected: list[Any]
+    ) -> int:
+        await asyncio.sleep(_LOOK_SECONDS)  # The reply goes first.
+        if not self._has_spare_capacity():
+            raise NotReadyError("there is no spare capacity")
+        check_fits(task, shadow.name, shadow.manifest)
+        loop = asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            model = shadow.model or await stack.enter_async_context(
+                self._cache.using(shadow, evicts=False)
+            )
+            bound = model.bind(task)
+            job = await loop.run_in_executor(self._encoder, self._encode, bound, request)
+            # Its own queue and metrics, so that admission and autoscaling see nothing of it.
+            self._scheduler = self._scheduler or Scheduler(
+                cores=1, wide_cores=1, max_wait=math.inf, metrics=Metrics()
+            )
+            self._scheduler.submit(self._in_background(model), job)
+            actual = await asyncio.wrap_future(job.future)
+        return await loop.run_in_executor(
+            self._encoder, sum, map(bound.same_answer, expected, actual)
+        )
+
+    def _encode(self, task: AnyTask, request: Request) -> Job:
+        budget = RequestBudget(self._limits)
+        task.check_options(request, budget)
+        # One by one: a batch would be tokenized on every core.
+        return Job([task.encode(item, request, budget) for item in request.inputs])
+
+    def _in_background(self, model: LoadedModel) -> LoadedModel:
+        """A copy, or its slow runs would count against it once it is promoted."""
+        twin = copy(model)
+        twin.session = _Background(model.session, self._runner, self._has_spare_capacity)
+        if second := model.second_pass:
+            twin.second_pass = replace(second, model=self._in_background(second.model))
+        return twin
+
+
+class _Background(Session):
+    def __init__(
+        self, session: Session, thread: ThreadPoolExecutor, may_run: Callable[[], bool]
+    ) -> None:
+        self._session, self._thread, self._may_run = session, thread, may_run
+
+    def run(self, rows: Sequence[Row], *, wide: bool = False) -> Sequence[Floats]:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not self._may_run():
+            if time.monotonic() > deadline:
+                raise BackendAwayError("there is no spare capacity")
+            time.sleep(_LOOK_SECONDS)
+        return self._thread.submit(self._session.run, rows).result()
+
+
+def _take_lowest_priority() -> None:
+    with suppress(AttributeError, OSError):  # Linux has it, for each thread.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

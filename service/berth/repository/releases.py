@@ -1,0 +1,94 @@
+"""Which of a name's versions is live, and which is on trial as a canary or a shadow.
+
+`NAME/release.json` holds the last decision. A version that is published after it goes live by
+itself, unless it is staged.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from berth.errors import BerthError, invalid
+from berth.repository.layout import MANIFEST_FILE, RELEASE_FILE, Repository, file_state
+from berth.repository.manifest import read_manifest
+
+
+class Decision(BaseModel):
+    """The file. Like the manifest's, its format is permanent."""
+
+    history: list[int]
+    """The live version last, after those that a rollback goes back to."""
+    known: list[int]
+    """The versions that there were."""
+    trial: int | None = None
+    share: float = Field(default=0, ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class Release:
+    """The decision, applied to the versions that there are now."""
+
+    history: tuple[int, ...] = ()
+    published: tuple[int, ...] = ()
+    """Those that have gone live since, oldest first."""
+    trial: int | None = None
+    share: float = 0.0
+    """Of the requests, how many the trial answers: some for a canary, and none for a shadow."""
+
+    @property
+    def lineage(self) -> list[int]:
+        """The live version, and then those to fall back to."""
+        return [*self.history, *self.published][::-1]
+
+    @property
+    def live(self) -> int | None:
+        return next(iter(self.lineage), None)
+
+    def describe_trial(self) -> str:
+        return f"canary {self.share * 100:g}%" if self.share else "shadow"
+
+
+def read_release(repository: Repository, name: str) -> Release:
+    # The file first: it never names a version that is yet to appear.
+    decision = _read_decision(repository.model_folder(name) / RELEASE_FILE)
+    versions = repository.versions(name)
+    history = tuple(version for version in decision.history if version in versions)
+    published = tuple(
+        version
+        for version in versions
+        if version not in decision.known
+        and version > (history[-1] if history else 0)
+        and not is_staged(repository.version_folder(name, version))
+    )
+    if published or not history or decision.trial not in versions:
+        return Release(history, published)
+    return Release(history, published, decision.trial, decision.share)
+
+
+def _read_decision(path: Path) -> Decision:
+    try:
+        return Decision.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return Decision(history=[], known=[])
+    except OSError as error:
+        raise BerthError(f"cannot read {path}: {error.strerror}") from error
+    except ValidationError as error:
+        raise BerthError(
+            f"{path} is damaged: {invalid(error)}. Restore it, or write it again with: "
+            f"berth promote {path.parent.name}@VERSION"
+        ) from error
+
+
+def is_staged(folder: Path) -> bool:
+    return _is_staged(folder, file_state(folder / MANIFEST_FILE))
+
+
+@lru_cache(maxsize=16_384)
+def _is_staged(folder: Path, _state: object) -> bool:
+    """A server asks this of every version on every poll."""
+    try:
+        return read_manifest(folder).staged
+    except BerthError:  # Whoever goes on to load it reports this.
+        return False
