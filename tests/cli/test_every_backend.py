@@ -57,6 +57,8 @@ def test_each_gives_the_engines_answers(command, engine, tiny_repo, where):
         return json.loads(command("evaluate", name, file, "--json", *flags).stdout)
 
     assert evaluate("score", *flags)["pearson"] == approx(1, abs=1e-3)
+    compared = json.loads(command("compare", "score@1", "score", file, "--json", *flags).stdout)
+    assert (compared["b"]["metrics"]["pearson"], compared["changed"]) == (approx(1, abs=1e-3), 0)
     # Masks are scored beside the scheduler.
     assert evaluate("masks", *flags)["perplexity"] == approx(evaluate("masks")["perplexity"], 1e-3)
 

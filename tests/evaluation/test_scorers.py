@@ -169,7 +169,7 @@ def test_gold_that_is_unclear_is_never_guessed(read, task, names, record, words)
 def test_one_label_against_scikit_learn():
     rng = random.Random(0)
     gold, found = rng.choices(NAMES[:2], k=50), rng.choices(NAMES, k=50)
-    results = [{"label": label} for label in found]
+    results = [{"label": label, "confidence": 1} for label in found]
     ours = scorer_for("classification", Labels([*NAMES, "Unused"])).score(
         zip(gold, results, strict=True)
     )
@@ -189,7 +189,7 @@ def test_a_model_with_one_output_says_yes_from_a_half(read):
 def test_many_labels_against_scikit_learn():
     rng = random.Random(0)
     gold, found = ([rng.sample(NAMES, rng.randrange(3)) for _ in range(50)] for _ in range(2))
-    pairs = [(frozenset(a), {"labels": b}) for a, b in zip(gold, found, strict=True)]
+    pairs = [(frozenset(a), {"labels": b, "scores": []}) for a, b in zip(gold, found, strict=True)]
     ours = scorer_for("classification", Labels(NAMES), multi_label=True).score(pairs)
     tables = [[[name in row for name in NAMES] for row in rows] for rows in (gold, found)]
     for average in ("micro", "macro"):
@@ -235,7 +235,7 @@ def test_entity_f1_against_seqeval():
     for right, tags in zip(gold, found, strict=True):
         # Each starts inside its first word, which tags cannot tell from the whole word.
         entities = [
-            {"label": label, "start": 3 * first + 1, "end": 3 * last + 2}
+            {"label": label, "start": 3 * first + 1, "end": 3 * last + 2, "confidence": 1}
             for label, first, last in get_entities(tags)
         ]
         pairs.append((scorer.read({"text": ["ab"] * 8, "label": right})[1], {"entities": entities}))
@@ -296,6 +296,7 @@ def test_a_kind_that_the_model_lacks_is_missed_and_named(caplog):
     scorer = scorer_for("token_classification", Labels(TAGS))
     _, gold = scorer.read({"text": "a b c", "label": "MISC O B-PER"})
     found = [{"start": 2, "end": 3, "label": "O"}, {"start": 4, "end": 5, "label": "PER"}]
+    found = [entity | {"confidence": 1} for entity in found]
     metrics = scorer.score([(gold, {"entities": found})])
     assert (metrics["precision"], metrics["recall"]) == (1, 0.5)
     assert "no label 'MISC'" in caplog.text

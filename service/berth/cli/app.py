@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from berth import __version__
+from berth.cli.compare import compare
 from berth.cli.evaluate import evaluate
 from berth.cli.export import export
 from berth.cli.help import GroupedCommand
@@ -22,7 +23,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (export, serve, predict, evaluate, models, promote, rollback, remove, train):
+for command in (
+    export,
+    serve,
+    predict,
+    evaluate,
+    compare,
+    models,
+    promote,
+    rollback,
+    remove,
+    train,
+):
     app.command(cls=GroupedCommand)(command)
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -22,7 +22,17 @@ from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import describe_metrics, printable
 from berth.errors import BerthError, clip
 
+if TYPE_CHECKING:
+    from berth.evaluation.labels import Labels
+
 logger = logging.getLogger(__name__)
+
+LabelNames = Annotated[
+    str | None,
+    typer.Option(
+        metavar="A,B", help="What the file's 0, 1 and so on mean. Default: the model's order."
+    ),
+]
 
 
 @with_flag_groups
@@ -32,12 +42,7 @@ def evaluate(
     *,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
     label_column: Column = None,
-    label_names: Annotated[
-        str | None,
-        typer.Option(
-            metavar="A,B", help="What the file's 0, 1 and so on mean. Default: the model's order."
-        ),
-    ] = None,
+    label_names: LabelNames = None,
     reading: FileFlags,
     asking: TaskFlags,
     engine: EngineFlags,
@@ -49,20 +54,17 @@ def evaluate(
       berth evaluate tickets test.csv --label-column team
     """
     from berth.cli.progress import showing_progress
+    from berth.evaluation import scorers
     from berth.evaluation.examples import read_examples
     from berth.evaluation.labels import Labels
-    from berth.evaluation.scorers import scorer_for
 
     source, options = reading.file(file), asking.options
     columns = reading.columns | ({} if label_column is None else {"label": label_column})
     check_named_columns(source, columns)
     with engine.finding(model, options) as pending:
-        manifest = pending.manifest
-        names = options.get("labels", manifest.labels)
-        labels = Labels(names, split_commas(label_names) if label_names else ())
-        multi_label = options.get("multi_label", manifest.multi_label and "labels" not in options)
-        scorer = scorer_for(manifest.task, labels, multi_label)
-        scorer.check_options(options)
+        numbered = split_commas(label_names) if label_names else ()
+        labels = Labels(scorers.label_names(pending.manifest, options), numbered)
+        scorer = scorers.scorer_of_run(pending.manifest, labels, options)
         examples = read_examples(source, scorer, columns)
         examples = chain([next(examples)], examples)  # The wrong file is refused here.
         to_count = read_examples(source, scorer, columns) if source.can_be_reread else None
@@ -70,7 +72,7 @@ def evaluate(
         def scored() -> Iterator[tuple[Any, Any]]:
             for example, result in scorer.results(runner, examples, options):
                 fault = example.fault and f"{example.place}: {example.fault}"
-                progress.note(fault, _was_cut(result))
+                progress.note(fault, was_cut(result))
                 if not example.fault:
                     yield example.gold, result
             if progress.failed == progress.rows:
@@ -79,17 +81,22 @@ def evaluate(
         with pending.running() as runner, showing_progress(str(source), to_count) as progress:
             metrics = scorer.score(scored())
 
-    if scorer.labels.read_numbers and not label_names:
-        meanings = ", ".join(f"{n} = {name}" for n, name in enumerate(scorer.labels.numbered))
-        logger.info(
-            "Read numbers as %s. --label-names changes that.", printable(clip(meanings, 300))
-        )
+    if not label_names:
+        explain_numbers(scorer.labels)
     counts = {"rows": progress.rows - progress.failed, "failed": progress.failed}
     report = {"model": pending.found.source or str(runner.model.reference), **counts, **metrics}
     typer.echo(json.dumps(report) if as_json else describe_metrics(report))
     progress.conclude()
 
 
-def _was_cut(result: Any) -> bool:
+def explain_numbers(labels: "Labels") -> None:
+    if labels.read_numbers:
+        meanings = ", ".join(f"{n} = {name}" for n, name in enumerate(labels.numbered))
+        logger.info(
+            "Read numbers as %s. --label-names changes that.", printable(clip(meanings, 300))
+        )
+
+
+def was_cut(result: Any) -> bool:
     parts = result if isinstance(result, list) else [result]
     return any(isinstance(part, dict) and part["truncated"] for part in parts)

@@ -25,21 +25,27 @@ def describe_result(texts: Sequence[object], result: Mapping[str, Any]) -> str:
 
 def describe_metrics(metrics: Mapping[str, Any]) -> str:
     figures = [
-        [_word(name), _figure(name, value)]
+        [metric_name(name), figure(name, value)]
         for name, value in metrics.items()
         if not isinstance(value, dict)
     ]
-    blocks = [_table(figures)]
+    blocks = [table(figures)]
     if per_label := metrics.get("per_label"):
-        names = list(next(iter(per_label.values())))
-        rows = [[label, *map(_figure, names, rates.values())] for label, rates in per_label.items()]
-        blocks.append(_table([["label", *map(_word, names)], *rows]))
+        blocks.append(_rates_table("label", per_label))
     if len(confusion := metrics.get("confusion", {})) > _MOST_CONFUSION_LABELS:
         blocks.append("--json gives the confusion matrix, which is too wide to show here.")
     elif confusion:
         rows = [[label, *map(str, counts.values())] for label, counts in confusion.items()]
-        blocks.append(_table([["true \\ predicted", *confusion], *rows]))
+        blocks.append(table([["true \\ predicted", *confusion], *rows]))
+    if by_threshold := metrics.get("by_threshold"):
+        blocks.append(_rates_table("threshold", by_threshold))
     return "\n\n".join(blocks)
+
+
+def _rates_table(heading: str, by_key: Mapping[str, Mapping[str, Any]]) -> str:
+    names = list(next(iter(by_key.values())))
+    rows = [[key, *map(figure, names, rates.values())] for key, rates in by_key.items()]
+    return table([[heading, *map(metric_name, names)], *rows])
 
 
 def _outline(values: Mapping[str, Any], indent: str) -> Iterator[str]:
@@ -66,17 +72,17 @@ def _short(value: object) -> str:
     return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
-def _word(name: str) -> str:
+def metric_name(name: str) -> str:
     return _WORDS.get(name, name.replace("_", " "))
 
 
-def _figure(name: str, value: object) -> str:
+def figure(name: str, value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if name in _NOT_SHARES else f"{value:.2%}"
     return "undefined" if value is None else str(value)
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     rows = [list(map(printable, row)) for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(

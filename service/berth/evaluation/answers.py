@@ -3,7 +3,6 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Iterable
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -28,6 +27,7 @@ class Answers(Scorer[list[Answer]]):
     """Gold is every right answer. A question that has no answer has none."""
 
     layouts = (QUESTIONS, named("label", "answers", "answer", "answer_text", "label"))
+    main_metric = "f1"
 
     def read(self, values: Cells) -> tuple[Texts, list[Answer]]:
         texts, cell = texts_of(values), values["label"]
@@ -38,15 +38,20 @@ class Answers(Scorer[list[Answer]]):
             check_texts({"answer": answer.text})
         return texts, [answer for answer in answers if answer.text.strip()]
 
-    def score(self, pairs: Iterable[tuple[list[Answer], Any]]) -> Metrics:
-        rows, exact, f1 = 0, 0, 0.0
-        for gold, result in pairs:
-            found = result["answers"][0]["text"] if result["answers"] else ""
-            right = [answer.text for answer in gold if _words(answer.text)] or [""]
-            rows += 1
-            exact += _words(found) in map(_words, right)
-            f1 += max(answer_f1(found, answer) for answer in right)
-        return {"exact_match": exact / rows, "f1": f1 / rows}
+    def clear(self) -> None:
+        self._rows, self._exact, self._f1 = 0, 0, 0.0
+
+    def add(self, gold: list[Answer], result: Any) -> bool:
+        found = result["answers"][0]["text"] if result["answers"] else ""
+        right = [answer.text for answer in gold if _words(answer.text)] or [""]
+        is_exact = _words(found) in map(_words, right)
+        self._rows += 1
+        self._exact += is_exact
+        self._f1 += max(answer_f1(found, answer) for answer in right)
+        return is_exact
+
+    def metrics(self) -> Metrics:
+        return {"exact_match": self._exact / self._rows, "f1": self._f1 / self._rows}
 
 
 def answer_f1(found: str, right: str) -> float:

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from berth.errors import BerthError
 from berth.evaluation.cells import as_whole, chosen, only, shown
+from berth.evaluation.confidence import Calibration, Sweep, covered
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.evaluation.labels import Labels
 from berth.files.columns import text_layouts
 from berth.files.rows import Cells
-from berth.tasks.classification import DEFAULT_THRESHOLD, Classification
+from berth.library.runner import Options
+from berth.tasks.classification import Classification
+from berth.tasks.decisions import decision
 
 _LABEL_COLUMNS = named("label", "label", "labels", "gold_label", "class", "category", "target")
 _BETWEEN_LABELS = re.compile(r"[,;|]")
@@ -24,6 +26,8 @@ class OneLabel(Scorer[str]):
     """Gold is a label's name."""
 
     layouts = (text_layouts(Classification.fields), _LABEL_COLUMNS)
+    main_metric = "accuracy"
+    _has_threshold = False
 
     @classmethod
     def for_model(cls, labels: Labels, multi_label: bool) -> Scorer[Any]:
@@ -36,23 +40,44 @@ class OneLabel(Scorer[str]):
         is_name = isinstance(cell, str) and self.labels.knows(cell)
         return texts_of(values), self.labels.name_of(cell if is_name else only(cell))
 
-    def score(self, pairs: Iterable[tuple[str, Any]]) -> Metrics:
-        confusion: Counter[tuple[str, str]] = Counter()
-        counts = Counts(self.labels.names)
-        for gold, result in pairs:
-            found = self._decision(result)
-            confusion[gold, found] += 1
-            counts.add([gold], [found], {gold} & {found})
-        labels = counts.labels
+    def use_options(self, options: Options) -> None:
+        self._has_threshold = "threshold" in options
+
+    def clear(self) -> None:
+        self._confusion: Counter[tuple[str, str]] = Counter()
+        self._counts = Counts(self.labels.names)
+        self._calibration, self._sweep = Calibration(), Sweep()
+        self._sure: Counter[bool] = Counter()
+
+    def add(self, gold: str, result: Any) -> bool:
+        found = self._decision(result)
+        self._confusion[gold, found] += 1
+        self._counts.add([gold], [found], {gold} & {found})
+        if not result.get("unsure"):
+            self._sure[gold == found] += 1
+        # The confidence is in `label`, which a model with one output names even to say no.
+        for tally in (self._calibration, self._sweep):
+            tally.add(result["confidence"], gold == result["label"])
+        return gold == found
+
+    def metrics(self) -> Metrics:
+        counts, labels = self._counts, self._counts.labels
+        sure = covered(self._sure[True], self._sure.total(), counts.support)
         return {
             "accuracy": counts.micro()["recall"],
             "macro_f1": counts.macro_f1(),
+            "calibration_error": self._calibration.error(),
+            **(sure if self._has_threshold else {}),
             "per_label": counts.per_label(),
-            "confusion": {a: {b: confusion[a, b] for b in labels} for a in labels},
+            "confusion": {a: {b: self._confusion[a, b] for b in labels} for a in labels},
+            "by_threshold": self._by_threshold(),
         }
 
     def _decision(self, result: Any) -> str:
         return str(result["label"])
+
+    def _by_threshold(self) -> dict[str, Metrics]:
+        return self._sweep.coverage(above=1 / len(self.labels.names) if self.labels.names else 0)
 
 
 class YesOrNo(OneLabel):
@@ -60,14 +85,32 @@ class YesOrNo(OneLabel):
 
     def __init__(self, labels: Labels) -> None:
         [name] = labels.names
+        self._only = labels
         super().__init__(Labels([f"not {name}", name]))
 
+    @property
+    def predicted_labels(self) -> Labels:
+        return self._only
+
+    def use_options(self, options: Options) -> None:
+        """A threshold here is where no becomes yes, so every row is answered."""
+
     def _decision(self, result: Any) -> str:
-        return self.labels.names[int(result["confidence"] >= DEFAULT_THRESHOLD)]
+        yes, _ = decision(result, one_output=True)
+        return self.labels.names[len(yes)]
+
+    def _by_threshold(self) -> dict[str, Metrics]:
+        yes = self.labels.names[1]
+        return self._sweep.precision_and_recall(
+            sum(self._confusion[yes, found] for found in self.labels.names)
+        )
 
 
 class ManyLabels(Scorer[frozenset[str]]):
     """Gold is a set of names."""
+
+    main_metric = "micro_f1"
+    _sees_every_score = True
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
@@ -82,14 +125,26 @@ class ManyLabels(Scorer[frozenset[str]]):
             names = [name for name in self.labels.names if _is_set(values[_COLUMN_OF + name])]
         return texts_of(values), frozenset(names)
 
-    def score(self, pairs: Iterable[tuple[frozenset[str], Any]]) -> Metrics:
-        counts = Counts(self.labels.names)
-        for gold, result in pairs:
-            counts.add(gold, result["labels"], gold.intersection(result["labels"]))
+    def use_options(self, options: Options) -> None:
+        self._sees_every_score = "top_k" not in options
+
+    def clear(self) -> None:
+        self._counts, self._sweep = Counts(self.labels.names), Sweep()
+
+    def add(self, gold: frozenset[str], result: Any) -> bool:
+        self._counts.add(gold, result["labels"], gold.intersection(result["labels"]))
+        for score in result["scores"]:
+            self._sweep.add(score["confidence"], score["label"] in gold)
+        return gold == set(result["labels"])
+
+    def metrics(self) -> Metrics:
+        counts = self._counts
+        sweep = {"by_threshold": self._sweep.precision_and_recall(counts.support)}
         return {
             "micro_f1": counts.micro()["f1"],
             "macro_f1": counts.macro_f1(),
             "per_label": counts.per_label(),
+            **(sweep if self._sees_every_score else {}),
         }
 
     def _listed(self, cell: object) -> list[str]:

@@ -1,6 +1,6 @@
 """Pearson's and Spearman's correlation."""
 
-from collections.abc import Iterable
+from array import array
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Scores(Scorer[float]):
     """Gold is a number."""
 
     layouts = (text_layouts(Regression.fields), _SCORE_COLUMNS)
+    main_metric = "spearman"
 
     def read(self, values: Cells) -> tuple[Texts, float]:
         texts = texts_of(values)
@@ -28,9 +29,14 @@ class Scores(Scorer[float]):
             raise BerthError("a total, or a score with no text. Remove the row")
         return texts, as_score(only(values["label"]))
 
-    def score(self, pairs: Iterable[tuple[float, Any]]) -> Metrics:
-        numbers = ((gold, self._predicted(result)) for gold, result in pairs)
-        gold, found = np.fromiter(numbers, np.dtype((float, 2))).T
+    def clear(self) -> None:
+        self._numbers = array("d")
+
+    def add(self, gold: float, result: Any) -> None:
+        self._numbers.extend((gold, self._predicted(result)))
+
+    def metrics(self) -> Metrics:
+        gold, found = np.reshape(self._numbers, (-1, 2)).T
         return {"pearson": _pearson(gold, found), "spearman": _pearson(_ranks(gold), _ranks(found))}
 
     def _predicted(self, result: Any) -> float:
@@ -50,9 +56,16 @@ class Similarities(Scores):
     def inputs(self, texts: Texts) -> list[Any]:
         return list(texts.values())
 
+    def task_results(self, result: Any) -> list[Any]:
+        return list(result)
+
     def _predicted(self, result: Any) -> float:
-        first, second = (np.array(side["embedding"]) for side in result)
-        return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
+        return cosine(*result)
+
+
+def cosine(*embedded: Any) -> float:
+    first, second = (np.array(result["embedding"]) for result in embedded)
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 
 
 def _pearson(first: NDArray[Any], second: NDArray[Any]) -> float | None:

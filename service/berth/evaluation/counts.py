@@ -27,21 +27,25 @@ class Counts:
 
     def per_label(self) -> dict[str, Metrics]:
         return {
-            label: _rates(self._right[label], self._found[label], self._gold[label])
+            label: rates(self._right[label], self._found[label], self._gold[label])
+            | {"support": self._gold[label]}
             for label in self.labels
         }
 
     def micro(self) -> Metrics:
-        return _rates(self._right.total(), self._found.total(), self._gold.total())
+        return rates(self._right.total(), self._found.total(), self.support)
+
+    @property
+    def support(self) -> int:
+        return self._gold.total()
 
     def macro_f1(self) -> float:
-        return fmean([rates["f1"] for rates in self.per_label().values()] or [0.0])
+        return fmean([each["f1"] for each in self.per_label().values()] or [0.0])
 
 
-def _rates(right: int, found: int, gold: int) -> Metrics:
+def rates(right: int, found: int, gold: int) -> Metrics:
     return {
         "precision": right / (found or 1),
         "recall": right / (gold or 1),
         "f1": 2 * right / (found + gold or 1),
-        "support": gold,
     }

@@ -3,12 +3,12 @@
 import logging
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from berth.errors import BerthError, clip
 from berth.evaluation.cells import as_number, shown, unpacked
+from berth.evaluation.confidence import Sweep
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, texts_of
 from berth.evaluation.labels import Labels
@@ -44,14 +44,23 @@ class Marked(NamedTuple):
 
 class Entities(Scorer[Marked]):
     layouts = (_LAYOUTS,)
+    main_metric = "f1"
+    _least_confidence = 0.0
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels)
         self._tags = TagReader(labels)
 
-    def check_options(self, options: Options) -> None:
+    @property
+    def predicted_labels(self) -> Labels:
+        return self._tags.kinds
+
+    def use_options(self, options: Options) -> None:
         if options.get("aggregation") == "none":
             raise BerthError("--aggregation none gives tags, and what is scored is entities.")
+        threshold = options.get("threshold", 0)
+        by_label = threshold.values() if isinstance(threshold, dict) else [threshold]
+        self._least_confidence = max(by_label, default=0)
 
     def read(self, values: Cells) -> tuple[Texts, Marked]:
         marks = unpacked(values["label"])
@@ -66,18 +75,30 @@ class Entities(Scorer[Marked]):
             return self._tagged(unpacked(values["text"]), marks, is_list)
         texts = texts_of(values)
         spans = (span for mark in marks for span in read_spans(mark, texts["text"]))
-        entities = {span._replace(label=self._tags.kind(span.label)) for span in spans}
+        entities = {span._replace(label=self._tags.kinds.spelling(span.label)) for span in spans}
         return texts, Marked(sorted(span for span in entities if span.label != OUTSIDE), [])
 
-    def score(self, pairs: Iterable[tuple[Marked, Any]]) -> Metrics:
-        counts, rows, single_words = Counts(), 0, 0
-        for (entities, words), result in pairs:
-            gold = set(entities)
-            spans = (Span(e["start"], e["end"], e["label"]) for e in result["entities"])
-            found = {_widened(span, words) for span in spans if span.label != OUTSIDE}
-            counts.add(*([span.label for span in spans] for spans in (gold, found, gold & found)))
-            rows, single_words = rows + 1, single_words + (len(words) == 1)
-        if rows == single_words > 1:
+    def clear(self) -> None:
+        self._counts, self._sweep = Counts(), Sweep()
+        self._rows = self._single_words = 0
+
+    def add(self, gold: Marked, result: Any) -> bool:
+        right, found = set(gold.entities), dict[Span, float]()
+        for entity in result["entities"]:
+            if entity["label"] != OUTSIDE:
+                span = _widened(Span(entity["start"], entity["end"], entity["label"]), gold.words)
+                found[span] = max(entity["confidence"], found.get(span, 0))
+        groups = (right, found, right.intersection(found))
+        self._counts.add(*([span.label for span in spans] for spans in groups))
+        for span, confidence in found.items():
+            self._sweep.add(confidence, span in right)
+        self._rows += 1
+        self._single_words += len(gold.words) == 1
+        return right == found.keys()
+
+    def metrics(self) -> Metrics:
+        counts = self._counts
+        if self._rows == self._single_words > 1:
             logger.warning("Every row is one word. For a word on each line, give --format conll.")
         if foreign := [label for label in counts.labels if not self._tags.kinds.knows(label)]:
             logger.warning(
@@ -85,7 +106,8 @@ class Entities(Scorer[Marked]):
             )
         rates = counts.micro()
         overall = {name: rates[name] for name in ("f1", "precision", "recall")}
-        return {**overall, "per_label": counts.per_label()}
+        sweep = self._sweep.precision_and_recall(counts.support, self._least_confidence)
+        return {**overall, "per_label": counts.per_label(), "by_threshold": sweep}
 
     def _tagged(self, cell: object, marks: list[Any], is_list: bool) -> tuple[Texts, Marked]:
         words = cell.split() if isinstance(cell, str) else cell

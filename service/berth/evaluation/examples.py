@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from berth.errors import BerthError, within_field
 from berth.evaluation.labels import Labels
@@ -35,16 +35,28 @@ class Scorer(ABC, Generic[GoldT]):
 
     layouts: Sequence[Sequence[Layout]]
     """The usual names of the columns, in groups that are found independently."""
+    main_metric: ClassVar[str]
+    """The one that `berth compare` judges by. Higher is better, and 1 is best."""
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
+        self.clear()
 
     @classmethod
     def for_model(cls, labels: Labels, multi_label: bool) -> "Scorer[Any]":
         return cls(labels)
 
-    def check_options(self, options: Options) -> None:
-        """Refuse request options whose results cannot be scored."""
+    @property
+    def predicted_labels(self) -> Labels:
+        """Those that results hold."""
+        return self.labels
+
+    def use_options(self, options: Options) -> None:
+        """Note the request's options, and refuse those whose results cannot be scored."""
+
+    def is_labelled(self, values: Cells) -> bool:
+        """For a row that has the columns of `layouts`, some of which may be optional."""
+        return True
 
     def inputs(self, texts: Texts) -> list[Any]:
         return [item_of(texts)]
@@ -64,9 +76,28 @@ class Scorer(ABC, Generic[GoldT]):
     def read(self, values: Cells) -> tuple[Texts, GoldT]:
         """Raises `BerthError` for a row that is unusable."""
 
+    def task_results(self, result: Any) -> list[Any]:
+        """One of `results`, in the form that the task compares."""
+        return [result]
+
     @abstractmethod
+    def clear(self) -> None:
+        """Start counting afresh."""
+
+    @abstractmethod
+    def add(self, gold: GoldT, result: Any) -> bool | None:
+        """Count one example, and say whether it is wholly right. A number is neither."""
+
+    @abstractmethod
+    def metrics(self) -> Metrics:
+        """Of the examples so far. There must be at least one."""
+
     def score(self, pairs: Iterable[tuple[GoldT, Any]]) -> Metrics:
-        """From each example's gold and the result for it. There must be at least one."""
+        """From each example's gold and the result for it."""
+        self.clear()
+        for gold, result in pairs:
+            self.add(gold, result)
+        return self.metrics()
 
 
 def read_examples(

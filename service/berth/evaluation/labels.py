@@ -16,6 +16,7 @@ class Labels:
 
     def __init__(self, names: Sequence[str] = (), numbered: Sequence[str] = ()) -> None:
         self.names = list(names)
+        self.of_each_model = [self.names]
         self.read_numbers = False
         """Whether a number has been read as an index into `numbered`."""
         self._by_name = {_plain(name): name for name in names} | {name: name for name in names}
@@ -51,10 +52,39 @@ class Labels:
     def knows(self, name: str) -> bool:
         return _plain(name) in self._by_name
 
+    def spelling(self, name: str) -> str:
+        """In the model's own letter case, if the model has it."""
+        return self._by_name.get(name, self._by_name.get(_plain(name), name))
+
     def _unknown(self, cell: object) -> str:
         listed = clip(", ".join(self.numbered or self.names), 200)
         numbers = f", or 0 to {len(self.numbered) - 1}" if self.numbered else ""
         return f"there is no label {shown(cell)}. Labels: {listed}{numbers}"
+
+
+class SharedLabels(Labels):
+    """Those of two models, so that one reading of a file serves both."""
+
+    _numbers_are_unclear = False
+
+    def __init__(
+        self, first: Sequence[str], second: Sequence[str], numbered: Sequence[str] = ()
+    ) -> None:
+        respelled = list(map(Labels(first).spelling, second))
+        super().__init__([*first, *(name for name in respelled if name not in first)], numbered)
+        self.of_each_model = [list(first), list(second)]
+        same_order = all(a == b for a, b in zip(first, respelled, strict=False))
+        self._numbers_are_unclear = bool(self.numbered) and not (same_order or numbered)
+        if self._numbers_are_unclear:
+            self.numbered = []
+
+    def _unknown(self, cell: object) -> str:
+        if as_whole(cell) is not None and self._numbers_are_unclear:
+            return (
+                f"the label {shown(cell)} is a number, and the models number their labels "
+                "differently. Give the file's order with --label-names"
+            )
+        return super()._unknown(cell)
 
 
 def _plain(name: str) -> str:

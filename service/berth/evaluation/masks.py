@@ -35,6 +35,8 @@ class Guess(NamedTuple):
     right: bool
     loss: float
     """The cross-entropy of the true token."""
+    token_id: int
+    """The model's first choice."""
 
 
 class Masks(Scorer[Blanks]):
@@ -44,6 +46,10 @@ class Masks(Scorer[Blanks]):
     """
 
     layouts = (SINGLES, [*named("label", "label", "labels", "answer", "answers", "target"), {}])
+    main_metric = "accuracy"
+
+    def is_labelled(self, values: Cells) -> bool:
+        return "label" in values or not _MASK.search(str(values["text"]))
 
     def read(self, values: Cells) -> tuple[Texts, Blanks]:
         text, *after_masks = _MASK.split(texts_of(values)["text"])
@@ -60,7 +66,7 @@ class Masks(Scorer[Blanks]):
             text += word + after
         return texts_of({"text": text}), blanks
 
-    def check_options(self, options: Options) -> None:
+    def use_options(self, options: Options) -> None:
         if options:
             raise BerthError(
                 "a fill-mask model is scored on its whole vocabulary, with no options."
@@ -86,12 +92,20 @@ class Masks(Scorer[Blanks]):
                     found += guesses(logits, true_ids)
             yield example, found
 
-    def score(self, pairs: Iterable[tuple[Blanks, Any]]) -> Metrics:
-        count, right, loss = 0, 0, 0.0
-        for _, result in pairs:
-            count += len(result)
-            right += sum(guess.right for guess in result)
-            loss += sum(guess.loss for guess in result)
+    def task_results(self, result: Any) -> list[Any]:
+        return [{"masks": [{"candidates": [{"token_id": guess.token_id}]} for guess in result]}]
+
+    def clear(self) -> None:
+        self._count, self._right, self._loss = 0, 0, 0.0
+
+    def add(self, gold: Blanks, result: Any) -> bool:
+        self._count += len(result)
+        self._right += sum(guess.right for guess in result)
+        self._loss += sum(guess.loss for guess in result)
+        return all(guess.right for guess in result)
+
+    def metrics(self) -> Metrics:
+        count, right, loss = self._count, self._right, self._loss
         if not count:
             raise BerthError("the texts have no token that the model knows, so none to mask.")
         perplexity = math.exp(min(loss / count, math.log(np.finfo(float).max)))
@@ -124,4 +138,5 @@ def guesses(logits: Logits, true_ids: Integers) -> list[Guess]:
     """From `[masks, vocabulary]`."""
     shifted = logits[: len(true_ids)] - logits[: len(true_ids)].max(axis=-1, keepdims=True)
     losses = np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(true_ids)), true_ids]
-    return list(map(Guess, (shifted.argmax(axis=-1) == true_ids).tolist(), losses.tolist()))
+    best = shifted.argmax(axis=-1)
+    return list(map(Guess, (best == true_ids).tolist(), losses.tolist(), best.tolist()))

@@ -10,6 +10,8 @@ from berth.evaluation.entities import Entities
 from berth.evaluation.examples import Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.masks import Masks
+from berth.library.runner import Options
+from berth.repository.manifest import Manifest
 
 SCORERS: dict[str, type[Scorer[Any]]] = {
     "classification": OneLabel,
@@ -25,3 +27,15 @@ def scorer_for(task: str, labels: Labels | None = None, multi_label: bool = Fals
     if task not in SCORERS:
         raise BerthError(f"Berth has no metrics for {task}. It scores: {', '.join(SCORERS)}.")
     return SCORERS[task].for_model(labels or Labels(), multi_label)
+
+
+def label_names(manifest: Manifest, options: Options) -> list[str]:
+    """A zero-shot request brings its own."""
+    return list(options.get("labels", manifest.labels))
+
+
+def scorer_of_run(manifest: Manifest, labels: Labels, options: Options) -> Scorer[Any]:
+    multi_label = options.get("multi_label", manifest.multi_label and "labels" not in options)
+    scorer = scorer_for(manifest.task, labels, multi_label)
+    scorer.use_options(options)
+    return scorer

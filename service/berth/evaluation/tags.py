@@ -21,13 +21,13 @@ class TagReader:
 
     def __init__(self, labels: Labels) -> None:
         self._labels = labels
-        self._own = read_tags(labels.names or labels.numbered)
+        self._own: dict[str, Tag] = {}
+        for names in labels.of_each_model:
+            earlier = Labels([tag.kind for tag in self._own.values()])
+            for name, tag in read_tags(names or labels.numbered).items():
+                self._own.setdefault(name, tag._replace(kind=earlier.spelling(tag.kind)))
         self.kinds = Labels(sorted({tag.kind for tag in self._own.values()} | {OUTSIDE}))
         self._tag = lru_cache(maxsize=1024)(self._read)
-
-    def kind(self, name: str) -> str:
-        """In the model's own letter case."""
-        return self.kinds.name_of(name) if self.kinds.knows(name) else name
 
     def spans(
         self, marks: Sequence[object], places: Sequence[tuple[int, int]], *, are_tags: bool
@@ -59,7 +59,7 @@ class TagReader:
         readings = [read_tags([name, *others])[name] for others in _NEIGHBOURS]
         known = (tag for tag in readings if self.kinds.knows(tag.kind))
         tag = next(known, readings[0] if name[0].isupper() else Tag(name))
-        return tag._replace(kind=self.kind(tag.kind))
+        return tag._replace(kind=self.kinds.spelling(tag.kind))
 
 
 def _joined(tags: Sequence[Tag], places: Sequence[tuple[int, int]]) -> list[Span]:

@@ -1,0 +1,57 @@
+"""A row that two models answer differently, cut down to what a reader needs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from berth.evaluation.answers import Answer
+from berth.evaluation.correlation import cosine
+from berth.evaluation.entities import Marked
+from berth.evaluation.examples import Example, Texts
+
+
+class Change(NamedTuple):
+    place: str
+    input: Texts
+    expected: Any
+    a: Any
+    b: Any
+    verdict: str | None
+    """`fixed` or `broken`, if one model is wholly right and the other is not."""
+
+
+def brief_answer(results: list[Any], vocabulary: Mapping[int, str]) -> dict[str, Any]:
+    """Empty for a lone vector."""
+    match results:
+        case [first, second]:
+            return {"cosine": cosine(first, second)}
+        case [{"labels": labels}]:
+            return {"labels": labels}
+        case [{"entities": entities}]:
+            return {"entities": [_fields(e, "label", "text", "start", "end") for e in entities]}
+        case [{"answers": answers}]:
+            return {"answers": [_fields(each, "text", "start", "end") for each in answers[:1]]}
+        case [{"masks": masks}]:
+            return {"tokens": [vocabulary.get(m["candidates"][0]["token_id"]) for m in masks]}
+    return _fields(results[0], "label", "confidence", "unsure", "score")
+
+
+def brief_gold(example: Example) -> Any:
+    """None if there is none, or if it is in the text."""
+    match example.gold:
+        case Marked(entities):
+            text = example.texts["text"]
+            return [
+                {"label": label, "text": text[start:end], "start": start, "end": end}
+                for start, end, label in entities
+            ]
+        case frozenset(labels):
+            return sorted(labels)
+        case [Answer(), *_]:
+            return [answer.text for answer in example.gold]
+        case list():
+            return None
+    return example.gold
+
+
+def _fields(result: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: result[name] for name in names if name in result}
