@@ -301,7 +301,8 @@ def test_a_new_server_with_a_key_behind_a_proxy(desktop, tiny_repo, repo, tmp_pa
         running_server("--repo", repo, "--api-key=k3y", *wanted) as server,
         proxy_to(server, "/ml/berth", KEY) as url,
     ):
-        assert {server.get(path).status_code for path in ("/", "/playground/main.js")} == {401}
+        assert {server.get(path).status_code for path in ("/", "/playground/main.js")} == {200}
+        assert {server.post("/").status_code, server.get("/v1/models").status_code} == {401}
         play = desktop
         play.page.goto(url)
         expect(play["#no-models"]).to_be_visible()

@@ -23,6 +23,14 @@ def is_open(path: str) -> bool:
     return path == "/metrics" or path.startswith(("/health/", "/v2/health/"))
 
 
+def _is_page(method: str, path: str) -> bool:
+    """The playground and /docs are the same on every server, and ask for the key themselves."""
+    return method in ("GET", "HEAD") and (
+        path in ("/", "/docs", "/openapi.json")
+        or path.startswith(("/playground/", "/static-offline-docs/"))
+    )
+
+
 class RequireKey:
     """Plain ASGI: FastAPI's dependencies and HTTP middleware cost a large share of a request."""
 
@@ -30,7 +38,9 @@ class RequireKey:
         self._app, self._keys, self._metrics = app, keys, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and not is_open(scope["path"]):
+        if scope["type"] == "http" and not (
+            is_open(scope["path"]) or _is_page(scope["method"], scope["path"])
+        ):
             try:
                 given = dict(scope["headers"]).get(b"authorization", b"")
                 check_bearer(given, self._keys, trace_of(scope), self._metrics)
