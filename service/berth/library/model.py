@@ -1,14 +1,17 @@
 """`berth.load` and what it gives."""
 
 import os
+import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from berth.errors import BerthError, InvalidRequestError, WrongTaskError, moved
+from berth.library.arrow import arrow_items, is_arrow
 from berth.library.environment import repository_at, settings_with
 from berth.library.finding import find_model
+from berth.library.origin import Origin
 from berth.library.runner import Runner
 from berth.tasks.classification import Classified
 from berth.tasks.embedding import Embedded
@@ -24,26 +27,34 @@ PathLike = str | os.PathLike[str]
 
 
 class Model(Generic[ResultT]):
-    """A loaded model, as `berth.load` gives it. Threads may share it."""
+    """A loaded model, as `berth.load` gives it. Threads may share it, and it can be pickled."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner: Runner | None = runner
+    _runner: Runner | None
+    _opening: threading.Lock
+    _stop: Callable[[], object]
+
+    def __init__(self, runner: Runner, origin: Origin) -> None:
         self.name: str = runner.model.name
         self.version: int = runner.model.version
         self.task: str = runner.model.manifest.task
         self.labels: list[str] = list(runner.model.manifest.labels)
-        self._stop = weakref.finalize(self, runner.stop)
+        self._origin = origin
+        self._start_unopened()
+        self._hold(runner)
 
     def predict(self, inputs: Input | Iterable[Input], **options: Any) -> list[ResultT]:
-        """The `results` that the server gives for these inputs and options: one per input."""
-        if (runner := self._runner) is None:
-            raise BerthError("the model is closed.")
-        if hasattr(inputs, "columns"):  # Iterating over a data frame gives its column names.
+        """The `results` that the server gives for these inputs and options: one per input.
+
+        `inputs` may also be an Arrow array, or a table whose columns are an input's fields.
+        """
+        runner = self._open()
+        given: Any = arrow_items(inputs) if is_arrow(inputs) else inputs
+        if hasattr(given, "columns"):  # Iterating over a data frame gives its column names.
             raise InvalidRequestError(
                 "give one column of a table, or a list of dicts", field="inputs"
             )
-        one = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable)
-        items: Any = [inputs] if one else inputs
+        one = isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)
+        items = [given] if one else given
         jobs = enumerate([dict(item) if isinstance(item, Mapping) else item] for item in items)
         results = []
         for index, outcome in runner.run(jobs, options):
@@ -54,10 +65,38 @@ class Model(Generic[ResultT]):
 
     def close(self) -> None:
         """Free the model's memory and threads. Dropping the last reference does the same."""
-        runner, self._runner = self._runner, None
-        self._stop()
+        with self._opening:
+            runner, self._runner, self._is_closed = self._runner, None, True
         if runner:
+            self._stop()
             runner.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_not_closed()
+        return {name: vars(self)[name] for name in ("name", "version", "task", "labels", "_origin")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """It loads on first use: an error here would kill a pool's worker, and hang the pool."""
+        vars(self).update(state)
+        self._start_unopened()
+
+    def _start_unopened(self) -> None:
+        self._runner, self._opening, self._is_closed = None, threading.Lock(), False
+
+    def _open(self) -> Runner:
+        if runner := self._runner:  # With no lock, which a fork may have left held.
+            return runner
+        with self._opening:
+            self._check_not_closed()
+            return self._runner or self._hold(self._origin.reopen())
+
+    def _hold(self, runner: Runner) -> Runner:
+        self._runner, self._stop = runner, weakref.finalize(self, runner.stop)
+        return runner
+
+    def _check_not_closed(self) -> None:
+        if self._is_closed:
+            raise BerthError("the model is closed.")
 
     def __enter__(self) -> Self:
         return self
@@ -120,11 +159,13 @@ def load(
     """
     if threads is not None and threads < 1:
         raise BerthError("threads must be at least 1.")
-    settings = settings_with(backend=backend, device=device, threads=threads, triton_url=triton_url)
+    arguments = {"backend": backend, "device": device, "threads": threads, "triton_url": triton_url}
+    settings = settings_with(**arguments)
     # A path is a folder, even where a model has the same name.
     wanted = model if isinstance(model, str) else os.path.join(".", Path(model).expanduser())
     with find_model(repository_at(repo), wanted, settings) as found:
-        loaded: Model[Any] = Model(Runner(found.repository, found.reference, settings))
+        runner = Runner(found.repository, found.reference, settings)
+    loaded: Model[Any] = Model(runner, Origin.of(found, runner, arguments))
     if task not in (None, loaded.task):
         loaded.close()
         raise WrongTaskError(f"{loaded.name} is a {loaded.task} model, not {task}.")
