@@ -10,12 +10,12 @@ WORKDIR /source
 COPY constraints.txt ./
 
 FROM environment AS cpu-packages
-# Extras from pyproject.toml, with commas: openvino, or tensorrt for the gpu target.
+# More extras from pyproject.toml, with commas: openvino, or tensorrt for the gpu target.
 ARG EXTRAS=""
 RUN command -v g++ || { apt-get update && apt-get install --yes --no-install-recommends g++; }
 COPY pyproject.toml setup.py MANIFEST.in README.md ./
 COPY service service
-RUN BERTH_REQUIRE_KERNELS=1 pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+RUN BERTH_REQUIRE_KERNELS=1 pip install --constraint constraints.txt ".[otel${EXTRAS:+,$EXTRAS}]"
 
 # onnxruntime-gpu takes onnxruntime's place. CUDA and cuDNN come as wheels, the driver from the host.
 FROM cpu-packages AS gpu-packages

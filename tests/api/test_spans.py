@@ -26,6 +26,7 @@ ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 ONLY_AT_STOP = {"OTEL_BSP_SCHEDULE_DELAY": "3600000"}
 CALLER = "00f067aa0ba902b7"
 BODY = {"model": "topics", "inputs": "private"}
+STAGES = ("load", "tokenize", "queue", "inference")
 KEY = "private-0123456789"
 
 
@@ -103,7 +104,7 @@ def stop(server):
 
 def test_spans_continue_the_callers_trace_hold_no_text_and_are_flushed(tiny_repo, tmp_path):
     (keys := tmp_path / "keys").write_text(f"search {KEY}")
-    flags = ["--repo", tiny_repo, "--model=topics", f"--api-key-file={keys}"]
+    flags = ["--repo", tiny_repo, "--max-memory=1GB", f"--api-key-file={keys}"]
     sent = {"authorization": f"Bearer {KEY}", "x-berth-routing-key": "private"}
     injected = {"OTEL_PROPAGATORS": "tracecontext,b3"}
     with (
@@ -129,7 +130,7 @@ def test_spans_continue_the_callers_trace_hold_no_text_and_are_flushed(tiny_repo
         2: "inference.GRPCInferenceService/ModelInfer",
     }.items():
         spans = collector.trace(number)
-        root, stages = spans[name], [spans[each] for each in ("tokenize", "queue", "inference")]
+        root, stages = spans[name], [spans[each] for each in STAGES]
         assert (root.parent_span_id.hex(), root.kind) == (CALLER, Span.SPAN_KIND_SERVER)
         named = {"model": "topics", "version": 1, "task": "classification", "key": "search"}
         assert {key: attributes(root)[f"berth.{key}"] for key in named} == named

@@ -72,6 +72,44 @@ tests:
               summary: 25% of requests to quiet fail.
               description: The dashboard shows their codes, and the log their causes.
 
+  - name: a small canary fails, beside a sound one and a broken file of keys
+    interval: 1m
+    input_series:
+      - {series: 'berth_models_loaded{job="berth"}', values: 4x15}
+      - {series: 'berth_key_file_failed{job="berth"}', values: 0x2 1x13}
+      - {series: 'berth_release{job="berth", model="m", version="1", role="live"}', values: 0.99x15}
+      - {series: 'berth_release{job="berth", model="m", version="2", role="canary"}', values: 0.01x15}
+      - {series: 'berth_release{job="berth", model="sound", version="2", role="canary"}', values: 0.5x15}
+      - {series: 'berth_requests_total{job="berth", model="m", version="1", code="ok"}', values: 0+990x15}
+      - {series: 'berth_requests_total{job="berth", model="m", version="2", code="model_failed"}', values: 0+10x15}
+      - {series: 'berth_requests_total{job="berth", model="sound", version="2", code="ok"}', values: 0+10x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="BerthCanaryFailing", severity="warning", model="m"}', value: 1}
+          - {labels: '{alertname="BerthKeyFileUnusable", severity="warning"}', value: 1}
+
+  - name: a new version is compared with yesterday's, and only the worse one is reported
+    interval: 5m
+    input_series:
+      - {series: 'berth_models_loaded{job="berth"}', values: 2x330}
+      - {series: 'berth_confidence_count{job="berth", model="same", version="1"}', values: 0+100x300}
+      - {series: 'berth_confidence_count{job="berth", model="same", version="2"}', values: _x300 0+100x30}
+      - {series: 'berth_confidence_sum{job="berth", model="same", version="1"}', values: 0+95x300}
+      - {series: 'berth_confidence_sum{job="berth", model="same", version="2"}', values: _x300 0+95x30}
+      - {series: 'berth_predictions_total{job="berth", model="same", version="1", label="a"}', values: 0+100x300}
+      - {series: 'berth_predictions_total{job="berth", model="same", version="2", label="a"}', values: _x300 0+100x30}
+      - {series: 'berth_confidence_count{job="berth", model="worse", version="1"}', values: 0+100x300}
+      - {series: 'berth_confidence_count{job="berth", model="worse", version="2"}', values: _x300 0+100x30}
+      - {series: 'berth_confidence_sum{job="berth", model="worse", version="1"}', values: 0+95x300}
+      - {series: 'berth_confidence_sum{job="berth", model="worse", version="2"}', values: _x300 0+60x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 27h
+        exp_samples:
+          - {labels: '{alertname="BerthConfidenceFell", severity="info", model="worse"}', value: 1}
+
   - name: overload
     interval: 1m
     input_series:

@@ -73,6 +73,22 @@ def test_the_hub_token_reaches_only_the_export():
     assert "HF_TOKEN" not in json.dumps(list(objects.values()))
 
 
+def test_the_key_file_is_mounted_so_that_the_kubelet_updates_it():
+    pod = pod_of(render({"apiKeyFile": {"secretName": "teams"}})["Deployment", "gateway"])
+    [container] = pod["containers"]
+    secret = {"secretName": "teams", "items": [{"key": "api-keys", "path": "keys"}]}
+    assert {"name": "api-keys", "secret": secret} in pod["volumes"]
+    mount = {"name": "api-keys", "mountPath": "/api-keys", "readOnly": True}
+    assert mount in container["volumeMounts"]
+    assert "--api-key-file=/api-keys/keys" in container["args"]
+
+
+@pytest.mark.parametrize(("mode", "path"), [("image", "ready"), ("triton-image", "live")])
+def test_startup_waits_for_the_models_but_not_for_triton(mode, path):
+    [container] = pod_of(render(MODES[mode])["Deployment", "gateway"])["containers"]
+    assert container["startupProbe"]["httpGet"]["path"] == f"/health/{path}"
+
+
 def test_the_autoscaler_alone_sets_the_replicas():
     objects = render(MODES["image"])
     cpu, queue = objects["HorizontalPodAutoscaler", "gateway"]["spec"]["metrics"]
@@ -104,6 +120,7 @@ def test_a_users_affinity_is_kept_beside_that_of_the_volume():
         ("tls.secretName=a,monitoring.serviceMonitor=true", "set monitoring.tlsConfig"),
         ("autoscaling.cpuPercent=0", "needs a target"),
         ("settings.api-key=sesame", "leave out settings.api-key"),
+        ("settings.api-key-file=/keys", "leave out settings.api-key-file"),
         ("settings.request-timeout=null", "request-timeout"),
         ("gateway.replcas=3", "replcas"),
     ],

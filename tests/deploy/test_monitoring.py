@@ -13,7 +13,7 @@ import yaml
 from load_tests.processes import free_port
 from tests.deploy.chart import MODES, render
 from tests.deploy.programs import PROJECT, run, started
-from tests.deploy.queries import ALERTS_FILE, DASHBOARD, RULES, TARGETS, touch_every_metric
+from tests.deploy.queries import ALERTS_FILE, DASHBOARD, RULES, TARGETS, server_with_every_metric
 from tests.support.serving import wait_until
 
 pytestmark = pytest.mark.deploy
@@ -22,8 +22,14 @@ SCENARIOS = Path(__file__).with_name("alert_scenarios.yml")
 SCRAPING = PROJECT / "deploy/compose/prometheus.yml"
 
 
-def test_promtool_finds_no_fault_in_a_real_servers_metrics(server):
-    touch_every_metric(server)
+@pytest.fixture(scope="module")
+def busy(tiny_repo, tmp_path_factory):
+    with server_with_every_metric(tiny_repo, tmp_path_factory.mktemp("busy")) as busy:
+        yield busy
+
+
+def test_promtool_finds_no_fault_in_a_real_servers_metrics(busy):
+    server, _ = busy
     assert run("promtool", "check", "metrics", input=server.get("/metrics").text) == ""
 
 
@@ -49,7 +55,8 @@ def test_the_chart_carries_both_and_holds_the_alerts_to_its_release(tmp_path):
     assert queries.count("{") == queries.count('{job="berth", namespace="')
 
 
-def test_every_panel_has_data_in_a_real_prometheus(server, tmp_path):
+def test_every_panel_has_data_in_a_real_prometheus(busy, tmp_path):
+    server, touch_every_metric = busy
     scrape = {"job_name": "berth", "static_configs": [{"targets": [server.http_address]}]}
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -60,15 +67,28 @@ def test_every_panel_has_data_in_a_real_prometheus(server, tmp_path):
         f"--web.listen-address={address}",
     ]
 
-    def has_data(query):
-        touch_every_metric(server)
+    def answers(query):
+        touch_every_metric()
         query = re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "1m"))
         with suppress(httpx.ConnectError):
             reply = httpx.get(f"http://{address}/api/v1/query", params={"query": query})
             assert reply.status_code != 400, reply.text
             results = reply.json()["data"]["result"] if reply.is_success else []
-            return any(result["value"][1] != "NaN" for result in results)
+            return [result for result in results if result["value"][1] != "NaN"]
+        return []
+
+    def shown(title):
+        [query] = [p["targets"][0]["expr"] for p in DASHBOARD["panels"] if p["title"] == title]
+        names = ("model", "version", "role")
+        return {tuple(map(r["metric"].get, names)): float(r["value"][1]) for r in answers(query)}
 
     with started(tmp_path / "log", "prometheus", *flags):
         for target in TARGETS:
-            wait_until(lambda query=target["expr"]: has_data(query))
+            wait_until(lambda query=target["expr"]: answers(query))
+        both = {("topics", "1", "live"), ("topics", "2", "canary")}
+        titles = [panel["title"] for panel in DASHBOARD["panels"] if "by version" in panel["title"]]
+        assert len(titles) == 4
+        for title in titles:
+            wait_until(lambda title=title: both <= shown(title).keys())
+        assert shown("Share of traffic")["topics", "2", "canary"] == 0.5
+        assert shown("Shadow agreement") == {("nli", "2", None): 1}

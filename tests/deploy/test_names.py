@@ -13,7 +13,7 @@ from berth.api.settings import GatewaySettings
 from berth.cli.app import app
 from berth.engine.settings import Settings
 from tests.deploy.programs import CHART, PROJECT
-from tests.deploy.queries import DASHBOARD, RULES, TARGETS, touch_every_metric
+from tests.deploy.queries import DASHBOARD, RULES, TARGETS, server_with_every_metric
 
 FROM_THE_SCRAPE = {"job", "instance", "namespace"}
 TEMPLATES = {path.name: path.read_text() for path in (CHART / "templates").iterdir()}
@@ -21,11 +21,12 @@ COMPOSE = (PROJECT / "docker-compose.yml").read_text()
 
 
 @pytest.fixture(scope="module")
-def metrics(server):
+def metrics(tiny_repo, tmp_path_factory):
     """The labels of each."""
-    touch_every_metric(server)
+    with server_with_every_metric(tiny_repo, tmp_path_factory.mktemp("metrics")) as (server, _):
+        text = server.get("/metrics").text
     found = defaultdict(set, up=set())
-    for family in text_string_to_metric_families(server.get("/metrics").text):
+    for family in text_string_to_metric_families(text):
         for sample in family.samples:
             found[sample.name] |= sample.labels.keys()
     return dict(found)
@@ -44,7 +45,9 @@ def test_queries_name_real_metrics_and_their_labels(metrics):
         assert named <= metrics.keys()
         for name, matchers in selected:
             assert set(re.findall(r'(\w+)[=!]~?=?"', matchers)) <= metrics[name] | FROM_THE_SCRAPE
-        grouped = " ".join(re.findall(r"(?:by|ignoring) \((.*?)\)", query)).replace(",", "").split()
+        grouped = (
+            " ".join(re.findall(r"(?:by|ignoring|on) \((.*?)\)", query)).replace(",", "").split()
+        )
         shown = re.findall(r"(?:\{\{|\$labels\.)(\w+)", text)
         assert {*grouped, *shown} <= FROM_THE_SCRAPE.union(*(metrics[name] for name in named))
         assert not grouped or set(shown) <= set(grouped)
@@ -61,7 +64,7 @@ def test_queries_name_real_codes_and_count_every_5xx_as_a_failure():
     queries = " ".join(each["expr"] for each in RULES + TARGETS)
     assert set(re.findall(r'code!?="(\w+)"', queries)) == {"ok", errors.OverloadedError.code}
     patterns = re.findall(r'code=~"(.*?)"', queries)
-    assert [set(pattern.split("|")) for pattern in patterns] == [failures, failures]
+    assert [set(pattern.split("|")) for pattern in patterns] == [failures] * 3
 
 
 def test_flags_and_variables_are_real_settings():

@@ -46,6 +46,8 @@ settings:
 
 # A Secret with the key that clients must send.
 apiKey: {secretName: "", key: api-key}
+# A Secret with a file of named keys, `NAME KEY` on each line. A change needs no restart.
+apiKeyFile: {secretName: "", key: api-keys}
 
 tls:
   # A kubernetes.io/tls Secret, for HTTP and gRPC alike.
@@ -67,6 +69,7 @@ gateway:
   rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   # A claim for /cache, so that TensorRT's engines and compiled kernels outlive a pod.
   cacheClaim: ""
+  # More variables, as in a pod. OTEL_EXPORTER_OTLP_ENDPOINT turns traces on.
   env: []
   podAnnotations: {}
   podLabels: {}

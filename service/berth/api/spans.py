@@ -16,6 +16,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from berth import __version__
+from berth.api.tracing import stages_of
 from berth.engine.trace import Trace
 from berth.errors import BerthError, ClientLeftError
 
@@ -85,11 +86,8 @@ class Spans:
 
     def _add_stages(self, span: Span, trace: Trace, ended: int) -> None:
         """A `Trace` has their lengths alone, so they are laid back from the request's end."""
-        if not trace.inference:
-            return
         parent = set_span_in_context(span, Context())
-        stages = {"inference": trace.inference, "queue": trace.queue, "tokenize": trace.tokenize}
-        for name, seconds in stages.items():
+        for name, seconds in reversed(stages_of(trace).items()):
             began = ended - _nanoseconds(seconds)
             self._tracer.start_span(name, parent, start_time=began).end(ended)
             ended = began

@@ -27,13 +27,17 @@ def trace_of(scope: Scope) -> Trace:
     return trace
 
 
-def trace_headers(trace: Trace) -> list[tuple[str, str]]:
-    timing = f"total;dur={trace.elapsed * 1000:.2f}"
+def stages_of(trace: Trace) -> dict[str, float]:
+    """The seconds of those that it went through, in order."""
+    stages = {"load": trace.load} if trace.load else {}
     if trace.inference:
-        timing = (
-            f"tokenize;dur={trace.tokenize * 1000:.2f}, queue;dur={trace.queue * 1000:.2f}, "
-            f"inference;dur={trace.inference * 1000:.2f}, {timing}"
-        )
+        stages |= {"tokenize": trace.tokenize, "queue": trace.queue, "inference": trace.inference}
+    return stages
+
+
+def trace_headers(trace: Trace) -> list[tuple[str, str]]:
+    stages = stages_of(trace) | {"total": trace.elapsed}
+    timing = ", ".join(f"{name};dur={seconds * 1000:.2f}" for name, seconds in stages.items())
     headers = [(REQUEST_ID, trace.request_id), ("server-timing", timing)]
     if trace.version:
         headers.append(("x-berth-model", f"{trace.model}@{trace.version}"))

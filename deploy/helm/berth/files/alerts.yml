@@ -62,6 +62,26 @@ groups:
           summary: A model version cannot be loaded.
           description: GET /v1/models gives the cause. An earlier version serves in its place, if there is one.
 
+      # A small canary can fail every request, and leave its model under 5%.
+      - alert: BerthCanaryFailing
+        expr: |
+          sum by (namespace, job, model, version) (rate(berth_requests_total{job="berth", code=~"internal_error|model_failed|not_ready|backend_away|deadline_exceeded"}[5m]))
+          / sum by (namespace, job, model, version) (rate(berth_requests_total{job="berth"}[5m])) > 0.05
+          and on (namespace, job, model, version) berth_release{job="berth", role="canary"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to the canary {{ $labels.model }}@{{ $labels.version }} fail."
+          description: "To end it: berth rollback {{ $labels.model }}"
+
+      - alert: BerthKeyFileUnusable
+        expr: max by (namespace, job) (berth_key_file_failed{job="berth"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The file of API keys cannot be used, so the keys stay as they were and no new server starts.
+          description: The log gives the cause.
+
       - alert: BerthQueueIsLong
         expr: avg by (namespace, job) (avg_over_time(berth_queue_wait_seconds{job="berth"}[5m])) > 5
         for: 10m
@@ -81,6 +101,7 @@ groups:
           description: Clients can ask for the whole text to be read, with "overflow" set to "window".
 
   # Each compares the last hour with the same hour yesterday, if both saw 500 predictions.
+  # They add up a model's versions, so that a new version is compared with the one before.
   - name: berth-drift
     interval: 2m
     rules:

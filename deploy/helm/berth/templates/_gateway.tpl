@@ -6,6 +6,9 @@
 - --backend=triton
 - --triton-url={{ include "berth.name" . }}-triton:8001
 {{- end }}
+{{- if (.Values.apiKeyFile).secretName }}
+- --api-key-file=/api-keys/keys
+{{- end }}
 {{- if .Values.tls.secretName }}
 - --tls-cert-file=/tls/tls.crt
 - --tls-key-file=/tls/tls.key
@@ -15,8 +18,8 @@
 - --tls-client-ca-file=/client-ca/ca.crt
 {{- end }}
 {{- range $flag, $given := .Values.settings }}
-{{- if has $flag (list "repo" "host" "http-port" "grpc-port" "api-key" "tls-cert-file" "tls-key-file" "tls-client-ca-file") }}
-{{- fail (printf "leave out settings.%s: the chart sets it from repository, service, apiKey or tls." $flag) }}
+{{- if has $flag (list "repo" "host" "http-port" "grpc-port" "api-key" "api-key-file" "tls-cert-file" "tls-key-file" "tls-client-ca-file") }}
+{{- fail (printf "leave out settings.%s: the chart sets it from repository, service, apiKey, apiKeyFile or tls." $flag) }}
 {{- end }}
 {{- range $value := kindIs "slice" $given | ternary $given (list $given) }}
 {{- if kindIs "bool" $value }}

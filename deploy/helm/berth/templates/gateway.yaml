@@ -37,9 +37,11 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
-          # The port opens once the models are loaded. Waiting for Triton is no cause for a restart.
+          # A runtime may stall the server while it loads a model, so liveness waits for the models.
+          # Waiting for Triton is no cause for a restart.
+          {{- $remote := or .Values.triton.enabled (eq (get .Values.settings "backend" | toString) "triton") }}
           startupProbe:
-            {{- include "berth.probe" (list . "/health/live") | nindent 12 }}
+            {{- include "berth.probe" (list . ($remote | ternary "/health/live" "/health/ready")) | nindent 12 }}
             periodSeconds: 2
             failureThreshold: {{ div .Values.gateway.startupSeconds 2 }}
           readinessProbe:
@@ -54,6 +56,10 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /cache}
             {{- include "berth.repositoryMount" . | nindent 12 }}
+            {{- if (.Values.apiKeyFile).secretName }}
+            # With a subPath, the kubelet would never update it.
+            - {name: api-keys, mountPath: /api-keys, readOnly: true}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
@@ -67,6 +73,12 @@ spec:
         - {name: cache, emptyDir: {}}
         {{- end }}
         {{- include "berth.repositoryVolume" . | nindent 8 }}
+        {{- with (.Values.apiKeyFile).secretName }}
+        - name: api-keys
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: {{ $.Values.apiKeyFile.key | default "api-keys" | quote }}, path: keys}]
+        {{- end }}
         {{- with .Values.tls.secretName }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
