@@ -133,6 +133,7 @@ RAY_VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or it finds its address by a route to 8.8.8.8.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1",  # Each takes seconds to start.
     "DO_NOT_TRACK": "1",
 }
 START_RAY = """
