@@ -6,13 +6,14 @@ from starlette.types import ASGIApp
 
 from berth import __version__
 from berth.api.auth import RequireKey
-from berth.api.compat.routes import add_compat_routes
+from berth.api.compat.routes import compat_routes
 from berth.api.endpoints import Gateway
 from berth.api.errors import add_error_handlers
-from berth.api.oip.rest import add_oip_routes
+from berth.api.oip.rest import oip_routes
 from berth.api.openapi import complete_schema
 from berth.api.playground import add_playground
 from berth.api.predict import Shortcut, add_predict_routes
+from berth.api.routes import add_routes, add_to_schema
 from berth.api.status import add_status_routes
 from berth.api.tracing import Traced
 
@@ -31,9 +32,10 @@ def create_app(gateway: Gateway) -> ASGIApp:
     add_error_handlers(app)
     predictions = add_predict_routes(app, gateway)
     add_status_routes(app, gateway.engine)
-    add_compat_routes(app, gateway)
-    add_oip_routes(app, gateway)
+    others = [*oip_routes(gateway), *compat_routes(gateway)]
+    add_routes(app, others)
     add_playground(app)
+    add_to_schema(app, others)
     complete_schema(app, needs_key=gateway.keys.are_required)
     routes: ASGIApp = Shortcut(app, predictions)
     if gateway.keys.are_required:

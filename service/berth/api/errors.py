@@ -30,6 +30,26 @@ class Error(TypedDict):
     code: str
 
 
+class OpenAiCause(TypedDict):
+    message: str
+    type: str
+    code: str
+
+
+_Detail = Annotated[str, Field(description="The message again, where Jina's clients read it.")]
+
+
+class OpenAiError(TypedDict):
+    error: OpenAiCause
+    detail: _Detail
+
+
+class CohereError(TypedDict):
+    message: str
+    code: str
+    detail: _Detail
+
+
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """The given error statuses, or all of them, as a route's `responses`."""
     return {
@@ -39,12 +59,16 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def error_response(error: BerthError, path: str = "") -> Response:
+    return _respond(path, error.status, str(error), error.code, headers_of(error))
+
+
+def headers_of(error: BerthError) -> dict[str, str]:
     headers = {}
     if isinstance(error, OverloadedError):
         headers["Retry-After"] = str(error.retry_after)
     if isinstance(error, UnauthorizedError):
         headers["WWW-Authenticate"] = "Bearer"
-    return _respond(path, error.status, str(error), error.code, headers)
+    return headers
 
 
 def add_error_handlers(app: FastAPI) -> None:
@@ -67,8 +91,8 @@ def _respond(path: str, status: int, message: str, code: str, headers: Any) -> R
     body: object = Error(error=message, code=code)
     if path == "/v1/embeddings":
         kind = "invalid_request_error" if status < 500 else "server_error"
-        body = {"error": {"message": message, "type": kind, "code": code}}
+        body = OpenAiError(error=OpenAiCause(message=message, type=kind, code=code), detail=message)
     elif path in ("/v1/rerank", "/v2/rerank"):
-        body = {"message": message, "code": code}
+        body = CohereError(message=message, code=code, detail=message)
     # The standard encoder escapes to ASCII, so even half of a surrogate pair can be quoted.
     return Response(json.dumps(body), status, headers, "application/json")

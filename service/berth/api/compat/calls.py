@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 from pydantic import BaseModel
 
-from berth.api.bodies import read_fields
+from berth.api.bodies import Bodies, read_fields
 from berth.api.compat import options, truncation
 from berth.api.endpoints import Endpoint, Gateway
 from berth.api.replies import json_response, written
@@ -36,8 +36,10 @@ class CompatCall:
     model: LoadedModel | None = None
     results: int = 0
     truncated: int = 0
+    tokens: int = 0
     request: dict[str, Any] = field(default_factory=dict)
     """As the engine got it."""
+    headers: dict[str, str] = field(default_factory=dict)
 
     async def use(self, wanted: str | None, task: type[AnyTask] | None = None) -> LoadedModel:
         """One version answers all of a call, however many requests that takes."""
@@ -62,16 +64,23 @@ class CompatCall:
         if isinstance(length, int) and length > manifest.limits.max_length:
             request.pop("max_length", None)  # Here it is an upper bound, and not a window's size.
         rows: list[list[Row]] = []
+        trace = self.trace
+        before = trace.tokenize, trace.queue, trace.inference
         try:
             reply = await self.engine.predict(
-                task, request, self.trace, model=model, on_rows=rows.append
+                task, request, trace, model=model, on_rows=rows.append
             )
         except InvalidRequestError as error:
             raise moved(error, given_as.get(error.field or "", error.field), error.index) from None
+        trace.tokenize += before[0]  # The engine times one request, and a call may make two.
+        trace.queue += before[1]
+        trace.inference += before[2]
         self.results += len(reply["results"])
+        self.tokens += reply["usage"]["tokens"]
+        cut_side = request.get("truncation_side", manifest.tokenizing.truncation_side)
         for index, result in enumerate(reply["results"]):
             self.truncated += result["truncated"]
-            side = manifest.tokenizing.truncation_side if result["truncated"] else None
+            side = cut_side if result["truncated"] else None
             if name := truncation.broken_by(given, rows[index], side):
                 raise LimitExceededError(
                     f"too long, and this route cannot cut it as {name} asks. Shorten it.",
@@ -81,14 +90,19 @@ class CompatCall:
         return reply
 
 
-def endpoint(gateway: Gateway, translate: Callable[[CompatCall], Awaitable[object]]) -> Endpoint:
+Translate = Callable[[CompatCall], Awaitable[object]]
+Parse = Callable[[Bodies, bytes], object]
+
+
+def endpoint(gateway: Gateway, translate: Translate, parse: Parse = Bodies.parse) -> Endpoint:
     async def answer(request: Request, body: bytes, trace: Trace) -> Response:
-        if not isinstance(payload := gateway.bodies.parse(body), dict):
+        if not isinstance(payload := parse(gateway.bodies, body), dict):
             raise InvalidRequestError("the request must be an object")
         async with AsyncExitStack() as in_use:
             call = CompatCall(gateway.engine, trace, request.path_params, payload, in_use)
             content = await translate(call)
         response = await written(call.results, lambda: json_response(content))
+        response.headers.update(call.headers)
         if call.truncated:
             response.headers["X-Berth-Truncated"] = str(call.truncated)
         return response

@@ -88,11 +88,15 @@ class _Query:
 
 
 async def infer(call: CompatCall) -> object:
-    model = await call.use(call.path_params["name"])
+    return await infer_with(call, call.path_params["name"])
+
+
+async def infer_with(call: CompatCall, name: str) -> object:
+    model = await call.use(name)
     parameters = read_fields(_Envelope, call.body).parameters or {}
     # Feature extraction puts its parameters at the top level.
     given = call.body | parameters | {"inputs": call.body.get("inputs")}
-    query = _Query(call, model, given | {"model": call.path_params["name"]})
+    query = _Query(call, model, given | {"model": name})
     if given.get("candidate_labels") is not None:
         return await _zero_shot(query)
     if not (answer := _TASKS.get(model.manifest.task)):
@@ -209,6 +213,9 @@ async def _masks(query: _Query) -> object:
 async def _features(query: _Query) -> object:
     given = query.given
     read_fields(_Features, given)
+    own = query.model.manifest.vectors or Vectors()
+    if given.get("normalize") is False and own.normalized:
+        del given["normalize"]  # Haystack sends it by default, to mean "add no step".
     if compare := isinstance(given["inputs"], dict):
         asked = read_fields(_Sentences, given["inputs"])
         given["inputs"] = [asked.source_sentence, *asked.sentences]
@@ -216,7 +223,7 @@ async def _features(query: _Query) -> object:
     vectors = [result["embedding"] for result in results]
     if not compare:
         return query.as_asked(vectors)
-    similarity = _SIMILARITIES[(query.model.manifest.vectors or Vectors()).similarity]
+    similarity = _SIMILARITIES[own.similarity]
     return similarity(np.array(vectors[0], float), np.array(vectors[1:], float)).tolist()
 
 

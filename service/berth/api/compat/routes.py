@@ -1,19 +1,22 @@
-"""They follow specifications of their own, so they stay out of Berth's OpenAPI schema."""
+"""Other services' routes."""
 
-from fastapi import FastAPI
-
-from berth.api.compat import cohere, hugging_face, openai
+from berth.api.compat import cohere, hugging_face, openai, shapes
 from berth.api.compat.calls import endpoint
 from berth.api.endpoints import Gateway
+from berth.api.errors import CohereError, OpenAiError
+from berth.api.routes import Described, Route
 
-_ROUTES = {
-    "/models/{name:path}": hugging_face.infer,
-    "/v1/embeddings": openai.embed,
-    "/v1/rerank": cohere.rerank,
-    "/v2/rerank": cohere.rerank,
-}
+_EMBED = Described("Embed texts", shapes.OpenAiRequest, shapes.OpenAiReply, OpenAiError)
+_RERANK = Described("Rank documents", shapes.CohereRequest, shapes.CohereReply, CohereError)
+_INFER = Described("Run the model's own task", shapes.HuggingFaceRequest, shapes.ByTask)
 
 
-def add_compat_routes(app: FastAPI, gateway: Gateway) -> None:
-    for path, translate in _ROUTES.items():
-        app.add_route(path, endpoint(gateway, translate), ["POST"])
+def compat_routes(gateway: Gateway) -> list[Route]:
+    embed = endpoint(gateway, openai.embed, openai.parse)
+    rerank, infer = endpoint(gateway, cohere.rerank), endpoint(gateway, hugging_face.infer)
+    return [
+        Route("OpenAI", "POST", "/v1/embeddings", embed, _EMBED),
+        Route("Cohere", "POST", "/v1/rerank", rerank, _RERANK),
+        Route("Cohere", "POST", "/v2/rerank", rerank, _RERANK),
+        Route("Hugging Face", "POST", "/models/{name:path}", infer, _INFER),
+    ]

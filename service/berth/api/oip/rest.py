@@ -2,54 +2,60 @@
 
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from berth.api.bodies import Bodies, read_fields
-from berth.api.endpoints import Gateway
+from berth.api.endpoints import Endpoint, Gateway
 from berth.api.oip import metadata
 from berth.api.oip.inference import Inference, infer
 from berth.api.oip.tensors import MOST_TENSORS, InputTensor, check_output_parameters
 from berth.api.replies import json_response, written
+from berth.api.routes import Described, Route
 from berth.engine.trace import Trace
 from berth.errors import InvalidRequestError, NotReadyError
-from berth.tasks.base import Text
+from berth.tasks.base import Text, with_example
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 
+_Object = dict[str, Any]
 
-class _TensorParameters(BaseModel, extra="allow"):
+
+class TensorParameters(BaseModel, extra="allow"):
     binary_data_size: int | None = Field(None, ge=0)
     binary_data: bool | None = None
 
 
-class _Input(BaseModel):
+class InferInput(BaseModel):
     name: Text
     datatype: Text
     shape: list[int] = Field(fail_fast=True)
     data: list[Any] = []
-    parameters: _TensorParameters | None = None
+    parameters: TensorParameters | None = None
 
 
-class _Output(BaseModel):
+class InferOutput(BaseModel):
     name: Text
-    parameters: _TensorParameters | None = None
+    parameters: TensorParameters | None = None
 
 
-class _InferRequest(BaseModel):
+class InferRequest(BaseModel):
+    model_config = with_example(
+        inputs=[{"name": "text", "datatype": "BYTES", "shape": [1, 1], "data": ["A warm film."]}]
+    )
+
     id: Text | None = None
     parameters: dict[str, Any] | None = None
-    inputs: list[_Input] = Field(max_length=MOST_TENSORS, fail_fast=True)
-    outputs: list[_Output] | None = Field(None, max_length=MOST_TENSORS, fail_fast=True)
+    inputs: list[InferInput] = Field(max_length=MOST_TENSORS, fail_fast=True)
+    outputs: list[InferOutput] | None = Field(None, max_length=MOST_TENSORS, fail_fast=True)
 
 
-class _IndexRequest(BaseModel):
+class IndexRequest(BaseModel):
     ready: bool = False
 
 
-def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
-    """They follow a specification of their own, so they stay out of Berth's OpenAPI schema."""
+def oip_routes(gateway: Gateway) -> list[Route]:
     engine, bodies = gateway.engine, gateway.bodies
 
     async def server(_: Request) -> Response:
@@ -66,7 +72,7 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
     async def index(request: Request) -> Response:
         with bodies.holding() as share:
             asked = read_fields(
-                _IndexRequest, bodies.parse(await bodies.read(request, share) or b"{}")
+                IndexRequest, bodies.parse(await bodies.read(request, share) or b"{}")
             )
         return json_response(await metadata.repository_index(engine, only_ready=asked.ready))
 
@@ -88,30 +94,35 @@ def add_oip_routes(app: FastAPI, gateway: Gateway) -> None:
         done = await infer(gateway, _wanted(request), inputs, asked.parameters or {}, names, trace)
         return await written(done.count, lambda: _respond(asked, done))
 
-    app.add_route("/v2", server, ["GET"])
-    app.add_route("/v2/health/live", live, ["GET"])
-    app.add_route("/v2/health/ready", ready, ["GET"])
-    app.add_route("/v2/repository/index", index, ["POST"])
+    infers = gateway.endpoint(inference)
+    listed = Described("List the models", IndexRequest, list[dict[str, str]])
+    table: list[tuple[str, str, Endpoint, Described]] = [
+        ("GET", "/v2", server, Described("Describe the server", reply=_Object)),
+        ("GET", "/v2/health/live", live, Described("Liveness", reply=_Object)),
+        ("GET", "/v2/health/ready", ready, Described("Readiness", reply=_Object)),
+        ("POST", "/v2/repository/index", index, listed),
+    ]
     for base in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
-        app.add_route(f"{base}/infer", gateway.endpoint(inference), ["POST"])
-        app.add_route(base, model, ["GET"])
-        app.add_route(f"{base}/config", config, ["GET"])
-        app.add_route(f"{base}/ready", model_ready, ["GET"])
+        table += [
+            ("POST", f"{base}/infer", infers, Described("Run a model", InferRequest, _Object)),
+            ("GET", base, model, Described("Describe a model", reply=_Object)),
+            ("GET", f"{base}/config", config, Described("A model's configuration", reply=_Object)),
+            ("GET", f"{base}/ready", model_ready, Described("A model's readiness", reply=_Object)),
+        ]
+    return [Route("Open Inference Protocol", *row) for row in table]
 
 
 def _wanted(request: Request) -> str:
     return metadata.model_name(request.path_params["name"], request.path_params.get("version", ""))
 
 
-def _split(
-    request: Request, body: bytes, bodies: Bodies
-) -> tuple[_InferRequest, list[InputTensor]]:
+def _split(request: Request, body: bytes, bodies: Bodies) -> tuple[InferRequest, list[InputTensor]]:
     """The JSON comes first, then each binary tensor's bytes in turn."""
     declared = request.headers.get(_JSON_LENGTH, str(len(body)))
     if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= len(body)):
         raise InvalidRequestError(f"{_JSON_LENGTH} must be a number of bytes within the body")
     start = int(declared)
-    asked = read_fields(_InferRequest, bodies.parse(body[:start]))
+    asked = read_fields(InferRequest, bodies.parse(body[:start]))
     for output in asked.outputs or ():
         if output.parameters:
             check_output_parameters(output.name, output.parameters.model_fields_set)
@@ -128,7 +139,7 @@ def _split(
     return asked, inputs
 
 
-def _respond(asked: _InferRequest, done: Inference) -> Response:
+def _respond(asked: InferRequest, done: Inference) -> Response:
     by_default = bool((asked.parameters or {}).get("binary_data_output"))
     choices = {o.name: o.parameters.binary_data for o in asked.outputs or () if o.parameters}
     outputs, blobs = [], []
