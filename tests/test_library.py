@@ -34,6 +34,7 @@ def topics(tiny_repo):
         ("entities", "entities", TEXTS, {"aggregation": "max"}),
         ("nli", "zero-shot", TEXTS, {"labels": ["boats", "cats"]}),
         ("vectors", "embed", TEXTS, {"dimensions": 8}),
+        ("vectors", "embed", TEXTS, {"overflow": "window", "return_windows": True}),
     ],
 )
 def test_results_are_the_servers(server, tiny_repo, name, route, inputs, options):

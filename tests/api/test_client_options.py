@@ -52,6 +52,20 @@ def test_windows_are_honoured_where_the_task_has_them(ask, server):
     assert found["score"] == approx(expected["score"])
 
 
+@pytest.mark.parametrize("route", ["classify", "zero-shot", "features"])
+def test_a_text_can_lose_its_start(ask, route):
+    end = "key " * 200
+    assert ask(route, LONG + end, truncation_direction="Left").json() == ask(route, end).json()
+
+
+def test_windows_may_be_limited(ask):
+    for fields in ({"overflow": "window"}, {"truncation": True}):
+        reply = ask("cohere 1", LONG, max_chunks_per_doc=2, **fields).raise_for_status()
+        assert reply.headers["X-Berth-Truncated"] == "1"
+    assert ask("cohere 1", LONG, max_chunks_per_doc=2, truncation=False).status_code == 422
+    assert "X-Berth-Truncated" not in ask("cohere 1", LONG, max_chunks_per_doc=9).headers
+
+
 @pytest.mark.parametrize("field", [{"raw_scores": True}, {"normalize": False}], ids=str)
 def test_rerank_gives_raw_scores(ask, field):
     plain, raw = (ask("cohere 2", **f).json()["results"][0]["relevance_score"] for f in ({}, field))
@@ -99,6 +113,9 @@ def test_normalize_is_honoured_on_openais_route(tmp_path, repo):
         ("classify", "threshold", 0.2),
         ("zero-shot", "threshold", {"a": 0.2}),
         ("entities", "threshold", 0.2),
+        ("entities", "window", 16),
+        ("openai", "return_windows", True),
+        ("cohere 1", "return_windows", True),
         ("classify", "return_all_scores", False),
         ("classify", "labels", ["a", "b"]),
         ("classify", "multi_label", True),
@@ -123,12 +140,11 @@ def test_a_field_that_cannot_be_honoured_is_named(ask, route, name, value):
 @pytest.mark.parametrize(
     ("route", "fields", "name"),
     [
-        ("openai", {"overflow": "window"}, "overflow"),
         ("openai", {"truncate": "START"}, "truncate"),
         ("openai", {"truncate_prompt_tokens": 16}, "truncate_prompt_tokens"),
-        ("cohere 1", {"overflow": "window"}, "overflow"),
+        ("masks", {"overflow": "window"}, "overflow"),
         ("cohere 1", {"truncation": "only_first"}, "truncation"),
-        ("cohere 2", {"truncation_direction": "left"}, "truncation_direction"),
+        ("answers", {"truncation_direction": "left"}, "truncation_direction"),
         ("classify", {"truncation": True, "max_length": 16}, "max_length"),
         ("entities", {"max_length": 16}, "max_length"),
         ("masks", {"tokenizer_kwargs": {"truncation": True, "max_length": 16}}, "max_length"),

@@ -109,10 +109,6 @@ def test_feature_extraction_and_sentence_similarity(hub, native):
         (lambda hub: hub("topics").zero_shot_classification("a", ["b"]), "not an NLI model"),
         (lambda hub: hub("answers").question_answering("a", "b", doc_stride=-1), "doc_stride: "),
         (lambda hub: hub("vectors").feature_extraction(DOCUMENTS, truncate=False), "limit of 126"),
-        (
-            lambda hub: hub("vectors").feature_extraction("a " * 600, truncation_direction="left"),
-            "as truncation_direction asks",
-        ),
         (lambda hub: hub("masks").fill_mask("[MASK]" + " " * 10**5, top_k=100), "Lower top_k"),
     ],
 )
@@ -178,6 +174,20 @@ def test_cohere_options(server):
     ).results
     assert plain.relevance_score == cut.relevance_score == joined.relevance_score
     assert joined.document.dict() == document
+
+
+def test_cohere_scores_a_document_by_its_best_chunk(server):
+    client = cohere.Client("none", base_url=f"http://{server.http_address}")
+
+    def score(text, **options):
+        reply = client.rerank(model="score", query="key", documents=[text], **options)
+        return reply.results[0].relevance_score
+
+    words = ["rain"] * 124 + ["cat"] * 109 + ["mat"] * 109  # Windows of 124 that share 15.
+    alone = [score(" ".join(words[start : start + 124])) for start in (0, 109, 218)]
+    for count in (1, 2, 3, 10):
+        assert score(" ".join(words), max_chunks_per_doc=count) == approx(max(alone[:count]))
+    assert len(set(alone)) == 3
     with pytest.raises(cohere.UnprocessableEntityError) as caught:
-        first.rerank(documents=["a"], max_chunks_per_doc=10, **asked)
+        score("a", max_chunks_per_doc=0)
     assert caught.value.body.message.startswith("max_chunks_per_doc: ")

@@ -20,6 +20,7 @@ CLIENTS = {
 }
 GRPC_STATUSES = {404: "StatusCode.NOT_FOUND", 422: "StatusCode.INVALID_ARGUMENT"}
 ONE_TEXT = {"masks", "entities", "nli", "vectors"}
+WINDOWS = {"overflow": "window", "window": 8, "return_windows": True}
 QUESTIONS = {
     "question": ["Where?", "When?"],
     "context": ["The key is under the mat.", "😀 at dawn"],
@@ -77,6 +78,7 @@ def as_parameters(options):
     [
         ("topics", {"text": ["Très bien", ""]}, {"top_k": 2}, ["label", "confidence"]),
         ("tags", {"text": ["a\x00"]}, {"threshold": 0.01}, ["label", "confidence"]),
+        ("vectors", {"text": ["a. " * 9]}, WINDOWS, []),
         ("topics", {"text": ["a"]}, {"threshold": {"news": 1, "sport": 0.99}}, []),
         ("score", {"text_pair": ["b", "c"], "text": ["a", "a"]}, {"overflow": "error"}, ["score"]),
         ("answers", QUESTIONS, {"top_k": 2}, ["answer", "start", "end", "confidence"]),

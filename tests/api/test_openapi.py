@@ -7,6 +7,7 @@ from openapi_spec_validator import validate
 from berth.tasks import routed_tasks
 
 QUESTION = {"question": "a", "context": "b"}
+WINDOWS = {"overflow": "window", "return_windows": True}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,8 @@ def test_the_schema_is_valid_openapi(schema):
 
 @pytest.mark.parametrize("task", routed_tasks())
 def test_the_examples_work(server, schema, task):
-    model = {"classify": "topics", "regress": "score", "answer": "answers"}.get(task.route)
+    named = {"classify": "topics", "regress": "score", "answer": "answers", "tokenize": "nli"}
+    model = named.get(task.route)
     [example] = schema["components"]["schemas"][task.request_type.__name__]["examples"]
     reply = server.post(f"/v1/{task.route}", json=example | {"model": model})
     assert reply.status_code == 200
@@ -62,6 +64,11 @@ def test_the_examples_work(server, schema, task):
         ("zero-shot", {"inputs": "a", "labels": []}),
         ("embed", {"inputs": "a", "dimensions": 4}),
         ("embed", {"inputs": {"text": "a"}}),
+        ("embed", {"inputs": "a", **WINDOWS}),
+        ("tokenize", {"model": "nli", "inputs": ["a😀", ""]}),
+        ("embed", {"inputs": "a", **WINDOWS, "window": 7}),
+        ("zero-shot", {"inputs": "a", "labels": ["b"], "threshold": {"b": 1}, **WINDOWS}),
+        ("regress", {"model": "score", "inputs": {"text": "a", "text_pair": "b"}, **WINDOWS}),
     ],
     ids=str,
 )

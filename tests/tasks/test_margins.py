@@ -38,6 +38,8 @@ def test_windows_that_disagree_make_a_close_call(encode):
     assert [len(row) for row in encoded.rows] == [128, 128]
     assert margin(encoded, [9, 0, 0], [0, 9, 0]) == approx(0)
     assert margin(encoded, [9, 0, 0], [9, 0, 0]) == approx(9)
+    highest = encode("topics", "rain " * 237, overflow="window", aggregate="max")
+    assert margin(highest, [9, 0, 0], [0, 7, 0]) == approx(2)
 
 
 @pytest.mark.parametrize(
@@ -179,5 +181,5 @@ def test_no_answer_changes_by_noise_that_is_small_beside_its_margin(engine, enco
 
 def test_only_tasks_with_a_discrete_answer_have_a_margin():
     without = {task.name for task in all_tasks() if not task.has_margin}
-    assert without == {"regression", "embedding", "rerank"}
+    assert without == {"regression", "embedding", "rerank", "tokenize"}
     assert Encoded([], list).margin([]) == 0

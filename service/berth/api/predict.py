@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from berth.api.endpoints import Endpoint, Gateway
 from berth.api.errors import documented, error_response
 from berth.api.openapi import request_body
-from berth.api.replies import json_response, written
+from berth.api.replies import json_response, weight_of, written
 from berth.engine.engine import Reply
 from berth.engine.trace import Trace
 from berth.errors import BerthError, unexpected
@@ -43,7 +43,7 @@ def add_predict_routes(app: FastAPI, gateway: Gateway) -> dict[str, Endpoint]:
 def _add_route(app: FastAPI, gateway: Gateway, task: type[AnyTask]) -> tuple[str, Endpoint]:
     async def predict(_: Request, body: bytes, trace: Trace) -> Response:
         reply = await gateway.engine.predict(task, gateway.bodies.parse(body), trace)
-        return await written(len(reply["results"]), lambda: json_response(reply))
+        return await written(weight_of(reply), lambda: json_response(reply))
 
     path, endpoint = f"/v1/{task.route}", gateway.endpoint(predict, task.name)
     generic_reply: Any = Reply

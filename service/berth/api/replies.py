@@ -6,16 +6,17 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from fastapi import Response
-from numpy.typing import NDArray
 from pydantic_core import PydanticSerializationError, to_json
 from starlette.types import Receive, Scope, Send
 
+from berth.engine.engine import Reply
 from berth.engine.pending import SMALL_BYTES, PendingBytes, Share
 from berth.errors import InvalidRequestError
 
 _CHUNK_BYTES = 64 * 1024
 # So many embeddings take a millisecond or two.
 _INLINE_RESULTS = 16
+_TOKENS_PER_RESULT = 64
 
 T = TypeVar("T")
 
@@ -36,9 +37,17 @@ def json_of(content: object) -> bytes:
         ) from None
 
 
-def _listed(array: NDArray[Any]) -> object:
-    """In Python, so that a thread that writes many arrays lets go of the GIL between them."""
-    return array.tolist()
+def _listed(values: Any) -> object:
+    """In Python, so that a thread that writes many arrays lets go of the GIL between them.
+
+    What is not an array makes its values as they are written.
+    """
+    return values.tolist() if hasattr(values, "tolist") else iter(values)
+
+
+def weight_of(reply: Reply[Any]) -> int:
+    """In results. One that lists a long text's windows or tokens is as much to write as many."""
+    return max(len(reply["results"]), reply["usage"]["tokens"] // _TOKENS_PER_RESULT)
 
 
 async def written(results: int, write: Callable[[], T]) -> T:

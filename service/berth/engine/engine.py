@@ -187,7 +187,7 @@ class Engine:
                 whose = "--request-timeout" if seconds == limit else "the request's timeout"
                 raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
         self.metrics.observe_results(model.reference, bound, results)
-        if shadow := self.catalog.shadow_of(model):
+        if task.runs_model and (shadow := self.catalog.shadow_of(model)):
             self._shadows.offer(shadow, bound, request, results)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
@@ -201,6 +201,9 @@ class Engine:
         else:
             pool = self._encoders if characters <= _LARGE_CHARACTERS else self._large_encoders
             inputs = await asyncio.wrap_future(pool.submit(self._admit_and_encode, work))
+        if not work.task.runs_model:
+            trace.tokenize = time.perf_counter() - started
+            return [encoded.decode([]) for encoded in inputs]
         with closing(self.replies.open()) as reply:
             job = Job(inputs, trace.request_id, lambda r: reply.add(work.task.reply_bytes(r)))
             self._scheduler.submit(work.model, job, work.seconds)

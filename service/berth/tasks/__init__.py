@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from berth.tasks.base import Task, takes
+from berth.tasks.base import ANY_TASK, Task, takes
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
@@ -11,6 +11,7 @@ from berth.tasks.fill_mask import FillMask
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
+from berth.tasks.tokenize import Tokenize
 from berth.tasks.zero_shot import ZeroShot
 
 AnyTask = Task[Any, Any, Any]
@@ -20,7 +21,7 @@ TASKS: dict[str, type[AnyTask]] = {
     for task in (Classification, Regression, QuestionAnswering, FillMask, Entities, Embedding)
 }
 """What a model can be exported for."""
-DERIVED_TASKS: list[type[AnyTask]] = [ZeroShot, Rerank]
+DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank]
 """These run on another task's model."""
 
 
@@ -34,11 +35,12 @@ def routed_tasks() -> list[type[AnyTask]]:
 
 def task_for(model_task: str, options: Container[str]) -> type[AnyTask]:
     """For callers that name a model and not a route."""
-    derived = (t for t in DERIVED_TASKS if t.runs_on == model_task and t.chosen_by in options)
+    fitting = (task for task in DERIVED_TASKS if task.runs_on in (model_task, ANY_TASK))
+    derived = (task for task in fitting if task.chosen_by in options)
     return next(derived, TASKS[model_task])
 
 
-def list_options() -> set[str]:
+def json_options() -> set[str]:
     """For callers that can pass a list or an object only as text."""
     options = (option for task in all_tasks() for option in task.options().items())
     return {name for name, f in options if takes(list, f.annotation) or takes(dict, f.annotation)}

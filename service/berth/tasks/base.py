@@ -33,6 +33,8 @@ Count = Annotated[int, Field(ge=1), WHOLE]
 Confidence = Annotated[float, Field(ge=0, le=1)]
 Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
 
+ANY_TASK = "*"
+
 _CHARACTERS_PER_INPUT = 100
 # Of one call to the tokenizer, whose results take a hundred times the memory of their text.
 _BATCH_CHARACTERS = 128 * 1024
@@ -79,7 +81,8 @@ def takes(kind: type, annotation: Any) -> bool:
 
 
 def choices_of(field: FieldInfo) -> tuple[Any, ...]:
-    return get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 
 def one_or_many(item: Any) -> BeforeValidator:
@@ -128,11 +131,15 @@ class RequestBudget:
     def __init__(self, limits: RequestLimits) -> None:
         self.limits = limits
         self.tokens = 0
-        self._candidates = 0
+        self._candidates = self._reply_bytes = 0
+
+    @property
+    def tokens_left(self) -> int:
+        return self.limits.max_request_tokens - self.tokens
 
     def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
         """Tokenize a text that is needed whole."""
-        tokens = tensorizer.tokenize(text, self.limits.max_request_tokens - self.tokens)
+        tokens = tensorizer.tokenize(text, self.tokens_left)
         self._check_tokens(self.tokens + len(tokens))
         return tokens
 
@@ -146,13 +153,18 @@ class RequestBudget:
         return taken
 
     def reserve_candidates(self, count: int) -> None:
-        """Masks, labels and entities multiply, so the other limits would not bound a reply."""
+        """Masks, labels, windows and entities multiply, so other limits would not bound a reply."""
         self._candidates += count
         if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
             raise LimitExceededError(
                 f"the reply would hold more than the limit of {limit} candidates "
                 "(--max-inputs times --max-top-k)"
             )
+
+    def reserve_reply(self, size: int) -> None:
+        """For a result so large that it should be refused before it is made."""
+        self._reply_bytes += size
+        self.limits.check_reply(self._reply_bytes)
 
     def check(self, field: str, count: int, limit_name: str) -> None:
         if count > (limit := getattr(self.limits, limit_name)):
@@ -184,9 +196,11 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
 
     name: ClassVar[str]
     runs_on: ClassVar[str] = ""
-    """The task of the models that serve this one, where it has none of its own."""
+    """The task of the models that serve this one, where it has none of its own, or `ANY_TASK`."""
     chosen_by: ClassVar[str] = ""
     """With `runs_on`: the option that asks such a model for this task."""
+    runs_model: ClassVar[bool] = True
+    """If not, `encode` gives no rows."""
     head: ClassVar[HeadKind]
     has_labels: ClassVar[bool] = False
     """Whether the head's outputs have names."""
@@ -219,7 +233,8 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     def why_unsupported(cls, manifest: Manifest) -> str | None:
         """Why a model cannot serve this task, as a sentence that follows its name."""
         needed = cls.runs_on or cls.name
-        return None if manifest.task == needed else f"is a {manifest.task} model, not {needed}."
+        fits = needed in (manifest.task, ANY_TASK)
+        return None if fits else f"is a {manifest.task} model, not {needed}."
 
     def check_options(self, request: RequestT, budget: RequestBudget) -> None:
         """Refuse options that this model or this server cannot honour."""

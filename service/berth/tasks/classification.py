@@ -26,7 +26,7 @@ from berth.tasks.decisions import (
     Decider,
     decision,
 )
-from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
+from berth.tasks.sequence import SequenceRequest, TextPair, encode_rows
 from berth.tasks.thresholds import Threshold
 
 __all__ = ["DEFAULT_THRESHOLD", "Classification", "Classified", "ClassifyRequest"]
@@ -54,28 +54,29 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
     min_agreement = 0.98
 
     def check_options(self, request: ClassifyRequest, budget: RequestBudget) -> None:
+        request.check_windows(self.tensorizer)
         named = thresholds.named_in(request.threshold)
         thresholds.refuse_unknown("threshold", named, self.manifest.labels)
 
     def reads_offsets(self, request: SequenceRequest) -> bool:
-        return request.overflow == "window"
+        return request.is_windowed
 
     def encode(
         self, item: TextPair, request: ClassifyRequest, budget: RequestBudget
     ) -> Encoded[Classified]:
-        rows = encode_rows(self.tensorizer, item, request, budget)
+        reading = encode_rows(self.tensorizer, item, request, budget)
         activation, decider = self.activation(request), self._decider(request)
+        budget.reserve_candidates(len(reading.spans) * len(decider.labels[: request.top_k]))
 
         def decode(outputs: Sequence[Logits]) -> Classified:
-            confidences = average_by_length(activation(np.array(outputs)), rows)
-            return decider.result(confidences, rows[0].truncated)
+            return reading.result(activation(np.array(outputs)), decider.result)
 
         def margin(outputs: Sequence[Logits]) -> float:
             # By the model's own activation: a client's choice may give no probabilities.
             own = Classification.activation(self, request)
-            return decider.margin(average_by_length(own(np.array(outputs)), rows))
+            return decider.margin(own(np.array(outputs)), reading)
 
-        return Encoded(rows, decode, margin)
+        return Encoded(reading.rows, decode, margin)
 
     def activation(self, request: ClassifyRequest) -> Callable[[Logits], Logits]:
         return sigmoid if self._decider(request).scores_each_alone else softmax

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from berth.tasks import margins, thresholds
 from berth.tasks.base import Confidence, Logits, Truncated
 from berth.tasks.thresholds import Threshold
+from berth.tasks.windowing import WINDOWS_MEANING, PairSpan, Reading
 
 DEFAULT_THRESHOLD = 0.5
 THRESHOLD_MEANING = (
@@ -24,7 +25,7 @@ class LabelScore(TypedDict):
     confidence: Confidence
 
 
-class Classified(TypedDict):
+class _Labelled(TypedDict):
     label: str
     label_id: int
     confidence: Confidence
@@ -39,6 +40,14 @@ class Classified(TypedDict):
         ]
     ]
     truncated: Truncated
+
+
+class ClassifiedWindow(PairSpan, _Labelled):
+    pass
+
+
+class Classified(_Labelled):
+    windows: NotRequired[Annotated[list[ClassifiedWindow], WINDOWS_MEANING]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +80,14 @@ class Decider:
             result["unsure"] = confidences[best] < self._thresholds()[best]
         return result
 
-    def margin(self, confidences: Logits) -> float:
+    def margin(self, by_window: Logits, reading: Reading) -> float:
         """A result names the best label, and says which side of its threshold a label is on."""
-        least = np.array(self._thresholds())
+        confidences, least = reading.merged(by_window), np.array(self._thresholds())
         if self.scores_each_alone:
             return min(margins.odds_lead(confidences), margins.distance(confidences, least))
-        lead, best = margins.probability_lead(confidences), [confidences.argmax()]
+        # The highest of several softmaxes are not shares of one.
+        lead_of = margins.odds_lead if reading.takes_highest else margins.probability_lead
+        lead, best = lead_of(confidences), [confidences.argmax()]
         if not least[best].any():
             return lead
         return min(lead, margins.distance(confidences[best], least[best]))

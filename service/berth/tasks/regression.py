@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NotRequired
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +17,8 @@ from berth.tasks.base import (
     Truncated,
     with_example,
 )
-from berth.tasks.sequence import SequenceRequest, TextPair, average_by_length, encode_rows
+from berth.tasks.sequence import SequenceRequest, TextPair, encode_rows
+from berth.tasks.windowing import WINDOWS_MEANING, PairSpan
 
 
 class RegressRequest(SequenceRequest):
@@ -26,9 +27,21 @@ class RegressRequest(SequenceRequest):
     )
 
 
-class Scored(TypedDict):
+class _Score(TypedDict):
     score: Annotated[float, Field(description="The model's raw output.")]
     truncated: Truncated
+
+
+class ScoredWindow(PairSpan, _Score):
+    pass
+
+
+class Scored(_Score):
+    windows: NotRequired[Annotated[list[ScoredWindow], WINDOWS_MEANING]]
+
+
+def scored(output: Logits, truncated: bool) -> Scored:
+    return Scored(score=output.item(), truncated=truncated)
 
 
 def are_close(ours: Scored, theirs: Scored) -> bool:
@@ -48,19 +61,17 @@ class Regression(Task[TextPair, RegressRequest, Scored]):
     agreement_on = "rank order"
     min_agreement = 0.98
 
+    def check_options(self, request: RegressRequest, budget: RequestBudget) -> None:
+        request.check_windows(self.tensorizer)
+
     def reads_offsets(self, request: SequenceRequest) -> bool:
-        return request.overflow == "window"
+        return request.is_windowed
 
     def encode(
         self, item: TextPair, request: RegressRequest, budget: RequestBudget
     ) -> Encoded[Scored]:
-        rows = encode_rows(self.tensorizer, item, request, budget)
-
-        def decode(outputs: Sequence[Logits]) -> Scored:
-            score = average_by_length(np.array(outputs), rows).item()
-            return Scored(score=score, truncated=rows[0].truncated)
-
-        return Encoded(rows, decode)
+        reading = encode_rows(self.tensorizer, item, request, budget)
+        return Encoded(reading.rows, lambda outputs: reading.result(np.array(outputs), scored))
 
     def same_answer(self, ours: Scored, theirs: Scored) -> bool:
         return are_close(ours, theirs)

@@ -4,17 +4,39 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 from pydantic import Field
 
-from berth.tasks.base import Count, Encoded, Logits, Request, RequestBudget, Task, Texts, sigmoid
-from berth.tasks.regression import Scored, are_close
+from berth.errors import LimitExceededError
+from berth.tasks.base import Count, Encoded, Logits, RequestBudget, Task, Texts, sigmoid
+from berth.tasks.regression import Scored, are_close, scored
+from berth.tasks.windowing import (
+    AGGREGATE_MEANING,
+    Aggregate,
+    Reading,
+    WindowedRequest,
+    span_of,
+    split,
+)
+from berth.text.tensorizer import Tensorizer
 from berth.text.tokenizer import Tokens
 
+# Of a row: beside a query that leaves less, a window would be a few words.
+_LEAST_DOCUMENT_FRACTION = 8
 
-class RerankRequest(Request):
+
+class RerankRequest(WindowedRequest):
     inputs: Texts
     query: str = Field(min_length=1, description="Score the texts against this.")
     max_document_tokens: Count | None = Field(None, description="Tokens to keep of each text.")
+    max_document_windows: Count | None = Field(
+        None, description="Read each text in windows, and at most so many."
+    )
+    aggregate: Aggregate = Field("max", description=AGGREGATE_MEANING)
+
+    @property
+    def is_windowed(self) -> bool:
+        return super().is_windowed or (self.max_document_windows or 1) > 1
 
     @cached_property
     def query_tokens(self) -> list[Tokens]:
@@ -38,6 +60,9 @@ class Rerank(Task[str, RerankRequest, Scored]):
     def same_answer(self, ours: Scored, theirs: Scored) -> bool:
         return are_close(ours, theirs)
 
+    def check_options(self, request: RerankRequest, budget: RequestBudget) -> None:
+        request.check_windows(self.tensorizer)
+
     def characters(self, item: str, request: RerankRequest) -> int:
         return super().characters(item, request) + len(request.query)
 
@@ -45,18 +70,55 @@ class Rerank(Task[str, RerankRequest, Scored]):
         return [item]
 
     def reads_offsets(self, request: RerankRequest) -> bool:
-        return False
+        return request.is_windowed
 
     def encode(self, item: str, request: RerankRequest, budget: RequestBudget) -> Encoded[Scored]:
-        tensorizer = self.tensorizer
+        tensorizer = self.tensorizer.cutting(request.truncation_side)
         if not request.query_tokens:
             request.query_tokens.append(tensorizer.tokenize_side(tensorizer.prompt + request.query))
-        document = tensorizer.tokenize_side(item)
-        kept = tensorizer.cut(document, request.max_document_tokens)
-        row = tensorizer.fit(*request.query_tokens, kept)
-        truncated = row.truncated or len(kept) < len(document)
+        read = _in_windows if request.is_windowed else _at_once
+        reading = read(tensorizer, item, request, budget)
+        if reading.truncated and request.overflow == "error":
+            raise LimitExceededError(
+                f"too long to read whole beside the query, in the model's {tensorizer.max_length} "
+                "tokens and the request's own limits. Read it in windows, or allow truncation."
+            )
 
         def decode(outputs: Sequence[Logits]) -> Scored:
-            return Scored(score=self.activation(outputs[0]).item(), truncated=truncated)
+            return reading.result(self.activation(np.array(outputs)), scored)
 
-        return Encoded(budget.take([row]), decode)
+        return Encoded(reading.rows, decode)
+
+
+def _at_once(
+    tensorizer: Tensorizer, text: str, request: RerankRequest, budget: RequestBudget
+) -> Reading:
+    document = tensorizer.tokenize_side(text)
+    kept = tensorizer.cut(document, request.max_document_tokens)
+    row = tensorizer.fit(*request.query_tokens, kept)
+    return Reading(budget.take([row]), row.truncated or len(kept) < len(document))
+
+
+def _in_windows(
+    tensorizer: Tensorizer, text: str, request: RerankRequest, budget: RequestBudget
+) -> Reading:
+    [query] = request.query_tokens
+    room = tensorizer.room(2) - len(query)
+    # One more than the request has left, so that a document over that limit is refused.
+    most = budget.tokens_left + 1
+    most = min(most, request.max_document_tokens or most)
+    if count := request.max_document_windows:
+        most = min(most, count * max(room, 0) + 1)
+    document = tensorizer.tokenize_to_cut(text, most)
+    kept = tensorizer.cut(document, most)
+    least = max(1, tensorizer.room(2) // _LEAST_DOCUMENT_FRACTION)
+    if room < min(len(kept), request.window or least, least):
+        raise LimitExceededError(
+            f"the query leaves too little of the model's {tensorizer.max_length} tokens "
+            "to read this in windows. Shorten the query."
+        )
+    every = split(text, kept, room, request.window)
+    windows = tensorizer.cut(every, count)
+    rows = budget.take(tensorizer.join(query, window.tokens) for window in windows)
+    truncated = len(kept) < len(document) or len(windows) < len(every)
+    return Reading.in_windows(request, rows, map(span_of, windows), truncated=truncated)

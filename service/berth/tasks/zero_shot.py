@@ -14,7 +14,6 @@ from berth.tasks.base import (
     NOT_EMPTY,
     Encoded,
     Logits,
-    Request,
     RequestBudget,
     Task,
     Texts,
@@ -23,6 +22,7 @@ from berth.tasks.base import (
 )
 from berth.tasks.decisions import THRESHOLD_MEANING, Classified, Decider, decision
 from berth.tasks.thresholds import Threshold
+from berth.tasks.windowing import Reading, WindowedRequest, span_of, split
 from berth.text.tokenizer import Tokens
 
 _SLOT = "{}"
@@ -30,7 +30,7 @@ _SLOT = "{}"
 _Phrase = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
-class ZeroShotRequest(Request):
+class ZeroShotRequest(WindowedRequest):
     model_config = with_example(inputs="My parcel is late.", labels=["billing", "delivery"])
 
     inputs: Texts
@@ -87,6 +87,7 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
 
     def check_options(self, request: ZeroShotRequest, budget: RequestBudget) -> None:
         budget.check("labels", len(request.labels), "max_labels")
+        request.check_windows(self.tensorizer)
         named = thresholds.named_in(request.threshold)
         thresholds.refuse_unknown("threshold", named, request.labels, owner="the request")
 
@@ -99,28 +100,43 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         self, item: str, request: ZeroShotRequest, budget: RequestBudget
     ) -> Encoded[Classified]:
         budget.reserve_candidates(len(request.labels))
-        tensorizer, room = self.tensorizer, self.tensorizer.room(2)
+        read = self._in_windows if request.is_windowed else self._at_once
+        reading = read(item, request, budget).checked(request, self.tensorizer)
+        budget.reserve_candidates(len(reading.spans) * len(request.labels))
+        decider = Decider(request.labels, request.multi_label, request.threshold)
+
+        def by_window(outputs: Sequence[Logits]) -> Logits:
+            logits = np.array(outputs).reshape(len(reading.lengths), len(request.labels), -1)
+            return self._confidences(logits, request.multi_label)
+
+        return Encoded(
+            reading.rows,
+            lambda outputs: reading.result(by_window(outputs), decider.result),
+            lambda outputs: decider.margin(by_window(outputs), reading),
+        )
+
+    def same_answer(self, ours: Classified, theirs: Classified) -> bool:
+        alone = len(ours["scores"]) == 1
+        return decision(ours, one_output=alone) == decision(theirs, one_output=alone)
+
+    def _at_once(self, item: str, request: ZeroShotRequest, budget: RequestBudget) -> Reading:
+        tensorizer, room = self.tensorizer.cutting(request.truncation_side), self.tensorizer.room(2)
         hypotheses = self._hypotheses(request)
         text = tensorizer.tokenize_to_cut(tensorizer.prompt + item, room)
         # As in transformers, only the text is cut.
         rows = budget.take(
             tensorizer.join(tensorizer.cut(text, room - len(h)), h) for h in hypotheses
         )
-        truncated = len(text) + max(map(len, hypotheses)) > room
-        decider = Decider(request.labels, request.multi_label, request.threshold)
+        return Reading(rows, len(text) + max(map(len, hypotheses)) > room)
 
-        def decode(outputs: Sequence[Logits]) -> Classified:
-            confidences = self._confidences(np.array(outputs), request.multi_label)
-            return decider.result(confidences, truncated)
-
-        def margin(outputs: Sequence[Logits]) -> float:
-            return decider.margin(self._confidences(np.array(outputs), request.multi_label))
-
-        return Encoded(rows, decode, margin)
-
-    def same_answer(self, ours: Classified, theirs: Classified) -> bool:
-        alone = len(ours["scores"]) == 1
-        return decision(ours, one_output=alone) == decision(theirs, one_output=alone)
+    def _in_windows(self, item: str, request: ZeroShotRequest, budget: RequestBudget) -> Reading:
+        """All labels meet the same windows, so that each window's confidences are comparable."""
+        tensorizer, hypotheses = self.tensorizer, self._hypotheses(request)
+        tokens = budget.read(tensorizer, tensorizer.prompt + item)
+        room = tensorizer.room(2) - max(map(len, hypotheses))
+        windows = split(item, tokens, room, request.window, tensorizer.prompt)
+        rows = budget.take(tensorizer.join(w.tokens, h) for w in windows for h in hypotheses)
+        return Reading.in_windows(request, rows, map(span_of, windows), rows_each=len(hypotheses))
 
     def _hypotheses(self, request: ZeroShotRequest) -> list[Tokens]:
         if not request.hypotheses:
@@ -138,15 +154,15 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         return request.hypotheses
 
     def _confidences(self, logits: Logits, multi_label: bool) -> Logits:
-        """`logits` is `[labels, classes]`."""
+        """From `[windows, labels, classes]` to `[windows, labels]`."""
         classes = self.manifest.labels
         entailment = _entailment(classes) or 0
-        if not multi_label and len(logits) > 1:
-            return softmax(logits[:, entailment])
+        if not multi_label and logits.shape[1] > 1:
+            return softmax(logits[..., entailment])
         opposite = _find(classes, "contradict")
         if opposite is None:
             opposite = -1 if entailment == 0 else 0
-        return softmax(logits[:, [opposite, entailment]])[:, 1]
+        return softmax(logits[..., [opposite, entailment]])[..., 1]
 
 
 def _entailment(classes: list[str]) -> int | None:

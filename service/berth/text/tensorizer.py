@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -12,6 +13,8 @@ from tokenizers import Tokenizer
 from berth.text.tokenizer import Integers, Tokens, tokenize, tokenize_many
 
 Tensors = dict[str, Integers]
+
+CutT = TypeVar("CutT", Tokens, list[Any])
 
 SPECIAL = -1
 
@@ -112,6 +115,14 @@ class Tensorizer:
         yield primed
         primed._known = {}
 
+    def cutting(self, side: str | None) -> "Tensorizer":
+        """One that truncates on `side`. None is the model's own."""
+        if side is None:
+            return self
+        turned = copy(self)
+        turned._keeps_end = side == "left"
+        return turned
+
     def tokenize(self, text: str, limit: int | None = None) -> Tokens:
         """Tokenize `text`, stopping early once there are more than `limit` tokens."""
         return self._known.get(text) or tokenize(self.tokenizer, text, limit)
@@ -129,8 +140,8 @@ class Tensorizer:
         known = self._known.get(text)
         return known or tokenize(self.tokenizer, text, limit, from_end=self._keeps_end)
 
-    def cut(self, tokens: Tokens, length: int | None) -> Tokens:
-        """At most `length` tokens, truncated on the model's side."""
+    def cut(self, tokens: CutT, length: int | None) -> CutT:
+        """At most `length` tokens or windows, truncated on the model's side."""
         if self._keeps_end and length is not None:
             return tokens[max(0, len(tokens) - length) :]
         return tokens[:length]

@@ -78,6 +78,8 @@ class CompatCall:
         self.results += len(reply["results"])
         self.tokens += reply["usage"]["tokens"]
         cut_side = request.get("truncation_side", manifest.tokenizing.truncation_side)
+        if request.get("overflow") == "window":  # Then only the request's own limits cut a text.
+            given = {name: v for name, v in given.items() if fields.get(name) != "overflow"}
         for index, result in enumerate(reply["results"]):
             self.truncated += result["truncated"]
             side = cut_side if result["truncated"] else None

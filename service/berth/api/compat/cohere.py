@@ -15,6 +15,7 @@ _NAMES = {
     "query": "query",
     "documents": "inputs",
     "max_tokens_per_doc": "max_document_tokens",
+    "max_chunks_per_doc": "max_document_windows",
 }
 
 
@@ -31,8 +32,7 @@ class _Fields(BaseModel):
     raw_scores: bool | None = None
     normalize: bool | None = None
     rank_fields: list[Text] | None = Field(None, max_length=64, fail_fast=True)
-    # Berth reads a document in one piece, and finds no spans.
-    max_chunks_per_doc: Literal[1] | None = None
+    # Berth finds no spans.
     relevant_spans: _Spans | None = None
 
 

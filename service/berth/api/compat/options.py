@@ -7,7 +7,7 @@ Clients send many by default, so a value that asks for what Berth does anyway pa
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from berth.api.compat.truncation import OVERFLOW_FIELDS, OVERFLOWS
+from berth.api.compat.truncation import OVERFLOW_FIELDS, OVERFLOWS, SIDES
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import AnyTask
@@ -20,8 +20,11 @@ _ALIASES = {
     "output_dimension": "dimensions",
     "topk": "top_k",
     "multi_class": "multi_label",
+    "truncation_direction": "truncation_side",
     **dict.fromkeys(OVERFLOW_FIELDS, "overflow"),
 }
+# What these add to a result has no place in another service's reply.
+_NOT_IN_REPLIES = {"threshold", "return_windows"}
 _TOKENIZER_FIELDS = ("tokenizer_kwargs", "tokenize_kwargs")
 _TOKENIZER_OPTIONS = {"truncation", "max_length", "padding", "add_special_tokens"}
 
@@ -81,6 +84,8 @@ _AGREES: dict[str, _Agrees] = {
         ("raw_scores", "late_chunking", "is_split_into_words", "return_multivector"),
         _one_of("false"),
     ),
+    **dict.fromkeys(("return_windows", "tokenize"), _one_of("false")),
+    **dict.fromkeys(("window", "aggregate"), _one_of()),
     **dict.fromkeys(("add_special_tokens", "use_activation"), _one_of("true")),
     **dict.fromkeys(
         ("embedding_type", "output_dtype", "embed_dtype"), _one_of("float", "float32", "['float']")
@@ -108,8 +113,7 @@ def flattened(given: Fields) -> Fields:
 
 def honoured_fields(task: type[AnyTask], route_fields: Mapping[str, str]) -> dict[str, str]:
     """Berth's name for each field that is passed on to the engine."""
-    # `threshold` changes only a field that no other service's reply has.
-    own = task.options().keys() - {"threshold"}
+    own = task.options().keys() - _NOT_IN_REPLIES
     aliases = {alias: name for alias, name in _ALIASES.items() if name in own}
     return {**aliases, **{name: name for name in own}, **route_fields}
 
@@ -123,8 +127,9 @@ def translate(
     for theirs, ours in fields.items():
         if (value := given.get(theirs)) is None:
             continue
-        if ours == "overflow":
-            value = OVERFLOWS.get(str(value).lower())
+        if ours in ("overflow", "truncation_side"):
+            word = str(value).lower()
+            value = (OVERFLOWS if ours == "overflow" else SIDES).get(word, word)
             if value not in choices_of(task.options()[ours]):
                 continue  # It is judged input by input.
         if ours in request and request[ours] != value:

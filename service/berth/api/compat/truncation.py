@@ -16,7 +16,7 @@ OVERFLOWS = {
 
 _LENGTHS = ("max_length", "truncate_prompt_tokens")
 _FIELDS = (*OVERFLOW_FIELDS, *_LENGTHS, "truncation_direction", "truncation_side")
-_SIDES = {"start": "left", "end": "right"}
+SIDES = {"start": "left", "end": "right"}
 _ONLY = {"only_first": 0, "only_second": 1}
 
 
@@ -38,7 +38,7 @@ def _obeys(name: str, value: object, rows: Sequence[Row], cut_side: str | None) 
         return word.isdecimal() and len(word) < 10 and _obeys(name, int(word), rows, cut_side)
     if word in _ONLY:
         return all(_cut_only(row, _ONLY[word]) for row in rows if row.truncated)
-    return cut_side in (None, _SIDES.get(word, word))
+    return cut_side in (None, SIDES.get(word, word))
 
 
 def _cut_only(row: Row, text: int) -> bool:

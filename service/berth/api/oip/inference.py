@@ -8,10 +8,10 @@ from berth.api.bodies import Bodies
 from berth.api.endpoints import Gateway
 from berth.api.oip.metadata import RESULT, output_datatypes
 from berth.api.oip.tensors import InputTensor, OutputTensor
-from berth.api.replies import json_of, written
+from berth.api.replies import json_of, weight_of, written
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
-from berth.tasks import AnyTask, list_options, task_for
+from berth.tasks import AnyTask, json_options, task_for
 from berth.tasks.base import RequestBudget
 
 # Clients add these by themselves. They are not the task's options.
@@ -44,8 +44,9 @@ async def infer(
     timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
     async with engine.router.using(wanted, trace, timeout=timeout) as model:
         options = _options(parameters, gateway.bodies)
-        task, datatypes = task_for(model.manifest.task, options), output_datatypes(type(model.task))
-        trace.task, flatten = task.name, model.task.flatten
+        task = task_for(model.manifest.task, options)
+        datatypes, flatten = output_datatypes(task), model.bind(task).flatten
+        trace.task = task.name
         if unknown := [name for name in output_names if name not in datatypes]:
             known = ", ".join(datatypes)
             raise InvalidRequestError(f"no output {clip(unknown[0])!r}. Outputs: {known}.")
@@ -62,7 +63,7 @@ async def infer(
         return OutputTensor.of(name, datatypes[name], inputs[0].shape, cells)
 
     names = dict.fromkeys(output_names or datatypes)
-    outputs = await written(len(items), lambda: list(map(output, names)))
+    outputs = await written(weight_of(reply), lambda: list(map(output, names)))
     return Inference(reply["model"], str(reply["version"]), outputs)
 
 
@@ -92,15 +93,15 @@ def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
         for name, value in parameters.items()
         if name not in _PROTOCOL_PARAMETERS and not name.startswith("triton_")
     }
-    lists = list_options() if options else ()
+    structured = json_options() if options else ()
     for name, value in options.items():
         if name in ("model", "inputs"):
             raise InvalidRequestError("unknown parameter", field=name)
-        if isinstance(value, str) and name in lists:  # A parameter cannot hold a list.
+        if isinstance(value, str) and name in structured:  # A parameter holds no list or object.
             try:
                 options[name] = bodies.parse(value)
             except InvalidJsonError:
-                raise InvalidRequestError("not a JSON list", field=name) from None
+                raise InvalidRequestError("not a JSON list or object", field=name) from None
     return options
 
 

@@ -1,0 +1,172 @@
+"""Reading a long text in windows, and making one result of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NotRequired, Self, TypeVar, cast
+
+import numpy as np
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from berth.errors import InvalidRequestError, LimitExceededError
+from berth.tasks.base import WHOLE, Logits, Request
+from berth.text import windows
+from berth.text.chunks import by_sentence
+from berth.text.spans import without_spaces
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import Tokens
+
+# With it, the limit on a request's tokens also bounds its rows.
+_LEAST_WINDOW = 8
+_OVERLAP_FRACTION = 8
+
+ResultT = TypeVar("ResultT")
+
+Aggregate = Literal["mean", "max"]
+
+AGGREGATE_MEANING = "Of the windows' values: the mean by length, or the highest of each."
+WINDOWS_MEANING = Field(description="With `return_windows`: each one's own result, in order.")
+
+
+class WindowedRequest(Request):
+    overflow: Literal["truncate", "window", "error"] = Field(
+        "truncate",
+        description="For an input longer than the model reads: cut it, "
+        "read all of it in windows, or refuse it.",
+    )
+    truncation_side: Literal["right", "left"] | None = Field(
+        None, description="The end that a cut text loses. If left out: as the model does."
+    )
+    window: Annotated[int, Field(ge=_LEAST_WINDOW), WHOLE] | None = Field(
+        None,
+        description="The most tokens of a text in one window, which then ends with a sentence "
+        "where it can. If left out: as many as fit.",
+    )
+    aggregate: Aggregate = Field("mean", description=AGGREGATE_MEANING)
+    return_windows: bool = Field(False, description="Add each window's place and its own result.")
+
+    @property
+    def is_windowed(self) -> bool:
+        return self.overflow == "window"
+
+    def check_windows(self, tensorizer: Tensorizer) -> None:
+        for name in () if self.is_windowed else ("window", "aggregate", "return_windows"):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise InvalidRequestError('needs overflow set to "window"', field=name)
+        if (self.window or 0) > tensorizer.max_length:
+            raise InvalidRequestError(
+                f"over the model's limit of {tensorizer.max_length} tokens", field="window"
+            )
+
+
+class Span(TypedDict):
+    start: int
+    end: int
+
+
+class PairSpan(Span):
+    pair_start: NotRequired[Annotated[int, Field(description="For a pair: in `text_pair`.")]]
+    pair_end: NotRequired[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    tokens: Tokens
+    start: int
+    end: int
+    """In the text as it was sent, without its prompt."""
+
+
+def split(
+    text: str,
+    tokens: Tokens,
+    room: int,
+    window: int | None,
+    prompt: str = "",
+    *,
+    whole_sentences: bool = False,
+) -> list[Window]:
+    """`tokens` are those of `prompt + text`.
+
+    Each window starts with the prompt, or as much as leaves half of `room` for the text. Windows
+    of all the room overlap. Smaller ones hold whole sentences, as models misjudge fragments.
+    """
+    in_prompt = int(np.count_nonzero(tokens.offsets[:, 1] <= len(prompt))) if prompt else 0
+    kept = min(in_prompt, room // 2)
+    own = Tokens(tokens.ids[kept:], np.maximum(tokens.offsets[kept:] - len(prompt), 0))
+    size = min(room - kept, window or room) or 1
+    if window or whole_sentences:
+        spans = by_sentence(text, own, size)
+    else:
+        spans = windows.sliding(len(own), size, size // _OVERLAP_FRACTION)
+    found = []
+    for span in spans:
+        part = own[span]
+        edges = (int(part.offsets[0, 0]), int(part.offsets[-1, 1])) if len(part) else (0, 0)
+        found.append(Window(tokens[:kept] + part if kept else part, *without_spaces(text, *edges)))
+    return found
+
+
+def span_of(first: Window, pair: Window | None = None) -> PairSpan:
+    span = PairSpan(start=first.start, end=first.end)
+    return span | {"pair_start": pair.start, "pair_end": pair.end} if pair else span
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How one input is read, and how its windows' values, `[windows, values]`, make a result."""
+
+    rows: list[Row]
+    truncated: bool
+    lengths: Sequence[int] = (1,)
+    """Each window's weight in a mean."""
+    aggregate: Aggregate = "mean"
+    spans: Sequence[PairSpan] = ()
+    """Empty, unless the result is to list its windows."""
+
+    @classmethod
+    def in_windows(
+        cls,
+        request: WindowedRequest,
+        rows: list[Row],
+        spans: Iterable[PairSpan],
+        *,
+        rows_each: int = 1,
+        truncated: bool = False,
+    ) -> Self:
+        lengths = [len(row) for row in rows[::rows_each]]
+        listed = list(spans) if request.return_windows else ()
+        return cls(rows, truncated, lengths, request.aggregate, listed)
+
+    def checked(self, request: WindowedRequest, tensorizer: Tensorizer) -> Self:
+        if self.truncated and request.overflow == "error":
+            raise too_long(tensorizer, 'Set overflow to "truncate" or "window".')
+        return self
+
+    @property
+    def takes_highest(self) -> bool:
+        return self.aggregate == "max" and len(self.lengths) > 1
+
+    def merged(self, values: Logits) -> Logits:
+        if len(self.lengths) == 1:
+            return values.reshape(-1)
+        if self.takes_highest:
+            highest: Logits = values.max(axis=0)
+            return highest
+        lengths = np.array(self.lengths)
+        mean: Logits = np.einsum("w,wv->v", lengths, values) / lengths.sum()
+        return mean
+
+    def result(self, values: Logits, result_of: Callable[[Logits, bool], ResultT]) -> ResultT:
+        """`result_of` takes one window's values or the merged ones, and `truncated`."""
+        result: Any = result_of(self.merged(values), self.truncated)
+        if self.spans:
+            each: Iterable[Any] = (result_of(own, False) for own in values)
+            result["windows"] = [span | own for span, own in zip(self.spans, each, strict=True)]
+        return cast(ResultT, result)
+
+
+def too_long(tensorizer: Tensorizer, fix: str) -> LimitExceededError:
+    return LimitExceededError(
+        f"longer than the model's limit of {tensorizer.max_length} tokens. {fix}"
+    )
