@@ -1,11 +1,13 @@
 """A gateway in front of the real Triton server."""
 
+import asyncio
 import re
 import shutil
 import signal
 import socket
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,11 +18,14 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from berth.engine.engine import passes
 from berth.errors import BackendAwayError, NotReadyError
-from berth.repository.layout import Reference
+from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest
+from berth.repository.promoting import promote, roll_back, start_trial
 from load_tests.processes import free_port
+from tests.support.checkpoints import make_checkpoint
 from tests.support.parity import numbers_in, sample_inputs
-from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
+from tests.support.releases import publish_copy
+from tests.support.serving import ask, export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 from tests.support.triton import Triton, install_backends, needs_nvidia_wheels
 
@@ -79,10 +84,11 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
 def test_triton_merges_requests_only_within_the_token_budget(triton, repo):
     manifest = read_manifest(repo / "score/1")
     length, config = manifest.limits.max_length, repo / "score/config.pbtxt"
-    # With no delay, whether requests meet depends on the machine's load.
-    delayed = "dynamic_batching { max_queue_delay_microseconds: 500000"
+    # With no delay, whether requests meet depends on the machine's load. So it does with a short
+    # one, since Triton merges whole batches that have waited past it.
+    delayed = "dynamic_batching { max_queue_delay_microseconds: 60000000"
     config.write_text(config.read_text().replace("dynamic_batching {", delayed))
-    ones, done = np.ones((20, length), np.int64), []
+    ones, done = np.ones((16, length), np.int64), []
     inputs = [
         InferInput(spec.name, ones.shape, "INT64").set_data_from_numpy(ones)
         for spec in manifest.inputs
@@ -93,7 +99,7 @@ def test_triton_merges_requests_only_within_the_token_budget(triton, repo):
         wait_until(lambda: len(done) == 40)
         [stats] = client.get_inference_statistics("score").model_stats
     assert not any(done)
-    assert 20 < max(batch.batch_size for batch in stats.batch_stats) <= 8192 // length
+    assert 16 < max(batch.batch_size for batch in stats.batch_stats) <= 8192 // length
 
 
 def test_the_gateway_says_where_triton_computes(triton, repo, checkpoints, caplog, monkeypatch):
@@ -153,6 +159,40 @@ def test_a_version_that_triton_lacks_is_never_used(triton, repo, tiny_repo):
         assert predictor(engine, "score")("a")[0]["score"] != approx(4.7)
     with gateway(repo, backend.url) as restarted:
         assert predictor(restarted, "score")("a")[0]["score"] == approx(4.7)
+
+
+def test_releases_are_followed_and_triton_loads_versions_with_other_labels(triton, tmp_path):
+    repository = Repository(tmp_path / "released")
+    root = repository.root
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1/topics", root / "topics")
+    labels = len(read_manifest(root / "topics/1").labels)
+    more = make_checkpoint(tmp_path / "more", "distilbert", num_labels=labels + 1)
+    export_to(root, more, name="topics", stage=True)
+
+    def answered_by(name="topics"):
+        return 1 + len(predictor(engine, name)("rain")[0]["scores"]) - labels
+
+    with gateway(root, triton(root).start().url) as engine:
+        assert (answered_by(), answered_by("topics@2")) == (1, 2)
+        start_trial(repository, "topics", 2, 0.5)
+        wait_until(lambda: {answered_by() for _ in range(10)} == {1, 2})
+        for _ in range(10):
+            promote(repository, "topics", 2)
+            wait_until(lambda: answered_by() == 2 and not engine.catalog.routes["topics"].trial)
+            roll_back(repository, "topics")
+            wait_until(lambda: answered_by() == 1)
+
+        async def shadowed():
+            await ask(engine, "topics", "rain")
+            await asyncio.sleep(0.1)
+            labels = [{"model": "topics", "version": "2", "outcome": "differed"}]
+            return engine.metrics.registry.get_sample_value("berth_shadow_inputs_total", *labels)
+
+        start_trial(repository, "topics", 2, 0)
+        wait_until(lambda: asyncio.run(shadowed()))
+        promote(repository, "topics", publish_copy(root, root / "topics/2", "topics", staged=True))
+        wait_until(lambda: Reference("topics", 3) in engine.catalog.failures)  # Triton lacks it.
+        assert answered_by() == 1
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ class Registration:
     """Berth's extra that installs it, which is also the module that it needs."""
     is_for_gpus: bool = False
     """Then it takes the CPU only if `--device` says so."""
+    takes_budget: bool = True
+    """Whether `Backend.memory_factors` holds for it on the CPU, as --max-memory needs."""
 
 
 BACKENDS = {
@@ -27,7 +29,10 @@ BACKENDS = {
     "onnxruntime": Registration(
         cpu="berth.backends.onnx_runtime:CpuBackend", cuda="berth.backends.gpu:CudaBackend"
     ),
-    "openvino": Registration(cpu="berth.backends.openvino:OpenVinoBackend", extra="openvino"),
+    # It starts threads for each model, and takes 3 to 16 times the size of its files.
+    "openvino": Registration(
+        cpu="berth.backends.openvino:OpenVinoBackend", extra="openvino", takes_budget=False
+    ),
     "tensorrt": Registration(cuda="berth.backends.gpu:TensorRtBackend"),
     "torch": Registration(
         cpu="berth.backends.pytorch.backend:TorchBackend",

@@ -105,7 +105,7 @@ class Backend(ABC):
 
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
         """The memory that a version takes, loaded and while it loads, over its files' size."""
-        return (6.0, 7.0) if manifest.precision == "fp16" else (3.0, 4.0)
+        return (2.2, 3.2) if manifest.precision == "fp16" else (1.5, 2.6)
 
     def close(self) -> None:  # noqa: B027  Most hold nothing to close.
         """Called once no session runs any more."""

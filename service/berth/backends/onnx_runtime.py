@@ -9,7 +9,6 @@ from berth.backends.base import Backend, Feeds, Floats, Session, Version
 from berth.backends.memory import release_free_memory
 from berth.backends.onnx_graph import OnnxGraph
 from berth.backends.padded import GraphRunner, PaddedSession
-from berth.repository.manifest import Manifest
 
 _FATAL_ONLY = 4  # Failures are raised; the runtime need not print them as well.
 _LONG_ROW = 1024
@@ -25,9 +24,6 @@ class CpuBackend(Backend):
         threads = 1 if self.settings.has_many_models else self.wide_threads
         runner = OnnxRuntime(OnnxGraph(version.contents), threads)
         return PaddedSession(runner, version.manifest, version.tensorizer)
-
-    def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
-        return (2.6, 4.6) if manifest.precision == "fp16" else (1.5, 3.0)
 
 
 class OnnxRuntime(GraphRunner):

@@ -57,6 +57,7 @@ class Router:
             yield entry.model
             return
         async with AsyncExitStack() as stack:
+            is_cold = not self.in_memory(entry)
             started, seconds = time.perf_counter(), min(self._timeout, timeout or self._timeout)
             try:
                 async with asyncio.timeout(seconds):
@@ -66,7 +67,7 @@ class Router:
                 raise DeadlineExceededError(
                     f"{entry.reference} did not load within {seconds:g} s"
                 ) from None
-            trace.load = time.perf_counter() - started
+            trace.load = time.perf_counter() - started if is_cold else 0
             yield model
 
     async def _choose(self, wanted: str | None, trace: Trace, task: type[AnyTask] | None) -> Entry:

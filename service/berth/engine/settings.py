@@ -1,16 +1,18 @@
 """How an engine runs."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
+from pydantic import ByteSize, TypeAdapter
 
 from berth.backends.settings import BackendSettings
 from berth.errors import BerthError, clip
 from berth.options import Option
 from berth.tasks.base import RequestLimits
+
+# Kubernetes leaves out the B. pydantic would also take bits, and text that follows.
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)? ?(?:[KMGT]i?)?)B?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,18 @@ class Settings(BackendSettings):
                 f"--max-memory counts this process's memory, and {holder} holds the weights "
                 "elsewhere. Leave it out."
             )
+        if self.max_memory and not self.registration.takes_budget:
+            raise BerthError(
+                f"--max-memory cannot tell how much --backend {self.backend} will take. "
+                "Use --backend auto."
+            )
 
     @property
     def memory_budget(self) -> int:
-        """In bytes, or 0. Kubernetes writes 2Gi for 2GiB."""
-        text = re.sub(r"(?<=[KMGT]i)$", "B", self.max_memory or "0")
-        with suppress(ValidationError):
-            return int(TypeAdapter(ByteSize).validate_python(text))
-        return 0
+        """In bytes, or 0."""
+        if not (size := _SIZE.fullmatch(self.max_memory or "")):
+            return 0
+        return int(TypeAdapter(ByteSize).validate_python(f"{size[1]}B"))
 
     @property
     def has_many_models(self) -> bool:

@@ -22,18 +22,11 @@ class Switches:
 
     def poll(self, members: Sequence[Member]) -> None:
         """All load what is new. What all of them could load then serves, from one instant."""
-
-        def prepare(member: Member) -> Any:
-            return member.switch("prepare", None if member.is_listening else self.serving)
-
-        with ThreadPoolExecutor(len(members)) as threads:
-            found = list(threads.map(prepare, members))
+        found, disputed = self._prepare(members)
+        if disputed:  # The repository may have changed between their looks.
+            found, disputed = self._prepare(members)
         if None in found:
             return
-        # One that has yet to join must not hold up those that serve.
-        voters = [f for f, m in zip(found, members, strict=True) if m.is_listening] or found
-        names = {name for each in found for name in each}
-        disputed = {name for name in names if len({each.get(name) for each in voters}) > 1}
         for member in members:
             member.switch("stage", disputed, self._generation[0] + 1)
         self._generation[0] += 1
@@ -42,6 +35,21 @@ class Switches:
         self.serving, serving = members[0].switch("serving") or (self.serving, {})
         in_use: list[Any] = [*found, serving]
         self._keep_only({key for each in in_use for keys in each.values() for key in keys})
+
+    def _prepare(self, members: Sequence[Member]) -> tuple[list[Any], set[str]]:
+        """What each would serve, and the names that they disagree on."""
+
+        def prepare(member: Member) -> Any:
+            return member.switch("prepare", None if member.is_listening else self.serving)
+
+        with ThreadPoolExecutor(len(members)) as threads:
+            found = list(threads.map(prepare, members))
+        if None in found:
+            return found, set()
+        # One that has yet to join must not hold up those that serve.
+        voters = [f for f, m in zip(found, members, strict=True) if m.is_listening] or found
+        names = {name for each in found for name in each}
+        return found, {name for name in names if len({each.get(name) for each in voters}) > 1}
 
     def admit(self, members: Sequence[Member]) -> None:
         """Lets each worker listen that has the models that serve. At first, that is none."""

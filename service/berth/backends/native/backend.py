@@ -37,7 +37,7 @@ class NativeBackend(Backend):
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
         held = 2.05 if manifest.precision == "fp16" else 1.05
         if int(manifest.outputs[0].shape[-1]) > _WIDEST_HEAD:
-            held *= 1.7  # Tied to the embeddings, the decoder is stored once and held twice.
+            held *= 1.5  # Tied to the embeddings, the decoder is stored once and held twice.
         return held, held + 1
 
 

@@ -1,0 +1,180 @@
+"""`--max-memory`: models load on first use, and the least recently used one makes room."""
+
+import asyncio
+import random
+import shutil
+import threading
+import weakref
+
+import psutil
+import pytest
+from pytest import approx
+
+from berth.backends.auto import AutoBackend
+from berth.engine.footprint import footprint
+from berth.engine.settings import Settings
+from berth.errors import BerthError, DeadlineExceededError, NotReadyError
+from berth.repository.manifest import read_manifest
+from tests.support.serving import ask, open_engine, predictor, wait_until
+
+NAMES = "abcdefgh"
+
+
+@pytest.fixture(scope="module")
+def root(tiny_repo, tmp_path_factory):
+    root = tmp_path_factory.mktemp("many")
+    for name in NAMES:
+        shutil.copytree(tiny_repo / ("stars" if name == "a" else "score"), root / name)
+    return root
+
+
+@pytest.fixture(scope="module")
+def room_for(root):
+    size = footprint(root / "a/1", read_manifest(root / "a/1"), AutoBackend(Settings()))
+    return lambda models: str((models - 1) * size.loaded + size.loading + size.loaded // 10)
+
+
+def in_memory(engine):
+    return "".join(entry.name for entry in engine.catalog.entries if engine.router.in_memory(entry))
+
+
+def loads(engine, name):
+    labels = {"model": name, "version": "1"}
+    return engine.metrics.registry.get_sample_value("berth_model_loads_total", labels)
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Holds up the loading of `a`."""
+    gate, open_version = threading.Event(), AutoBackend.open
+
+    def held(self, version):
+        assert version.reference.name != "a" or gate.wait(60)
+        return open_version(self, version)
+
+    monkeypatch.setattr(AutoBackend, "open", held)
+    yield gate
+    gate.set()
+
+
+def test_the_least_recently_used_goes_and_is_freed(root, room_for):
+    with open_engine(root, max_memory=room_for(2)) as engine:
+        engine.check_ready()
+        assert (in_memory(engine), len(engine.catalog.entries)) == ("", len(NAMES))
+        for name in "aba":
+            predictor(engine, name)("rain")
+        doomed = weakref.ref(engine.router.in_memory(engine.catalog.numbered("b@1")))
+        predictor(engine, "c")("rain")
+        assert (in_memory(engine), doomed()) == ("ac", None)
+
+
+def test_one_load_serves_all_who_wait_and_holds_up_no_other(root, room_for, gate):
+    async def scenario():
+        waiting = [asyncio.create_task(ask(engine, "a", "rain")) for _ in range(20)]
+        assert await ask(engine, "b", "rain")
+        waiting.pop(0).cancel()
+        assert not any(request.done() for request in waiting)
+        gate.set()
+        return await asyncio.gather(*waiting)
+
+    with open_engine(root, max_memory=room_for(4)) as engine:
+        assert [results[0]["score"] for results in asyncio.run(scenario())] == [approx(4.7)] * 19
+        assert loads(engine, "a") == 1
+
+
+def test_a_request_does_not_wait_for_a_load_past_its_deadline(root, room_for, gate):
+    with open_engine(root, max_memory=room_for(2), request_timeout=0.05) as engine:
+        with pytest.raises(DeadlineExceededError, match=r"a@1 did not load within 0\.05 s"):
+            predictor(engine, "a")("rain")
+        gate.set()
+
+
+def test_a_model_that_is_never_idle_makes_room_without_losing_a_request(
+    root, room_for, monkeypatch
+):
+    monkeypatch.setattr("berth.engine.residents._PATIENCE_SECONDS", 0.02)
+
+    async def scenario():
+        async def client():
+            while not cold.done():
+                await ask(engine, "a", ["rain " * 100] * 8)
+
+        await ask(engine, "a", "rain")
+        cold = asyncio.create_task(ask(engine, "b", "rain"))
+        async with asyncio.timeout(60):
+            await asyncio.gather(*(client() for _ in range(8)), cold)
+
+    with open_engine(root, max_memory=room_for(1)) as engine:
+        asyncio.run(scenario())
+        assert loads(engine, "b") == 1
+
+
+def test_a_skewed_load_stays_within_the_budget_and_gets_the_right_answers(root, room_for):
+    rng, used = random.Random(0), []
+
+    async def client(names):
+        for name in names:
+            [result] = await ask(engine, name, "rain")
+            assert (result["score"] == approx(4.7)) == (name == "a")
+            used.append(engine.metrics.registry.get_sample_value("berth_model_memory_bytes"))
+
+    async def scenario():
+        weights = [1 / rank for rank in range(1, len(NAMES) + 1)]
+        await asyncio.gather(*(client(rng.choices(NAMES, weights, k=25)) for _ in range(8)))
+
+    with open_engine(root, max_memory=room_for(3)) as engine:
+        asyncio.run(scenario())
+    assert 0 < max(used) <= int(room_for(3))
+
+
+@pytest.mark.parametrize("backend", ["auto", "onnxruntime"])
+def test_threads_do_not_grow_with_the_models(root, backend):
+    with open_engine(root, max_memory="1GB", backend=backend) as engine:
+        predictor(engine, "a")("rain")
+        before = psutil.Process().num_threads()
+        for name in NAMES:
+            predictor(engine, name)("rain")
+        assert in_memory(engine) == NAMES
+        wait_until(lambda: psutil.Process().num_threads() <= before + 3)  # The other loaders.
+
+
+def test_a_model_that_cannot_fit_says_so(root):
+    with open_engine(root, max_memory="50kB") as engine:
+        with pytest.raises(NotReadyError, match=r"a@1 is not loaded: .* MB.*--max-memory"):
+            predictor(engine, "a")("rain")
+        assert [reference.name for reference in engine.catalog.failures] == ["a"]
+
+
+def test_another_export_under_the_same_number_is_taken(repo, root, room_for):
+    shutil.copytree(root / "b", repo / "b")
+    with open_engine(repo, max_memory=room_for(2), poll_interval=0.02) as engine:
+        assert predictor(engine, "b")("rain")[0]["score"] != approx(4.7)
+        shutil.copytree(root / "a/1", repo / "b/1", dirs_exist_ok=True)
+        wait_until(lambda: engine.catalog.numbered("b@1").manifest == read_manifest(root / "a/1"))
+        wait_until(lambda: not engine.catalog.failures)
+        assert predictor(engine, "b")("rain")[0]["score"] == approx(4.7)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("2GB", 2 * 10**9), ("1.5 GiB", 3 * 2**29), ("512Mi", 2**29), ("2G", 2 * 10**9)],
+)
+def test_a_budget_is_written_as_people_write_it(text, size):
+    assert Settings(max_memory=text).memory_budget == size
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        *(
+            ({"max_memory": text}, "a size such as 2GB")
+            for text in ("lots", "0", "-1GB", "", "2Gbit", "2GB or so")
+        ),
+        ({"max_memory": "2GB", "backend": "triton"}, "--backend triton holds the weights"),
+        ({"max_memory": "2GB", "backend": "openvino"}, "cannot tell how much"),
+        ({"max_memory": "2GB", "device": "cuda"}, "a GPU holds the weights"),
+    ],
+)
+def test_a_budget_that_means_nothing_is_refused(settings, cause):
+    with pytest.raises(BerthError, match=cause):
+        Settings(**settings)
