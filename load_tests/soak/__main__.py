@@ -9,7 +9,7 @@ import uvloop
 
 from load_tests import report
 from load_tests.loads import make_loads
-from load_tests.soak import faults, overload, sizes
+from load_tests.soak import faults, many, overload, releases, sizes
 from load_tests.soak.servers import prepare
 
 _SCENARIOS = {
@@ -18,6 +18,9 @@ _SCENARIOS = {
     "growth": sizes.one_and_ten_times,
     "extremes": sizes.largest_requests,
     "faults": faults.under_load,
+    "releases": releases.switching,
+    "shadow": releases.beside_a_shadow,
+    "many": many.within_a_budget,
 }
 
 

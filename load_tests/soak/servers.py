@@ -52,6 +52,11 @@ class Berth:
         except aiohttp.ClientError:
             return NO_REPLY
 
+    async def metric(self, name: str, label: str = "") -> float:
+        async with self.session.get("/metrics") as reply:
+            lines = (await reply.text()).splitlines()
+        return sum(float(s.split()[-1]) for s in lines if s.startswith(name) and label in s)
+
     def memory(self, field: str = "VmRSS") -> float:
         """In MB. `VmHWM` is the peak since `forget_peak`."""
         status = Path(f"/proc/{self.server.pid}/status").read_text()
