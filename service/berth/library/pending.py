@@ -30,7 +30,7 @@ class Pending:
 
     @contextmanager
     def running(self, *, exactly: bool = False) -> Iterator[Runner]:
-        """As in a server, it falls back to an earlier version if the newest cannot load.
+        """As in a server, it falls back to an earlier version if the live one cannot load.
 
         With `exactly` it fails instead: a gate must not pass a broken version by its forerunner.
         """
@@ -42,7 +42,7 @@ class Pending:
             loaded, expected = runner.model.manifest, self.manifest
             if (loaded.labels, loaded.multi_label) != (expected.labels, expected.multi_label):
                 raise BerthError(
-                    f"{runner.model.reference} has other labels than the newest version. "
+                    f"{runner.model.reference} has other labels than the live version. "
                     "To use it, give its number."
                 )
             yield runner
