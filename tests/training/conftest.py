@@ -1,9 +1,12 @@
 import gc
+import shlex
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import berth
+from berth.cli.app import app
 from tests.support.checkpoints import make_checkpoint
 from tests.training.made_up import QUICK, rows, topic
 
@@ -43,3 +46,16 @@ def train(base, out, repo):
         return berth.train(source, rows(topic, 40) if data is None else data, **usual | options)
 
     return train
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
+
+    def run(line):
+        outcome = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        assert outcome.exit_code == 0, outcome.output
+        return outcome.stdout
+
+    return run

@@ -104,15 +104,36 @@ def test_the_saved_rows_read_back_the_same(tmp_path, data, options):
     assert saved == read
 
 
+def test_rows_with_no_label_are_skipped_and_counted(tmp_path, caplog):
+    blank = [{"text": "a"}, *({"text": "a", "label": cell} for cell in (None, " ", [], "[]"))]
+    file = write_json_lines(tmp_path / "data.jsonl", [*blank, *rows(topic, 20)])
+    found = corpus(file, [{"text": "b", "label": float("nan")}, {"text": "c", "label": "ship"}])
+    assert (len(found.training.examples), found.unlabelled) == (20, 6)
+    assert f"5 of the 25 rows of {file}, which have no label: line 1, line 2," in caplog.text
+    # Here an empty cell says that no label applies.
+    found = corpus([*blank, *rows(topic, 20)], multi_label=True)
+    assert found.unlabelled == 2
+
+
+def test_label_studios_unannotated_tasks_are_skipped(tmp_path):
+    def task(text, *labels):
+        marks = ({"from_name": "topic", "value": {"choices": [label]}} for label in labels)
+        return {"data": {"text": text}, "annotations": [{"result": [mark]} for mark in marks]}
+
+    tasks = [task("a"), *(task(row["text"], row["label"]) for row in rows(topic, 20))]
+    assert corpus(write_json_lines(tmp_path / "a.jsonl", tasks)).unlabelled == 1
+    with pytest.raises(BerthError, match="line 22: the task's annotations differ"):
+        corpus(write_json_lines(tmp_path / "b.jsonl", [*tasks, task("b", "ship", "animal")]))
+
+
 ANSWERS = {"task": "question_answering"}
 
 
 @pytest.mark.parametrize(
     ("make", "bad", "options", "words"),
     [
-        (topic, {"text": "a", "label": " "}, {}, "the label is empty"),
         (topic, {"text": None, "label": "ship"}, {}, "text: .* not null"),
-        (topic, {"text": "a"}, {}, "no column for the label"),
+        (topic, {"label": "ship"}, {}, "no column for the text"),
         (
             topic,
             {"text": "a", "label": "x"},
@@ -161,6 +182,9 @@ def test_bad_rows_are_named_before_training(train, tmp_path, out, make, bad, opt
         ({"held_out": rows(topic, 40)}, "none is left to learn"),
         ({"held_out": [{"text": "a", "label": "x"}]}, "held_out, row 1: there is no label 'x'"),
         ({"name": "a/b"}, "a/b"),
+        ({"stage": True}, "--stage needs --name"),
+        ({"data": [{"text": "a", "label": ""}]}, "no row of data has a label"),
+        ({"data": [{"text": "a", "kind": "b"}]}, "has a label. In row 1: no column for the label"),
         ({"data": []}, "data has no rows"),
         ({"data": ["text"]}, "a row must be a dict"),
         ({"data": [{"text": t, "label": "a"} for t in "xyz"]}, "too few labels"),

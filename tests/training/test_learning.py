@@ -1,14 +1,11 @@
 """Each task learns, and the exported model gives the figures that training reported."""
 
 import json
-import shlex
 
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import berth
-from berth.cli.app import app
 from berth.errors import BerthError
 from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import edit_json
@@ -28,19 +25,6 @@ RUNS = {
     "answers": (made_up.question, "--task=question_answering --epochs=2", "exact_match", 0.9),
     "masks": (made_up.verse, "--task=fill_mask --epochs=3", "accuracy", 0.15),
 }
-
-
-@pytest.fixture
-def run(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
-
-    def run(line):
-        outcome = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-        assert outcome.exit_code == 0, outcome.output
-        return outcome.stdout
-
-    return run
 
 
 @pytest.mark.parametrize("kind", RUNS)

@@ -1,5 +1,6 @@
 """The output folder, and runs that stop."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from safetensors import SafetensorError
 
 import berth
 from berth.errors import BerthError
+from tests.support.checkpoints import edit_json
 from tests.training.made_up import rows, topic, verse
 
 MASKS = {"data": rows(verse, 18), "task": "fill_mask", "batch_size": 4, "epochs": 3}
@@ -68,6 +70,24 @@ def test_a_resumed_run_ends_as_an_unbroken_one(train, stop, out, repo, tmp_path)
     assert contents(out)["model.safetensors"] != contents(tmp_path / "other")["model.safetensors"]
 
 
+def test_a_resumed_classifier_ends_as_an_unbroken_one(train, stop, out, tmp_path):
+    options = {"arguments": {"use_cpu": True}}
+    whole = train(**options, output=tmp_path / "whole")
+    stop(2, **options)
+    assert train(**options, resume=True) == whole
+    assert contents(out) == contents(tmp_path / "whole")
+
+
+def test_a_run_that_an_earlier_release_began_keeps_its_random_head(train, stop, out):
+    stop(1, random_head=True)
+    path = out / "unfinished/training.json"
+    run = json.loads(path.read_text())["run"]
+    del run["random_head"]
+    edit_json(path, run=run)
+    assert "kept" not in train(resume=True)
+    assert json.loads((out / "config.json").read_text())["num_hidden_layers"] == 1
+
+
 def test_only_the_same_run_is_resumed(train, stop, checkpoints):
     stop(1)
     relabelled = [{**row, "label": row["label"].replace("ship", "shop")} for row in rows(topic, 40)]
@@ -75,6 +95,7 @@ def test_only_the_same_run_is_resumed(train, stop, checkpoints):
         ({"resume": False}, "holds an unfinished run. Add --resume"),
         ({"data": relabelled}, "the data has changed"),
         ({"learning_rate": 0.1}, "--learning-rate has changed"),
+        ({"random_head": True}, "--random-head has changed"),
         ({"source": checkpoints["topics"]}, "the source has changed"),
     ]:
         with pytest.raises(BerthError, match=words):

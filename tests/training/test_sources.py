@@ -36,7 +36,7 @@ def test_a_head_is_kept_only_for_the_same_labels(train, tmp_path, out, recipe, o
     report = train(source=source, optimizer=frozen, **options)
     old, new = (load_file(folder / "model.safetensors") for folder in (source, out))
     assert torch.equal(old["classifier.weight"], new["classifier.weight"]) == kept
-    encoder = [name for name in old if name.startswith("bert.")]
+    encoder = [name for name in old if name.startswith(("bert.embeddings", "bert.encoder"))]
     assert all(torch.equal(old[name], new[name]) for name in encoder)
     if kept and not options:
         assert report["labels"] == ["WEATHER", "Ship", "animal"]
@@ -84,7 +84,7 @@ def test_of_a_pickle_only_the_weights_are_read(train, base, tmp_path, out):
     assert not (tmp_path / "ran").exists()
 
     torch.save(weights, source / "pytorch_model.bin")
-    train(source=source, optimizer=frozen)
+    train(source=source, optimizer=frozen, random_head=True)
     saved = load_file(out / "model.safetensors")
     assert all(torch.equal(saved[f"bert.{name}"], weight) for name, weight in weights.items())
 

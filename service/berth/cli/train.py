@@ -1,6 +1,7 @@
 """`berth train`"""
 
 import shlex
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +13,11 @@ from berth.cli.flag_groups import Column, FileFlags, split_commas
 from berth.cli.flags import DEFAULT_REPO, Repo, with_flag_groups
 from berth.cli.terminal import describe_metrics
 from berth.errors import flag_of
+from berth.repository.layout import Reference, Repository
 from berth.training import defaults
 
 _tuning = partial(Option, rich_help_panel="Hyperparameters")
+_CANDIDATES = {"frozen": "With the encoder frozen", "fine_tuned": "Fine-tuned"}
 
 
 @with_flag_groups
@@ -38,15 +41,26 @@ def train(
     multi_label: Annotated[
         bool, Option("--multi-label", help="A row has any number of labels.")
     ] = False,
+    random_head: Annotated[
+        bool,
+        _tuning("--random-head", help="Start a new classifier at random, on the first token."),
+    ] = False,
     max_length: Annotated[
         int | None, _tuning(help="Tokens in a row. Default: 512, or the model's limit if lower.")
     ] = None,
-    epochs: Annotated[float, _tuning(help="Passes over the rows.")] = defaults.EPOCHS,
+    epochs: Annotated[
+        float | None, _tuning(help=f"Passes over the rows. Default: {defaults.EPOCHS:g}.")
+    ] = None,
     batch_size: Annotated[int | None, _tuning(help="Default: 16, or fewer for long rows.")] = None,
-    learning_rate: Annotated[float, _tuning(help="At its peak.")] = defaults.LEARNING_RATE,
+    learning_rate: Annotated[
+        float | None, _tuning(help=f"At its peak. Default: {defaults.LEARNING_RATE:g}.")
+    ] = None,
     seed: Annotated[int, _tuning(help="For the split, the head, the order and the masks.")] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --output.")] = False,
     name: Annotated[str | None, Option(help="Export the result under this name.")] = None,
+    stage: Annotated[
+        bool, Option("--stage", help="Publish it without going live. See berth promote.")
+    ] = False,
     repo: Repo = DEFAULT_REPO,
     label_column: Column = None,
     reading: FileFlags,
@@ -58,7 +72,6 @@ def train(
       berth train roberta-base rows.csv --task classification --output tickets
     """
     from berth.evaluation.cells import as_number
-    from berth.training.run_folder import HELD_OUT_FILE
     from berth.training.train import train as train_model
 
     share = as_number(held_out)
@@ -70,6 +83,7 @@ def train(
         held_out=reading.file(Path(held_out)) if share is None else share,
         labels=None if labels is None else split_commas(labels),
         multi_label=multi_label,
+        random_head=random_head,
         max_length=max_length,
         epochs=epochs,
         batch_size=batch_size,
@@ -78,21 +92,39 @@ def train(
         resume=resume,
         name=name,
         repo=repo,
+        stage=stage,
+        on_trained=_show_metrics,
         columns=reading.columns | ({} if label_column is None else {"label": label_column}),
     )
+    elsewhere = [] if repo == DEFAULT_REPO else ["--repo", str(repo)]
+    for purpose, words in _next_steps(report, output, Repository(repo), stage=stage):
+        typer.echo(f"{purpose}: {shlex.join(['berth', *words, *elsewhere])}")
+
+
+def _show_metrics(report: dict[str, Any]) -> None:
     rows = report["held_out_rows"]
     typer.echo(f"Before training, on {rows} held-out rows:\n{_overall(report['before'])}\n")
+    for kind, metrics in report.get("candidates", {}).items():
+        saved = ", which is the model saved" if kind == report["kept"] else ""
+        typer.echo(f"{_CANDIDATES[kind]}{saved}:\n{_overall(metrics)}\n")
     typer.echo(f"After:\n{describe_metrics(report['after'])}\n")
-    elsewhere = [] if repo == DEFAULT_REPO else ["--repo", str(repo)]
-    if name is None:
-        typer.echo(f"To publish it: {shlex.join(['berth', 'export', str(output), *elsewhere])}")
-    else:
-        scoring = [
-            report["model"],
-            str(output / HELD_OUT_FILE),
-            *map(flag_of, report["scored_with"]),
-        ]
-        typer.echo(f"To score it again: {shlex.join(['berth', 'evaluate', *scoring, *elsewhere])}")
+
+
+def _next_steps(
+    report: dict[str, Any], output: Path, repository: Repository, *, stage: bool
+) -> Iterator[tuple[str, list[str]]]:
+    from berth.training.run_folder import HELD_OUT_FILE
+
+    if not (model := report.get("model")):
+        yield "To publish it", ["export", str(output)]
+        return
+    scoring = [model, str(output / HELD_OUT_FILE), *map(flag_of, report["scored_with"])]
+    yield "To score it again", ["evaluate", *scoring]
+    if stage:
+        name = Reference.parse(model).name
+        if len(repository.versions(name)) > 1:
+            yield "To compare it with the live version", ["compare", name, *scoring]
+        yield "To make it live", ["promote", model]
 
 
 def _overall(metrics: dict[str, Any]) -> str:

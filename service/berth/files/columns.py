@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from berth.errors import BerthError, clip, flag_of
-from berth.files.rows import Cells, check_texts
+from berth.files.rows import Cells, UnlabelledError, check_texts
 
 Layout = Mapping[str, str]
 """One way to name a group of fields: a column's name for each."""
@@ -61,7 +61,7 @@ class Columns:
         # Each further part of the text is found as a field of its own.
         further = self._parts.get("text", [])[1:]
         self._further = {f"text:{number}": name for number, name in enumerate(further, 2)}
-        self._groups += [[self._further]] if further else []
+        self._groups[1:1] = [[self._further]] if further else []
         self._known = {
             _plain(name) for group in self._groups for layout in group for name in layout.values()
         }
@@ -125,7 +125,8 @@ class Columns:
             field = absent(nearest)[0]
             name = (self.given | self._further).get(field)
             what = f"named {clip(name)!r}" if name else f"for the {field.replace('_', ' ')}"
-            raise self._unclear(f"no column {what}", field, names)
+            error = self._unclear(f"no column {what}", field, names)
+            raise UnlabelledError(error) if field == "label" else error
         # Prefer a pair to one of its texts, and Berth's own names to the other usual ones.
         whole = [a for a in fitting if not any({*a.values()} < {*b.values()} for b in fitting)]
         own = [layout for layout in whole if _OWN_NAMES.issuperset(layout.values())]

@@ -12,7 +12,7 @@ from typing import Any
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
 from berth.files.json_text import to_json
-from berth.files.rows import Cells, FileRow
+from berth.files.rows import Cells, FileRow, UnlabelledError
 
 _ROWS_AHEAD = 1000
 _NOT_ANNOTATED = "the task has no annotation, or was skipped"
@@ -54,12 +54,12 @@ def _marks(row: FileRow, columns: Columns) -> Cells:
         return {}
     if not _is_task(row.cells, columns):
         if _is_flat(row.cells) and row.cells["annotation_id"] in (None, ""):
-            row.fault = _NOT_ANNOTATED
+            row.fault, row.is_unlabelled = _NOT_ANNOTATED, True
         return row.cells
     try:
         return _agreed(_annotations(row.cells))
     except BerthError as error:
-        row.fault = str(error)
+        row.fault, row.is_unlabelled = str(error), isinstance(error, UnlabelledError)
     except (AttributeError, KeyError, TypeError):
         row.fault = 'not in Label Studio\'s shape, where an annotation has a list as its "result"'
     return {}
@@ -68,7 +68,7 @@ def _marks(row: FileRow, columns: Columns) -> Cells:
 def _agreed(annotations: list[Any]) -> Cells:
     done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     if not done:
-        raise BerthError(_NOT_ANNOTATED)
+        raise UnlabelledError(_NOT_ANNOTATED)
     first, *others = map(_by_control, [each for each in done if each.get("ground_truth")] or done)
     if any(other != first for other in others):
         raise BerthError("the task's annotations differ. Keep one, or mark it as ground truth")

@@ -17,7 +17,7 @@ from berth.files.formats import detect_format
 from berth.files.header import LONGEST_CELL
 from berth.files.json_rows import read_json, read_json_lines
 from berth.files.label_studio import with_task_fields
-from berth.files.rows import FileRow
+from berth.files.rows import FileRow, UnlabelledError
 from berth.files.text import read_pieces, whole_lines
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "fasttext", "lines")
@@ -139,6 +139,7 @@ def _rows(file: DataFile, columns: Columns) -> Iterator[FileRow]:
                     row.values = columns.pick(row.cells if row.fields is None else row.fields)
                 except BerthError as error:
                     row.fault = str(error).removesuffix(".")
+                    row.is_unlabelled = isinstance(error, UnlabelledError)
             yield row
 
 

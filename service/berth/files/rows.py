@@ -8,6 +8,10 @@ from berth.errors import BerthError, clip
 Cells = dict[str, Any]
 
 
+class UnlabelledError(BerthError):
+    """A row has its texts, and nothing in the place of a label."""
+
+
 @dataclass(slots=True)
 class FileRow:
     place: str
@@ -20,6 +24,8 @@ class FileRow:
     """The cells that were asked for, by field."""
     fields: Cells | None = None
     """What columns are chosen from, where that is not `cells`."""
+    is_unlabelled: bool = False
+    """Whether its only fault is that nobody has labelled it."""
 
 
 def check_texts(values: Cells) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +13,12 @@ from berth.evaluation.classification import split_at_hash
 from berth.evaluation.examples import Example, Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.scorers import scorer_for
+from berth.files.columns import Named
+from berth.tasks import heads
 from berth.tasks.fill_mask import UNIVERSAL_MASK
 from berth.training.options import Data, TrainOptions
 from berth.training.split import labels_of, split, without
-from berth.training.tables import is_tokenized, read_table
+from berth.training.tables import Table, is_tokenized, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ class Corpus:
     labels: list[str]
     tokenized: Any = None
     """A caller's own dataset, which takes the place of `training`."""
+    unlabelled: int = 0
+    """The rows that were skipped, a held-out file's included."""
 
     def respelled(self, labels: list[str]) -> "Corpus":
         """With the same labels in another case or order."""
@@ -48,18 +52,21 @@ class Corpus:
 
         if labels == self.labels:
             return self
-        return Corpus(part(self.training), part(self.held_out), labels, self.tokenized)
+        return replace(
+            self, training=part(self.training), held_out=part(self.held_out), labels=labels
+        )
 
 
 def read_corpus(
-    data: Data, held_out: Data | float, options: TrainOptions, columns: Mapping[str, str]
+    data: Data, held_out: Data | float, options: TrainOptions, columns: Named
 ) -> Corpus:
     if isinstance(held_out, int | float) and not 0 < held_out < 1:
         raise BerthError("--held-out is a file, or a share between 0 and 1 such as 0.1.")
-    labels = options.labels or []
+    labels, unlabelled = options.labels or [], 0
     tokenized = data if is_tokenized(data) else None
     if tokenized is None:
-        table = read_table(data, "data", _scorer(options, labels), columns)
+        table = _read(data, "data", options, labels, columns)
+        unlabelled += table.unlabelled
         if options.kind.has_labels and not labels:
             labels = _labels_in(table.examples(_scorer(options, [])), options.multi_label)
         training = Part(table.name, table.examples(_scorer(options, labels)))
@@ -82,12 +89,13 @@ def read_corpus(
         apart = Part(training.name, split(training.examples, held_out, options.seed))
         kept = without(training.examples, apart.examples)
     else:
-        table = read_table(held_out, "held_out", _scorer(options, labels), columns)
+        table = _read(held_out, "held_out", options, labels, columns)
+        unlabelled += table.unlabelled
         apart = Part(table.name, table.examples(_scorer(options, labels)))
         kept = _unseen(training, apart)
     if kept and (unused := set(labels).difference(*map(labels_of, kept))):
         logger.warning("No row to learn from has the label %s.", ", ".join(map(repr, unused)))
-    return Corpus(Part(training.name, kept), apart, labels, tokenized)
+    return Corpus(Part(training.name, kept), apart, labels, tokenized, unlabelled)
 
 
 def as_json_lines(examples: Iterable[Example]) -> Iterable[str]:
@@ -100,6 +108,13 @@ def digest(examples: Iterable[Example]) -> str:
     for line in as_json_lines(examples):
         hashed.update(line.encode())
     return f"sha256:{hashed.hexdigest()}"
+
+
+def _read(data: Data, name: str, options: TrainOptions, labels: list[str], columns: Named) -> Table:
+    table, head = read_table(data, name, _scorer(options, labels), columns), options.kind.head
+    if head is heads.MASK:
+        return table
+    return table.labelled(none_is_a_label=options.multi_label or head is heads.ANSWER)
 
 
 def _scorer(options: TrainOptions, labels: Sequence[str]) -> Scorer[Any]:

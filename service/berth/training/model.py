@@ -8,13 +8,17 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
+from berth.exporter.converters.base import ModelInfo
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.torch_models import load_for_training
 from berth.exporter.sources.weights import saved_class
-from berth.exporter.task_config import MULTI_LABEL, TRAINED_LENGTH
+from berth.exporter.task_config import MULTI_LABEL, TRAINED_LENGTH, TaskConfig
+from berth.repository.manifest import Limits
 from berth.tasks import heads
+from berth.training import pooling
 from berth.training.new_head import new_output_layer
 from berth.training.options import TrainOptions
 from berth.training.training_set import TrainingSet
@@ -32,8 +36,11 @@ def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str
 @contextmanager
 def trainable_model(
     checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet
-) -> Iterator[Any]:
-    """The model to train. Save it only after the block, which rescales a new head."""
+) -> Iterator[tuple[Any, bool]]:
+    """The model to train, and whether its head is to be fitted first.
+
+    Save it only after the block, which rescales a new head.
+    """
     transformers.set_seed(options.seed)
     config = _config(checkpoint, options, dataset)
     model, is_new = load_for_training(checkpoint.folder, config, options.task)
@@ -41,8 +48,17 @@ def trainable_model(
     is_new |= is_sequence_task and not _head_fits(checkpoint.config, options, dataset.labels)
     if is_new:
         logger.info("The head is new, so the figures before training are those of chance.")
+    is_fitted = is_new and bool(dataset.labels and dataset.items) and not options.random_head
+    if pooling.has_pooling_layer(model) and (is_new or not is_sequence_task):
+        pooling.remove_pooling_layer(model)
+    if is_fitted and checkpoint.family:
+        pooling.pool_by_mean(model)
+    if pooling.has_pooling_layer(model):
+        pooling.hold_pooling_layer(model)
+    if is_fitted or pooling.has_pooling_layer(model):
+        _turn_off_head_dropout(model)
     with new_output_layer(model, dataset) if is_new and is_sequence_task else nullcontext():
-        yield model
+        yield model, is_fitted
 
 
 def save(model: Any, checkpoint: Checkpoint, dataset: TrainingSet, folder: Path) -> None:
@@ -50,6 +66,19 @@ def save(model: Any, checkpoint: Checkpoint, dataset: TrainingSet, folder: Path)
     checkpoint.tokenizer.save(folder, segments=dataset.takes_segments)
     for path in folder.glob("*.safetensors"):  # safetensors writes them with mode 600.
         shutil.copymode(folder / "config.json", path)
+
+
+def describe(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet) -> ModelInfo:
+    """The trained model, as export will find it."""
+    config, length = _config(checkpoint, options, dataset), dataset.max_length
+    width = config.vocab_size if options.kind.head is heads.MASK else config.num_labels
+    return ModelInfo(
+        config.model_type,
+        TaskConfig(options.kind, dataset.labels, options.multi_label, length, width),
+        Limits(max_length=length),
+        checkpoint.tokenizer,
+        dataset.takes_segments,
+    )
 
 
 def _config(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet) -> Any:
@@ -62,6 +91,13 @@ def _config(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet)
         config.problem_type = MULTI_LABEL if options.multi_label else "single_label_classification"
     setattr(config, TRAINED_LENGTH, dataset.max_length)
     return config
+
+
+def _turn_off_head_dropout(model: Any) -> None:
+    """Under a fitted head, its noise on what all rows share drowns what tells them apart."""
+    for module in set(model.modules()) - set(model.base_model.modules()):
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
 
 
 def _own_labels(config: Any) -> list[str]:

@@ -15,7 +15,7 @@ _BERT_INIT_STD = 0.02
 
 @contextmanager
 def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
-    layer, problem = _output_layer(model), model.config.problem_type
+    layer, problem = output_layer(model), model.config.problem_type
     layer.weight.data.normal_(std=_BERT_INIT_STD)
     layer.bias.data.zero_()
     targets = np.array([item.targets["labels"] for item in dataset.items])
@@ -33,7 +33,7 @@ def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
     layer.bias.data.mul_(spread).add_(mean)
 
 
-def _output_layer(model: Any) -> torch.nn.Linear:
+def output_layer(model: Any) -> torch.nn.Linear:
     """Each architecture has its own name for it."""
     encoder = set(model.base_model.modules())
     *_, last = (

@@ -25,11 +25,14 @@ class TrainOptions(BaseModel):
     task: str
     labels: list[str] | None = None
     multi_label: bool = False
+    random_head: bool = False
     max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
     epochs: float = Field(gt=0)
     batch_size: int | None = Field(None, ge=1)
     learning_rate: float = Field(gt=0, le=1)
     seed: int = Field(ge=0, lt=2**32)
+    keep_best: bool = Field(False, exclude=True)
+    """Whether the fitted head on the frozen encoder is saved, if it beats the fine-tuned model."""
 
     @property
     def kind(self) -> type[AnyTask]:

@@ -13,15 +13,19 @@ import transformers
 
 from berth.backends.cores import usable_cores
 from berth.errors import BerthError, clip
+from berth.exporter.manifests import manifest_of
 from berth.exporter.sources.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
 from berth.tasks import heads
 from berth.training.corpus import Corpus, as_json_lines, digest
-from berth.training.model import choose_labels, save, trainable_model
+from berth.training.destination import Destination
+from berth.training.frozen_start import FrozenStart
+from berth.training.model import choose_labels, describe, save, trainable_model
 from berth.training.options import TrainerExtras, TrainOptions
 from berth.training.run_folder import HELD_OUT_FILE, Report, RunFolder
 from berth.training.trainer import Trainer, writing_to
 from berth.training.training_set import TrainingSet
+from berth.training.unpredicted import never_predicted
 
 logger = logging.getLogger(__name__)
 
@@ -33,31 +37,39 @@ def run(
     options: TrainOptions,
     extras: TrainerExtras,
     output: RunFolder,
+    destination: Destination | None,
 ) -> Report:
     identity = _identity(source, corpus, options, extras)
     report = output.earlier(identity)
     if report and "after" in report:
         logger.info("%s is already trained", output.folder)
         return report
+    if report:  # An earlier release began every run so, and did not record it.
+        options = options.model_copy(update={"random_head": report["run"].get("random_head", True)})
 
     checkpoint = open_checkpoint(folder)
     labels = choose_labels(checkpoint, options, corpus.labels)
     corpus = corpus.respelled(labels)
     dataset = TrainingSet(checkpoint, corpus, options)
+    if destination:
+        info = describe(checkpoint, options, dataset)
+        destination.check_model(manifest_of(info, source, {}, "onnx"), info)
     if corpus.tokenized is not None and not extras.data_collator:
         extras = replace(extras, data_collator=_usual_collator(checkpoint, options))
     if labels:
         logger.info("Labels: %s", clip(", ".join(map(repr, labels)), 300))
     with _torch_set_up():
-        with trainable_model(checkpoint, options, dataset) as model:
+        with trainable_model(checkpoint, options, dataset) as (model, is_fitted):
             trainer = Trainer(model, dataset, options, extras, output, corpus.tokenized)
             if saved := output.last_saved():
                 logger.info("Resuming from %s", saved)
             if not report:
                 logger.info("Scoring %d held-out rows", len(corpus.held_out.examples))
-                report = {"source": source.id, **_describe(corpus, dataset, options)}
+                report = {"source": source.id, **_sizes(corpus, dataset, options)}
                 report |= {"run": identity, "before": trainer.score()}
                 output.begin(report)
+            # A resumed run fits it again, since the Trainer saves only the newest weights.
+            start = FrozenStart(trainer, dataset, options.seed) if is_fitted else None
             logger.info(
                 "Training on %s rows, in batches of %d, on %s",
                 report["rows"] or "streamed",
@@ -65,7 +77,10 @@ def run(
                 trainer.args.device,
             )
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
-        report |= {"after": trainer.score(), "steps": steps, "device": str(trainer.args.device)}
+        report |= start.choose(keep_best=options.keep_best) if start else {"after": trainer.score()}
+        report |= {"steps": steps, "device": str(trainer.args.device)}
+        if labels:
+            report["never_predicted"] = never_predicted(corpus, dataset, trainer.run)
     with writing_to(output), output.finishing(report) as staged:
         save(model, checkpoint, dataset, staged)
         with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
@@ -88,13 +103,14 @@ def _identity(
     return dict(json.loads(json.dumps(identity, default=str)))
 
 
-def _describe(corpus: Corpus, dataset: TrainingSet, options: TrainOptions) -> Report:
+def _sizes(corpus: Corpus, dataset: TrainingSet, options: TrainOptions) -> Report:
     return {
         "task": options.task,
         "labels": corpus.labels,
         "max_length": dataset.max_length,
         "rows": _count(corpus),
         "held_out_rows": len(corpus.held_out.examples),
+        "unlabelled_rows": corpus.unlabelled,
         "scored_with": dataset.featurizer.options,
     }
 

@@ -1,5 +1,7 @@
 """The user's rows, from a file or from Python, and what is wrong with them."""
 
+import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -7,11 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from berth.errors import BerthError
+from berth.evaluation.cells import chosen
 from berth.evaluation.examples import Example, Scorer
-from berth.files.columns import Columns
+from berth.files.columns import Columns, Named
 from berth.files.reading import DataFile, RowT, read_rows
-from berth.files.rows import FileRow
+from berth.files.rows import FileRow, UnlabelledError
 from berth.training.options import Data
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -24,6 +29,26 @@ class Table:
 
     name: str
     rows: list[FileRow]
+    unlabelled: int = 0
+    """How many more it had, which were skipped."""
+
+    def labelled(self, *, none_is_a_label: bool) -> "Table":
+        """For many labels or an answer, an empty cell or list says that there is none."""
+        kept: list[FileRow] = []
+        skipped: list[FileRow] = []
+        for row in self.rows:
+            is_skipped = row.is_unlabelled or (not row.fault and _lacks_label(row, none_is_a_label))
+            (skipped if is_skipped else kept).append(row)
+        if not skipped:
+            return self
+        if not kept:
+            cause = f" In {skipped[0].place}: {skipped[0].fault}" if skipped[0].fault else ""
+            raise BerthError(f"no row of {self.name} has a label.{cause}")
+        logger.warning(
+            "Skipping %d of the %d rows of %s, which have no label: %s.",
+            *(len(skipped), len(self.rows), self.name, _first_few([r.place for r in skipped])),
+        )
+        return Table(self.name, kept, len(skipped))
 
     def examples(self, scorer: Scorer[Any]) -> list[Example]:
         def example(row: FileRow) -> Example:
@@ -34,7 +59,7 @@ class Table:
         return convert_all(self.name, self.rows, example)
 
 
-def read_table(data: Data, name: str, scorer: Scorer[Any], given: Mapping[str, str]) -> Table:
+def read_table(data: Data, name: str, scorer: Scorer[Any], given: Named) -> Table:
     """`name` is for rows that come from no file."""
     columns = Columns(*scorer.layouts, given=given)
     if isinstance(data, str | PathLike):
@@ -65,10 +90,23 @@ def convert_all(name: str, rows: Iterable[RowT], convert: Callable[[RowT], T]) -
     if not faults:
         return converted
     (place, fault), *others = faults
-    places = ", ".join(place for place, _ in others[:_FAULTS_SHOWN])
-    more = f" and {len(others) - _FAULTS_SHOWN} more" if len(others) > _FAULTS_SHOWN else ""
-    also = f"\nAlso bad: {places}{more}. Mend or remove them." if others else ""
+    places = _first_few([place for place, _ in others])
+    also = f"\nAlso bad: {places}. Mend or remove them." if others else ""
     raise BerthError(f"{name}, {place}: {fault}.{also}")
+
+
+def _first_few(places: list[str]) -> str:
+    more = f" and {len(places) - _FAULTS_SHOWN} more" if len(places) > _FAULTS_SHOWN else ""
+    return ", ".join(places[:_FAULTS_SHOWN]) + more
+
+
+def _lacks_label(row: FileRow, none_is_a_label: bool) -> bool:
+    if "label" not in row.values:  # Plain text, or a column for each label.
+        return False
+    cell = chosen(row.values["label"])
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):  # As pandas has it.
+        return True
+    return not none_is_a_label and (cell == [] or not str(cell).strip())
 
 
 def _items(data: Any) -> Iterator[object]:
@@ -87,5 +125,5 @@ def _row(number: int, cells: object, columns: Columns) -> FileRow:
     try:
         row.values = columns.pick(plain)
     except BerthError as error:
-        row.fault = str(error)
+        row.fault, row.is_unlabelled = str(error), isinstance(error, UnlabelledError)
     return row

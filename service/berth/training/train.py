@@ -8,13 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from berth.errors import BerthError, invalid, under_flag
+from berth.errors import BerthError, clip, invalid, under_flag
 from berth.exporter.sources.locating import locate
 from berth.extras import is_installed, missing_extra
-from berth.library.exporting import export
-from berth.repository.layout import check_name
+from berth.files.columns import Named
+from berth.library.environment import repository_at
 from berth.training import defaults
 from berth.training.corpus import read_corpus
+from berth.training.destination import Destination
 from berth.training.options import Data, TrainerExtras, TrainOptions
 from berth.training.run_folder import RunFolder
 
@@ -30,15 +31,18 @@ def train(
     held_out: Data | float = defaults.HELD_OUT_SHARE,
     labels: Sequence[str] | None = None,
     multi_label: bool = False,
+    random_head: bool = False,
     max_length: int | None = None,
-    epochs: float = defaults.EPOCHS,
+    epochs: float | None = None,
     batch_size: int | None = None,
-    learning_rate: float = defaults.LEARNING_RATE,
+    learning_rate: float | None = None,
     seed: int = 0,
     resume: bool = False,
     name: str | None = None,
     repo: str | PathLike[str] | None = None,
-    columns: Mapping[str, str] | None = None,
+    stage: bool = False,
+    columns: Named | None = None,
+    on_trained: Callable[[dict[str, Any]], object] | None = None,
     optimizer: Callable[[Any], Any] | None = None,
     callbacks: Sequence[Any] = (),
     data_collator: Callable[[Any], Any] | None = None,
@@ -49,7 +53,8 @@ def train(
     `data` and `held_out` are files, or rows as dicts. A dataset whose rows have `input_ids` goes
     to transformers' Trainer as it is, with `data_collator` if there is one. So do `callbacks`,
     what `optimizer` makes of the model, and `arguments`, which are `TrainingArguments` by name.
-    The rest are the flags of `berth train`.
+    `on_trained` gets the report before anything is published. The rest are the flags
+    of `berth train`.
     """
     if not is_installed("torch", "accelerate"):
         raise missing_extra("torch", "training runs on torch")
@@ -59,21 +64,26 @@ def train(
                 "task": task,
                 "labels": labels,
                 "multi_label": multi_label,
+                "random_head": random_head,
                 "max_length": max_length,
-                "epochs": epochs,
+                "epochs": defaults.EPOCHS if epochs is None else epochs,
                 "batch_size": batch_size,
-                "learning_rate": learning_rate,
+                "learning_rate": defaults.LEARNING_RATE if learning_rate is None else learning_rate,
                 "seed": seed,
+                # Whoever says how to fine-tune gets the model that was trained so.
+                "keep_best": not (epochs or learning_rate or optimizer or arguments),
             }
         )
     except ValidationError as error:
         raise BerthError(f"{under_flag(invalid(error))}.") from error
     if optimizer is not None and not callable(optimizer):
         raise BerthError("optimizer is a function that takes the model and makes the optimizer.")
-    if name is not None:
-        check_name(name)
+    if stage and name is None:
+        raise BerthError("--stage needs --name.")
     folder = RunFolder(Path(output).expanduser())
     folder.check(resume)
+    if destination := None if name is None else Destination(repository_at(repo), name, stage):
+        destination.check(folder.folder)
     corpus = read_corpus(data, held_out, options, columns or {})
     if data_collator and corpus.tokenized is None:
         raise BerthError("data_collator is for a dataset whose rows have input_ids.")
@@ -84,13 +94,14 @@ def train(
         from berth.training.run import run
 
         extras = TrainerExtras(optimizer, callbacks, data_collator, arguments or {})
-        report = run(*found, corpus, options, extras, folder)
-    if name is None:
+        report = run(*found, corpus, options, extras, folder, destination)
+    if on_trained:
+        on_trained(report)
+    if never := report.get("never_predicted"):
+        logger.warning(
+            "The model never predicted %s. Add rows of each, or merge it with another label.",
+            clip(", ".join(map(repr, never)), 300),
+        )
+    if not destination:
         return report
-    try:
-        published = export(folder.folder, repo=repo, name=name, if_changed=resume)
-    except BerthError as error:
-        raise BerthError(
-            f"the model is in {folder.folder}, but its export failed: {error}"
-        ) from error
-    return report | {"model": published}
+    return report | {"model": destination.publish(folder.folder, if_changed=resume)}

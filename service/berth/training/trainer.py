@@ -75,7 +75,7 @@ class Trainer(transformers.Trainer):
 
     def score(self) -> Metrics:
         """What `berth evaluate` would say of the model as it is now, on the held-out rows."""
-        return self._dataset.score(self._run)
+        return self._dataset.score(self.run)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """For a caller's `eval_strategy`, and the callbacks that rest on it."""
@@ -87,7 +87,7 @@ class Trainer(transformers.Trainer):
         return metrics
 
     @torch.no_grad()
-    def _run(self, batch: Batch) -> Logits:
+    def run(self, batch: Batch) -> Logits:
         model: Any = self.model
         inputs = {name: tensor.to(self.args.device) for name, tensor in batch.items()}
         with _only_masks(model, inputs):

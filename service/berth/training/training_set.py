@@ -1,7 +1,7 @@
 """A tokenized corpus: the Trainer's dataset, and the held-out items."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -21,7 +21,7 @@ from berth.tasks import heads
 from berth.tasks.base import Logits
 from berth.text.tensorizer import Row, Tensorizer
 from berth.training.corpus import Corpus
-from berth.training.featurizers import FEATURIZERS, Featurizer, TrainRow
+from berth.training.featurizers import FEATURIZERS, EvalItem, Featurizer, TrainRow
 from berth.training.options import TrainOptions
 from berth.training.tables import convert_all
 
@@ -45,7 +45,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
         self.featurizer = _featurizer(
             checkpoint.tokenizer, corpus, options, self.max_length, segments=self.takes_segments
         )
-        self._scorer = scorer_for(options.task, Labels(self.labels), options.multi_label)
+        self.scorer = scorer_for(options.task, Labels(self.labels), options.multi_label)
 
         training, held_out = corpus.training, corpus.held_out
         per_example = convert_all(training.name, training.examples, self.featurizer.train_rows)
@@ -82,21 +82,25 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
             )
         return batch
 
+    def outputs(self, run: Callable[[Batch], Logits], rows: Iterable[Row]) -> Iterator[Logits]:
+        """For each row. `run` gives what an exported graph would."""
+        rows = iter(rows)
+        while batch := list(islice(rows, self.batch_size)):
+            logits = run(self._tensors(batch))
+            check_finite(logits)
+            yield from logits
+
+    def results(self, run: Callable[[Batch], Logits], items: Sequence[EvalItem]) -> list[Any]:
+        outputs = self.outputs(run, (row for item in items for row in item.rows))
+        return [item.result(islice(outputs, len(item.rows))) for item in items]
+
+    def answers(self, run: Callable[[Batch], Logits]) -> list[tuple[Any, Any]]:
+        """For each held-out example, the right result and the model's."""
+        results = self.results(run, [item for _, item in self._test])
+        return list(zip((gold for gold, _ in self._test), results, strict=True))
+
     def score(self, run: Callable[[Batch], Logits]) -> Metrics:
-        """The held-out metrics of a model that gives what an exported graph would."""
-
-        def all_outputs() -> Iterator[Logits]:
-            rows = (row for _, eval_item in self._test for row in eval_item.rows)
-            while batch := list(islice(rows, self.batch_size)):
-                logits = run(self._tensors(batch))
-                check_finite(logits)
-                yield from logits
-
-        outputs = all_outputs()
-        return self._scorer.score(
-            (gold, eval_item.result(islice(outputs, len(eval_item.rows))))
-            for gold, eval_item in self._test
-        )
+        return self.scorer.score(self.answers(run))
 
     def _tensors(self, rows: Sequence[Row]) -> Batch:
         tensors = self.featurizer.task.tensorizer.tensorize(rows)

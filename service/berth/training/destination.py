@@ -1,0 +1,54 @@
+"""Where a run's model is published, and whether it can be."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import TYPE_CHECKING
+
+from berth.errors import BerthError
+from berth.library.exporting import export
+from berth.repository.layout import Reference, Repository, check_name
+from berth.repository.manifest import Manifest
+from berth.repository.publishing import check_publishable
+
+if TYPE_CHECKING:
+    from berth.exporter.converters.base import ModelInfo
+
+
+@dataclass(frozen=True)
+class Destination:
+    repository: Repository
+    name: str
+    stage: bool
+
+    def check(self, output: Path) -> None:
+        """Refuse what can be told with no model."""
+        model = self.repository.model_folder(check_name(self.name))
+        if output.resolve().is_relative_to(model.resolve()):
+            raise BerthError(f"{model} is for the published versions. Give another --output.")
+        for folder in (self.repository.root, model):
+            nearest = next(p for p in (folder, *folder.parents) if p.is_symlink() or p.exists())
+            try:
+                TemporaryFile(dir=nearest).close()
+            except OSError as error:
+                raise BerthError(
+                    f"cannot publish to {folder}: {error.strerror}. Give another --repo."
+                ) from error
+
+    def check_model(self, draft: Manifest, info: "ModelInfo") -> None:
+        """Run those of export's checks that do not depend on the weights."""
+        from berth.exporter.checks.tokenizer import add_tokenizer
+
+        draft.staged = self.stage
+        check_publishable(self.repository, Reference(self.name), draft)
+        with TemporaryDirectory(prefix="berth-") as scratch:
+            add_tokenizer(Path(scratch), draft, info)
+
+    def publish(self, output: Path, *, if_changed: bool) -> str:
+        root = self.repository.root
+        try:
+            return export(
+                output, repo=root, name=self.name, stage=self.stage, if_changed=if_changed
+            )
+        except (BerthError, OSError) as error:
+            raise BerthError(f"the model is in {output}, but its export failed: {error}") from error

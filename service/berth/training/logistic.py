@@ -1,0 +1,56 @@
+"""Logistic regression, with its penalty chosen by cross-validation.
+
+All the folds are one problem for L-BFGS, so that a step is one matmul.
+"""
+
+import torch
+from torch import Tensor
+
+from berth.training.balanced_loss import BalancedLoss
+
+_FOLDS = 5
+# scikit-learn's C, for features whose mean squared length is 1.
+_INVERSE_PENALTIES = (1, 3, 10, 30, 100, 300, 1000)
+
+
+def fit_logistic(features: Tensor, targets: Tensor, loss: BalancedLoss) -> tuple[Tensor, Tensor]:
+    """A linear layer's weight and bias."""
+    centre = features.mean(0)
+    scale = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
+    inputs = torch.cat([(features - centre) / scale, torch.ones(len(features), 1)], dim=1)
+    # Dealt out by label. The last fold is empty, so its model learns from every row.
+    label = targets.argmax(1) if targets.ndim > 1 else targets
+    fold = label.argsort(stable=True).argsort() % _FOLDS
+    left_out = (torch.arange(_FOLDS + 1)[:, None] == fold).float()
+    # A slight penalty on the bias keeps it finite for a label that no row has.
+    penalized = torch.tensor([1.0] * features.shape[1] + [0.01])
+    weights = torch.zeros(_FOLDS + 1, loss.labels, inputs.shape[1], requires_grad=True)
+
+    def losses() -> Tensor:
+        """Under each fold's model, of each row."""
+        return loss.of_each((weights @ inputs.T).mT, targets)
+
+    def minimize(inverse_penalty: float) -> None:
+        def objective() -> Tensor:
+            weights.grad = None
+            penalty = (penalized * weights.square()).sum() / (2 * inverse_penalty)
+            total = ((losses() * (1 - left_out)).sum() + penalty) / len(inputs)
+            total.backward()  # type: ignore[no-untyped-call]
+            return total
+
+        torch.optim.LBFGS(
+            [weights],
+            max_iter=200,
+            history_size=10,
+            tolerance_change=1e-6,
+            line_search_fn="strong_wolfe",
+        ).step(objective)  # type: ignore[no-untyped-call]
+
+    least, best = torch.inf, weights.detach()[-1].clone()
+    for inverse_penalty in _INVERSE_PENALTIES:  # Each starts from the one before.
+        minimize(inverse_penalty)
+        if (unseen := float((losses().detach() * left_out).sum())) >= least:
+            break
+        least, best = unseen, weights.detach()[-1].clone()
+    weight = best[:, :-1] / scale
+    return weight, best[:, -1] - weight @ centre
