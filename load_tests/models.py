@@ -68,6 +68,7 @@ VARIANTS = {
 _TINY_HEADS = {
     "gateway-fp32": ("SequenceClassification", {}),
     "tiny-nli": ("SequenceClassification", {"id2label": {0: "contradiction", 1: "entailment"}}),
+    "tiny-scores": ("SequenceClassification", {"num_labels": 1}),
     "tiny-answers": ("QuestionAnswering", {}),
     "tiny-masks": ("MaskedLM", {}),
     "tiny-entities": ("TokenClassification", {"num_labels": 9}),

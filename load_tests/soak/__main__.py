@@ -16,6 +16,7 @@ _SCENARIOS = {
     "overload": overload.five_times_capacity,
     "fairness": overload.beside_large_requests,
     "growth": sizes.one_and_ten_times,
+    "long-texts": sizes.long_texts,
     "extremes": sizes.largest_requests,
     "faults": faults.under_load,
     "releases": releases.switching,

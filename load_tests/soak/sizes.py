@@ -3,11 +3,14 @@
 import json
 from collections.abc import Callable
 from itertools import cycle, islice
+from statistics import median
 from typing import Any
 
 from load_tests.soak.servers import ANSWERS, SENTIMENT, Row, berth, expect, timed
 
 _FOUR_MIB = 4 * 1024 * 1024 - 200
+_WINDOWS = {"overflow": "window", "window": 64, "return_windows": True}
+_ROUNDS = 3
 
 
 async def _measure(
@@ -45,6 +48,41 @@ async def one_and_ten_times(texts: list[str]) -> list[Row]:
             expect(status)
             row[f"At {factor}x: s, added MB"] = f"{seconds:.2f}, {added:.0f}"
         rows.append(row)
+    return rows
+
+
+async def long_texts(texts: list[str]) -> list[Row]:
+    """On tiny models, since a real one's time would hide the cost of windows and replies."""
+    labels, query = {"labels": ["good", "bad"]}, {"query": "Was it good?", "window": 64}
+    kinds: list[tuple[str, str, str, Callable[[str], dict[str, Any]]]] = [
+        ("Classify", "gateway-fp32", "classify", lambda t: {"inputs": t, **_WINDOWS}),
+        ("Zero-shot", "tiny-nli", "zero-shot", lambda t: {"inputs": t, **labels, **_WINDOWS}),
+        (
+            "Rerank",
+            "tiny-scores",
+            "rerank",
+            lambda t: {"documents": [t], **query, "overflow": "window"},
+        ),
+        ("Embed", "tiny-vectors", "embed", lambda t: {"inputs": t, **_WINDOWS}),
+        ("Tokenize", "gateway-fp32", "tokenize", lambda t: {"inputs": t}),
+    ]
+    words = " ".join(texts).split()
+    sizes = {count: " ".join(islice(cycle(words), count)) for count in (10_000, 100_000)}
+    rows = []
+    for name, model, route, body in kinds:
+        rounds = [
+            [await _measure(model, route, body(text)) for text in sizes.values()]
+            for _ in range(_ROUNDS)
+        ]
+        row = {"Request": name}
+        for count, runs in zip(sizes, zip(*rounds, strict=True), strict=True):
+            statuses, seconds, added = zip(*runs, strict=True)
+            for status in statuses:
+                expect(status)
+            row[f"{count:,} words: s, added MB"] = f"{median(seconds):.2f}, {median(added):.0f}"
+        rows.append(
+            row | {"Times as long": f"{median(big[1] / small[1] for small, big in rounds):.1f}"}
+        )
     return rows
 
 
@@ -98,6 +136,13 @@ async def largest_requests(_: list[str]) -> list[Row]:
             "zero-shot",
             {"inputs": ["a"] * 200, "labels": [*map(str, range(256))]},
         ),
+        (
+            "50,000 windows of 8 tokens, each in the reply, tiny model",
+            "gateway-fp32",
+            "classify",
+            {"inputs": "." * 400_000, **_WINDOWS, "window": 8},
+        ),
+        ("500,000 tokens to list", "gateway-fp32", "tokenize", {"inputs": "." * 500_000}),
     ]
     rows = []
     for name, model, route, body in cases:
