@@ -66,7 +66,8 @@ def test_the_page_is_served_under_a_strict_policy(server):
     assert not re.search(r"unsafe|\*|:", policy)
     assert server.head("/").status_code == 200
     paths = server.get("/openapi.json").json()["paths"]
-    assert not [path for path in paths if path == "/" or "playground" in path]
+    assert "get" not in paths["/"]
+    assert not [path for path in paths if "playground" in path]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_the_page_is_served_under_a_strict_policy(server):
         ("GET", "/playground/__init__.py", "not_found"),
         ("POST", "/playground/missing.js", "not_found"),
         ("GET", "/v1/classify", "method_not_allowed"),
-        ("POST", "/", "method_not_allowed"),
+        ("PUT", "/", "method_not_allowed"),
     ],
 )
 def test_other_requests_get_errors_in_json(server, method, path, code):

@@ -20,7 +20,7 @@ def check_bearer(authorization: bytes, keys: Keys, trace: Trace, metrics: Metric
 
 def is_open(path: str) -> bool:
     """Probes and scrapers carry no key."""
-    return path == "/metrics" or path.startswith(("/health/", "/v2/health/"))
+    return path in ("/metrics", "/health") or path.startswith(("/health/", "/v2/health/"))
 
 
 def _is_page(method: str, path: str) -> bool:

@@ -45,7 +45,7 @@ class Bodies:
     """Shared by both listeners, on one event loop."""
 
     def __init__(self, settings: GatewaySettings, max_inputs: int, tally: Tally) -> None:
-        self._settings = settings
+        self.settings = settings
         self._max_values = _VALUES_PER_INPUT * (max_inputs + _VALUES_PER_INPUT)
         self._pending = PendingBytes(
             "requests in progress",
@@ -84,7 +84,7 @@ class Bodies:
     def _check_structure(self, text: str) -> None:
         """Before parsing, since tiny values take forty times their size as objects."""
         brackets, commas = text.count("[") + text.count("{"), text.count(",")
-        if brackets <= self._settings.max_json_depth and brackets + commas <= self._max_values:
+        if brackets <= self.settings.max_json_depth and brackets + commas <= self._max_values:
             return
         unescaped = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
         marks = np.frombuffer(unescaped, np.uint8)
@@ -92,7 +92,7 @@ class Bodies:
         opens = (marks == ord("[")) | (marks == ord("{"))
         closes = (marks == ord("]")) | (marks == ord("}"))
         depths = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32)
-        if depths.max(initial=0) > (limit := self._settings.max_json_depth):
+        if depths.max(initial=0) > (limit := self.settings.max_json_depth):
             raise InvalidJsonError(
                 f"the body's JSON is nested too deeply: the limit is {limit} (--max-json-depth)"
             )
@@ -103,7 +103,7 @@ class Bodies:
             )
 
     def _check_size(self, size: int) -> None:
-        if size > (limit := self._settings.max_body_bytes):
+        if size > (limit := self.settings.max_body_bytes):
             raise BodyTooLargeError(
                 f"the body is over the limit of {limit} bytes (--max-body-bytes)"
             )

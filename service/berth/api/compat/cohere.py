@@ -36,7 +36,7 @@ class _Fields(BaseModel):
     relevant_spans: _Spans | None = None
 
 
-class _RawRerank(Rerank):
+class RawRerank(Rerank):
     """Scores are the model's logits."""
 
     def activation(self, logits: Logits) -> Logits:
@@ -50,7 +50,7 @@ async def rerank(call: CompatCall) -> object:
         _text(index, document, keys) if isinstance(document, dict) else document
         for index, document in enumerate(fields.documents)
     ]
-    task = _RawRerank if fields.raw_scores or fields.normalize is False else Rerank
+    task = RawRerank if fields.raw_scores or fields.normalize is False else Rerank
     given = {name: value for name, value in call.body.items() if name not in _Fields.model_fields}
     reply = await call.ask(task, given | {"documents": texts}, _NAMES)
     scores = [result["score"] for result in reply["results"]]

@@ -60,7 +60,7 @@ class _ScoredRequest(ClassifyRequest):
     function_to_apply: Literal["sigmoid", "softmax", "none"]
 
 
-class _Scored(Classification):
+class ScoredClassification(Classification):
     """With the client's choice of activation, after which a score need not be a confidence."""
 
     request_type = _ScoredRequest  # type: ignore[assignment]
@@ -88,11 +88,7 @@ class _Query:
 
 
 async def infer(call: CompatCall) -> object:
-    return await infer_with(call, call.path_params["name"])
-
-
-async def infer_with(call: CompatCall, name: str) -> object:
-    model = await call.use(name)
+    model = await call.use(name := call.path_params["name"])
     parameters = read_fields(_Envelope, call.body).parameters or {}
     # Feature extraction puts its parameters at the top level.
     given = call.body | parameters | {"inputs": call.body.get("inputs")}
@@ -106,7 +102,9 @@ async def infer_with(call: CompatCall, name: str) -> object:
 
 async def _classify(query: _Query) -> object:
     query.given["function_to_apply"] = function = _take_function(query)
-    return list(map(_scores, await query.results(_Scored if function else Classification)))
+    return list(
+        map(_scores, await query.results(ScoredClassification if function else Classification))
+    )
 
 
 async def _regress(query: _Query) -> object:

@@ -40,7 +40,6 @@ async def embed(call: CompatCall) -> object:
         raise _token_arrays()
     replies = await _ask(call, inputs)
     vectors = (result["embedding"] for reply in replies for result in reply["results"])
-    tokens = call.tokens
     return {
         "object": "list",
         "model": replies[0]["model"],
@@ -48,7 +47,7 @@ async def embed(call: CompatCall) -> object:
             {"object": "embedding", "index": index, "embedding": _pack(v) if packed else v}
             for index, v in enumerate(vectors)
         ),
-        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+        "usage": {"prompt_tokens": call.tokens, "total_tokens": call.tokens},
     }
 
 

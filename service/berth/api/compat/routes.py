@@ -2,6 +2,7 @@
 
 from berth.api.compat import cohere, hugging_face, openai, shapes
 from berth.api.compat.calls import endpoint
+from berth.api.compat.tei.routes import tei_routes
 from berth.api.endpoints import Gateway
 from berth.api.errors import CohereError, OpenAiError
 from berth.api.routes import Described, Route
@@ -18,5 +19,6 @@ def compat_routes(gateway: Gateway) -> list[Route]:
         Route("OpenAI", "POST", "/v1/embeddings", embed, _EMBED),
         Route("Cohere", "POST", "/v1/rerank", rerank, _RERANK),
         Route("Cohere", "POST", "/v2/rerank", rerank, _RERANK),
+        *tei_routes(gateway, infer),
         Route("Hugging Face", "POST", "/models/{name:path}", infer, _INFER),
     ]

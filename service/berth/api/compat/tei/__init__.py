@@ -1,0 +1,1 @@
+"""The HTTP API of Text Embeddings Inference 1.9."""

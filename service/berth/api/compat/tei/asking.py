@@ -1,0 +1,57 @@
+"""What TEI's routes have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from berth.api.bodies import read_fields
+from berth.api.compat.calls import CompatCall
+from berth.api.compat.tei.errors import EmptyError
+from berth.tasks import AnyTask
+
+FieldsT = TypeVar("FieldsT", bound=BaseModel)
+
+
+def read(kind: type[FieldsT], body: Mapping[str, Any]) -> FieldsT:
+    """A null is the same as no field."""
+    return read_fields(kind, {name: value for name, value in body.items() if value is not None})
+
+
+def refuse_empty(field: str, items: Sequence[object]) -> None:
+    if not items:
+        raise EmptyError(field)
+    for index, item in enumerate(items):
+        if item in ("", []):
+            raise EmptyError(field, index)
+
+
+async def ask(
+    call: CompatCall, task: type[AnyTask], given: Mapping[str, Any], inputs: str = "inputs"
+) -> list[Any]:
+    """`inputs` is the field that holds them."""
+    return (await call.ask(task, with_defaults(task, given), {inputs: "inputs"}))["results"]
+
+
+def with_defaults(task: type[AnyTask], given: Mapping[str, Any]) -> dict[str, Any]:
+    """TEI's and not the model's, so that new vectors match those that TEI has already made."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if "prompt" in task.options() and "prompt_name" not in given:
+        given.setdefault("prompt", "")
+    if "truncation_side" not in given:
+        given.setdefault("truncation_direction", "right")
+    return given
+
+
+def report(call: CompatCall, characters: int) -> None:
+    """In TEI's headers, whose times are whole milliseconds."""
+    trace = call.trace
+    seconds = {
+        "compute": trace.elapsed,
+        "total": trace.elapsed,
+        "tokenization": trace.tokenize,
+        "queue": trace.queue,
+        "inference": trace.inference,
+    }
+    call.headers |= {f"x-{stage}-time": str(int(1000 * spent)) for stage, spent in seconds.items()}
+    call.headers |= {"x-compute-characters": str(characters), "x-compute-tokens": str(call.tokens)}

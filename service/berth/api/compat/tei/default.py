@@ -1,0 +1,32 @@
+"""`POST /`, where the model and the shape of the request decide what is done."""
+
+from berth.api.compat import hugging_face
+from berth.api.compat.calls import CompatCall, Translate
+from berth.api.compat.tei import scores, vectors
+from berth.api.compat.tei.choosing import name_for
+from berth.tasks import TASKS
+from berth.tasks.classification import Classification
+from berth.tasks.embedding import Embedding
+from berth.tasks.regression import Regression
+
+_BY_TASK: dict[str, Translate] = {
+    Embedding.name: vectors.embed,
+    Classification.name: scores.predict,
+    Regression.name: scores.predict,
+}
+
+
+async def answer(call: CompatCall) -> object:
+    inputs = call.body.get("inputs")
+    if inputs is None and "query" in call.body:
+        return await scores.rerank(call)
+    if isinstance(inputs, dict) and "source_sentence" in inputs:
+        return await vectors.similarity(call)
+    # TEI's reranker takes no `inputs` here, so it comes last.
+    name = await name_for(call, TASKS.keys() - {Regression.name}, TASKS)
+    call.path_params = {"name": name}
+    task = (await call.use(name)).manifest.task
+    # InferenceClient sends `parameters` for the tasks whose replies it reads in the Hub's shapes.
+    if task not in _BY_TASK or "parameters" in call.body:
+        return await hugging_face.infer(call)
+    return await _BY_TASK[task](call)

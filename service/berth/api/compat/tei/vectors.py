@@ -1,0 +1,84 @@
+"""`/embed`, `/embed_sparse`, `/similarity` and `/embeddings`."""
+
+from typing import Any
+
+import numpy as np
+
+from berth.api.compat import openai
+from berth.api.compat.calls import CompatCall
+from berth.api.compat.tei import shapes, tokens
+from berth.api.compat.tei.asking import ask, read, refuse_empty, report, with_defaults
+from berth.api.compat.tei.choosing import name_for
+from berth.api.compat.tei.errors import EmptyError
+from berth.engine.model import LoadedModel
+from berth.errors import InvalidRequestError, WrongTaskError, moved
+from berth.repository.manifest import Vectors
+from berth.tasks import AnyTask
+from berth.tasks.embedding import Embedding, unit
+
+
+async def embed(call: CompatCall) -> object:
+    fields = read(shapes.TeiEmbedRequest, call.body)
+    model = await _use(call, Embedding)
+    texts = await tokens.as_texts(model, fields.inputs)
+    # A model's own normalizing is part of its graph, so false can only mean "add no step".
+    normalize = fields.normalize or (model.manifest.vectors or Vectors()).normalized
+    given = call.body | {"inputs": texts, "normalize": normalize}
+    results = await ask(call, Embedding, given)
+    report(call, sum(map(len, texts)))
+    return [result["embedding"] for result in results]
+
+
+async def embed_all(call: CompatCall) -> object:
+    raise WrongTaskError(
+        "/embed_all is not supported: Berth's models give one vector for a text, "
+        "and none for each token. Use /embed."
+    )
+
+
+async def similarity(call: CompatCall) -> object:
+    fields = read(shapes.TeiSimilarityRequest, call.body | {"parameters": None})
+    parameters = _parameters(call.body)
+    read(shapes.TeiPrompted, parameters)
+    refuse_empty("inputs.sentences", fields.inputs.sentences)
+    if not fields.inputs.source_sentence:
+        raise EmptyError("inputs.source_sentence")
+    await _use(call, Embedding)
+    texts = [fields.inputs.source_sentence, *fields.inputs.sentences]
+    try:
+        results = await ask(call, Embedding, parameters | {"inputs": texts})
+    except InvalidRequestError as error:
+        if error.index is None:
+            raise
+        if error.index == 0:
+            raise moved(error, "inputs.source_sentence", None) from None
+        raise moved(error, "inputs.sentences", error.index - 1) from None
+    vectors = unit(np.array([result["embedding"] for result in results], float))
+    report(call, sum(map(len, texts)))
+    return vectors[1:] @ vectors[0]
+
+
+def _parameters(body: dict[str, Any]) -> dict[str, Any]:
+    """Those beside `inputs` count too, so that none is dropped in silence."""
+    if not isinstance(parameters := body.get("parameters") or {}, dict):
+        raise InvalidRequestError("must be an object", field="parameters")
+    return body | parameters
+
+
+async def embeddings(call: CompatCall) -> object:
+    """OpenAI's shape, with TEI's defaults."""
+    inputs = call.body.get("input")
+    texts: list[Any] = inputs if isinstance(inputs, list) else [inputs]
+    refuse_empty("input", texts)
+    await _use(call, Embedding)
+    call.body = with_defaults(Embedding, call.body) | {"model": None}
+    if "normalized" not in call.body:
+        call.body.setdefault("normalize", True)
+    reply = await openai.embed(call)
+    report(call, sum(map(len, texts)))
+    return reply
+
+
+async def _use(call: CompatCall, task: type[AnyTask]) -> LoadedModel:
+    call.trace.task = task.name
+    return await call.use(await name_for(call, {task.name}), task)
