@@ -10,7 +10,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test-environment test test-gpu lint bench bench-gpu load soak check-install check-deploy constraints
+.PHONY: serve test-environment test test-gpu lint bench bench-gpu load soak check-install check-deploy check-clients constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
@@ -61,6 +61,10 @@ check-install:
 check-deploy: $(VENV)/.dev
 	$(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
+# The real LangChain, LlamaIndex, Haystack and LiteLLM, against a server on loopback.
+check-clients: $(VENV)/.dev .venv-frameworks/.installed
+	$(BIN)/pytest -m frameworks tests/frameworks $(ARGS)
+
 # Pin what is installed. Local builds such as torch's +cpu pin as their release.
 constraints:
 	$(BIN)/python -m pip list --format=freeze --exclude berth-server --exclude pip \
@@ -101,6 +105,12 @@ $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
 .venv-transformers4/.installed:
 	$(PYTHON) -m venv .venv-transformers4
 	.venv-transformers4/bin/pip install transformers==4.57.6 sentencepiece protobuf
+	touch $@
+
+# The frameworks need a hundred packages, which Berth's own environment should not follow.
+.venv-frameworks/.installed: tests/frameworks/requirements.txt
+	$(PYTHON) -m venv --clear .venv-frameworks
+	.venv-frameworks/bin/pip install --no-compile --no-deps --requirement $<
 	touch $@
 
 # Infinity needs older releases of numpy and transformers than Berth does.
