@@ -19,6 +19,11 @@ def test_every_released_option_is_a_flag(command, name):
     assert [flag for flag in released.split() if f"--{flag}" not in words] == []
 
 
+@pytest.mark.parametrize("name", ["predict", "evaluate", "compare"])
+def test_only_predict_can_tokenize(command, name):
+    assert ("--tokenize" in command(name, "--help").stdout.split()) == (name == "predict")
+
+
 def test_a_flag_takes_the_type_of_its_option(command, engine):
     item = {"question": "Where is the key?", "context": "Ouagadougou has the key."}
     flags = ["--top-k=3", "--max-question-length=2", "--no-whole-words", "--allow-no-answer"]

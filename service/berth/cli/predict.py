@@ -20,7 +20,7 @@ from berth.cli.flag_groups import (
     check_named_columns,
 )
 from berth.cli.flags import with_flag_groups
-from berth.cli.task_flags import TaskFlags
+from berth.cli.task_flags import PredictFlags
 from berth.cli.terminal import describe_result
 from berth.errors import BerthError, flag_of
 
@@ -46,7 +46,7 @@ def predict(
     ] = False,
     prefix: Annotated[str, typer.Option(help="How the names of added columns start.")] = "pred_",
     reading: FileFlags,
-    asking: TaskFlags,
+    asking: PredictFlags,
     engine: EngineFlags,
 ) -> None:
     """Run a model on a text, a file or standard input, with no server.

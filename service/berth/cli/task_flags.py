@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter, Signature
+from itertools import starmap
 from typing import Annotated, Any
 
 from pydantic.fields import FieldInfo
@@ -86,21 +87,33 @@ def _meaning(field: FieldInfo) -> str:
     return f"{text} Default: {str(default).removesuffix('.')}."
 
 
-def _options() -> dict[str, dict[str, FieldInfo]]:
+def _options(*, answers_only: bool = False) -> dict[str, dict[str, FieldInfo]]:
     options: dict[str, dict[str, FieldInfo]] = defaultdict(dict)
-    for task in all_tasks():
+    for task in (task for task in all_tasks() if task.runs_model or not answers_only):
         for name, field in task.options().items():
             options[name][task.name] = field
     return options
 
 
+def _signature(*, answers_only: bool) -> Signature:
+    return Signature(list(starmap(_flag, _options(answers_only=answers_only).items())))
+
+
 @dataclass(init=False)
 class TaskFlags:
+    """For commands that judge a model's answers."""
+
     group = "Task"
-    __signature__ = Signature([_flag(name, by_task) for name, by_task in _options().items()])
+    __signature__ = _signature(answers_only=True)
     options: dict[str, Any]
 
     def __init__(self, **flags: Any) -> None:
         self.options = {
             name: _parsed(name, value) for name, value in flags.items() if value is not None
         }
+
+
+class PredictFlags(TaskFlags):
+    """With those of tasks that give no answer to judge, such as --tokenize."""
+
+    __signature__ = _signature(answers_only=False)
