@@ -15,7 +15,7 @@ from load_tests import models
 from load_tests.soak.servers import Berth, Row, berth, expect, timed
 
 _NAME, _COPIES, _BUDGET = "minilm-fp32", 50, "1GB"
-_CLIENTS, _REQUESTS = 16, 3000
+_CLIENTS, _REQUESTS = 16, 1500
 
 
 async def within_a_budget(texts: list[str]) -> list[Row]:

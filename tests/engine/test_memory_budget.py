@@ -5,16 +5,23 @@ import random
 import shutil
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from pytest import approx
 
 from berth.backends.auto import AutoBackend
+from berth.engine.engine import passes
 from berth.engine.footprint import footprint
+from berth.engine.residents import Residents
 from berth.engine.settings import Settings
 from berth.errors import BerthError, DeadlineExceededError, NotReadyError
+from berth.repository.layout import Repository
 from berth.repository.manifest import read_manifest
+from berth.repository.promoting import start_trial
+from tests.support.releases import publish_copy
 from tests.support.serving import ask, open_engine, predictor, wait_until
 
 NAMES = "abcdefgh"
@@ -142,7 +149,58 @@ def test_a_model_that_cannot_fit_says_so(root):
     with open_engine(root, max_memory="50kB") as engine:
         with pytest.raises(NotReadyError, match=r"a@1 is not loaded: .* MB.*--max-memory"):
             predictor(engine, "a")("rain")
-        assert [reference.name for reference in engine.catalog.failures] == ["a"]
+        assert len(engine.catalog.failures) == len(NAMES)
+        assert not passes(engine.check_ready)
+
+
+def test_a_failed_load_takes_no_other_model_out_of_service(repo, root):
+    for name in "ab":
+        shutil.copytree(root / name, repo / name)
+    (repo / "b/1/model.onnx.data").write_bytes(b"cut short")
+    with open_engine(repo, "a", "b", max_memory="1GB") as engine:
+        with pytest.raises(NotReadyError, match="has changed"):
+            predictor(engine, "b")("rain")
+        engine.check_ready()
+
+
+def test_a_shadow_goes_before_its_live_version(repo, root, room_for):
+    for name in "ab":
+        shutil.copytree(root / name, repo / name)
+    start_trial(Repository(repo), "a", publish_copy(repo, root / "a/1", "a", staged=True), 0)
+
+    async def scenario():
+        shadow = engine.catalog.numbered("a@2")
+        while not engine.router.in_memory(shadow):
+            await ask(engine, "a", "rain")
+            await asyncio.sleep(0.1)
+        await asyncio.to_thread(wait_until, lambda: not engine._shadows._copies)
+        await ask(engine, "b", "rain")
+        assert (engine.router.in_memory(shadow), in_memory(engine)) == (None, "ab")
+
+    with open_engine(repo, max_memory=room_for(2)) as engine:
+        asyncio.run(asyncio.wait_for(scenario(), 60))
+
+
+def test_a_load_that_waits_for_a_long_request_unloads_and_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr("berth.engine.residents._PATIENCE_SECONDS", 0.02)
+    residents = Residents(10, Mock())
+
+    def load(size):
+        resident, _ = residents.join(Mock(), evicts=True)
+        residents.reserve(resident, size)
+        residents.settle(resident, Mock(), size)
+        return resident
+
+    long, idle = load(3), load(3)
+    residents.leave(idle)
+    with ThreadPoolExecutor() as pool:
+        large = pool.submit(load, 9)
+        wait_until(lambda: not residents.model_of(long.entry))
+        residents.leave(pool.submit(load, 3).result(60))
+        assert residents.model_of(idle.entry)
+        residents.leave(long)
+        large.result(60)
+    assert residents.size == 9
 
 
 def test_another_export_under_the_same_number_is_taken(repo, root, room_for):

@@ -161,6 +161,24 @@ def test_a_staged_version_that_is_copied_slowly_never_goes_live(repository, tmp_
         assert not engine.catalog.failures
 
 
+def test_a_removal_of_another_model_holds_up_no_promotion(repository, tiny_repo):
+    publish_copy(repository.root, tiny_repo / "score/1", "other")
+    with open_engine(repository.root, poll_interval=3600) as engine:
+        publishing.remove(repository, Reference("other"))
+        promote(repository, "model", 2)
+        wait_until(lambda: engine.catalog.find("model").version == 2)
+        assert predictor(engine, "other")("a")
+
+
+def test_a_staged_version_that_is_pinned_never_answers_for_the_live_one(repository):
+    publishing.remove(repository, Reference("model", 1))
+    with open_engine(repository.root, "model", "model@2") as engine:
+        with pytest.raises(ModelNotFoundError, match="no live version"):
+            predictor(engine, "model")("a")
+        with pytest.raises(NotReadyError, match="No version is live"):
+            engine.check_ready()
+
+
 def test_a_number_reaches_any_version_until_it_is_removed(repository, tiny_repo, monkeypatch):
     with open_engine(repository.root, poll_interval=0) as engine:
         publish_copy(repository.root, tiny_repo / "stars/1", "new", staged=True)

@@ -14,6 +14,7 @@ from pytest import approx
 from tritonclient.grpc import model_config_pb2 as triton
 
 import berth
+from berth.cli.sources import export_sources
 from berth.errors import BerthError
 from berth.repository.layout import Repository
 from berth.repository.manifest import read_manifest
@@ -98,7 +99,7 @@ def test_a_plain_export_still_goes_live_and_ends_a_trial_for_good(publish, run, 
 def test_removing_the_live_version_never_lets_a_staged_one_in(publish, run, states, repo):
     publish(), publish(staged=True)
     run("promote", "model@2", "--share=0.5")
-    run("remove", "model@1")
+    assert "no live version now" in run("remove", "model@1")
     assert states() == ["staged"]
     with pytest.raises(BerthError, match="no live version"):
         berth.load("model", repo=repo)
@@ -142,6 +143,28 @@ def test_a_damaged_file_is_never_guessed_at_and_a_promotion_replaces_it(publish,
             refused()
     run("promote", "model@1")
     assert states() == ["live", "rolled back"]
+
+
+@pytest.mark.parametrize(("staged", "then"), [(True, "staged"), (False, "live")])
+def test_a_version_that_is_still_arriving_counts_for_nothing(
+    publish, run, states, repo, staged, then
+):
+    publish(), publish(staged=True)
+    run("promote", "model@2", "--share=0.5")
+    publish(staged=staged)
+    manifest = (repo / "model/3/manifest.json").rename(repo / "elsewhere")
+    assert states() == ["live", "canary 50%", "-"]
+    assert "in place of model@1" in run("promote", "model@2")
+    manifest.rename(repo / "model/3/manifest.json")
+    assert states()[2] == then
+    assert "model@3 is live" not in run("rollback", "model")
+
+
+def test_a_staged_version_does_not_stop_a_server_from_exporting_its_source(repo, checkpoints):
+    export_to(repo, checkpoints["score"])
+    export_to(repo, checkpoints["score"], stage=True, max_length=24)
+    export_sources([str(checkpoints["score"])], Repository(repo))
+    assert Repository(repo).versions("score") == [1, 2]
 
 
 def test_the_files_format_is_kept(publish, states, repo):

@@ -1,11 +1,14 @@
 """`berth remove`"""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.errors import BerthError
 from berth.repository.layout import Reference, Repository
+from berth.repository.releases import read_release
 
 
 def remove(
@@ -19,6 +22,12 @@ def remove(
     """
     from berth.repository import publishing
 
-    reference = Reference.parse(model)
-    for version in publishing.remove(Repository(repo), reference):
-        typer.echo(f"Removed {Reference(reference.name, version)}")
+    reference, repository = Reference.parse(model), Repository(repo)
+    name = reference.name
+    for version in publishing.remove(repository, reference):
+        typer.echo(f"Removed {Reference(name, version)}")
+    with suppress(BerthError):
+        if repository.versions(name) and not read_release(repository, name).candidates:
+            typer.echo(
+                f"{name} has no live version now. Run: berth promote {name}@VERSION", err=True
+            )

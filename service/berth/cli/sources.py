@@ -10,7 +10,8 @@ from berth.errors import BerthError
 from berth.exporter.options import ExportOptions
 from berth.exporter.plan import check_distinct
 from berth.repository.layout import Repository
-from berth.repository.manifest import newest_manifest
+from berth.repository.manifest import read_manifest
+from berth.repository.releases import read_release
 
 
 def export_sources(sources: list[str], repository: Repository) -> None:
@@ -30,10 +31,13 @@ def export_sources(sources: list[str], repository: Repository) -> None:
 def _check_replaces_nothing(options: ExportOptions, repository: Repository) -> None:
     """A default export must not take the place of one that the user shaped with flags."""
     name = options.reference.name
-    if (newest := newest_manifest(repository, name)) is None:
+    try:
+        version = read_release(repository, name).live
+        live = read_manifest(repository.version_folder(name, version or 0))
+    except BerthError:
         return
     fix = f"To serve it as it is: berth serve --model {name}"
-    if newest.settings:
-        raise BerthError(f"{name} was exported with options ({', '.join(newest.settings)}). {fix}")
-    if options.source == name != newest.source.id and not Path(name).is_dir():
+    if live.settings:
+        raise BerthError(f"{name} was exported with options ({', '.join(live.settings)}). {fix}")
+    if options.source == name != live.source.id and not Path(name).is_dir():
         raise BerthError(f"{name} is a model in the repository, not a source. {fix}")

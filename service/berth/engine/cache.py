@@ -92,7 +92,7 @@ class ModelCache:
         entry, opener, files = resident.entry, self._opener, None
         try:
             files = self._repository.file_states(entry.name, entry.version)
-            size, peak = self._footprint(entry) if self._budget else (1, 1)
+            size, peak = self.footprint(entry) if self._budget else (1, 1)
             self.residents.reserve(resident, peak)
             self.residents.settle(resident, opener.open(entry, with_peers=False), size)
         except NoRoomError as error:
@@ -103,7 +103,8 @@ class ModelCache:
             entry.failure = Failure.of(cause, files, is_remote=opener.settings.remote)
             self.residents.refuse(resident, cause)
 
-    def _footprint(self, entry: Entry) -> Footprint:
+    def footprint(self, entry: Entry) -> Footprint:
+        """Raises if it can never fit."""
         folder = self._repository.version_folder(entry.name, entry.version)
         needed = footprint(folder, entry.manifest, self._opener.backend)
         if needed.loading > self._budget:

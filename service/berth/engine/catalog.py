@@ -91,16 +91,18 @@ class Catalog:
     def check_ready(self) -> None:
         if not self.has_started:
             raise NotReadyError("the models are loading")
-        entries = self.entries
-        served = {key for entry in entries for key in (entry.reference, Reference(entry.name))}
+        # Not a trial, which costs no request when it is away. And a failed load on demand does
+        # not count, or one request would take every replica out of service.
+        routes = self.routes
+        live = [entry for route in routes.values() if (entry := route.live)]
+        needed = [*live, *(entry for route in routes.values() for entry in route.pinned)]
+        served = {*(Reference(entry.name) for entry in live), *(e.reference for e in needed)}
+        why = "/v1/models says why." if self.failures else "No version is live: see berth models."
         if missing := [str(wanted) for wanted in self._wanted if wanted not in served]:
-            raise NotReadyError(f"not loaded: {', '.join(missing)}. /v1/models says why.")
-        if not entries:
-            raise NotReadyError("no model is loaded. /v1/models says why.")
-        # A trial that is away costs no request.
-        trials = {route.trial for route in self.routes.values() if route.trial not in route.pinned}
-        needed = [entry for entry in entries if entry not in trials]
-        away = [entry for entry in needed if not entry.available]
+            raise NotReadyError(f"not loaded: {', '.join(missing)}. {why}")
+        if not needed:
+            raise NotReadyError(f"no model is loaded. {why}")
+        away = [entry for entry in needed if entry.model and not entry.available]
         if away and (self._wanted or away == needed):
             raise BackendAwayError(f"the backend of {away[0].reference} is away")
 

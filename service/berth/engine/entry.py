@@ -74,7 +74,7 @@ class Route:
         for entry in self.lineage:
             if not entry.failure:
                 return entry
-        return next(reversed(self.pinned), None) or next(iter(self.lineage), None)
+        return next(iter(self.lineage), None)
 
     @property
     def entries(self) -> list[Entry]:

@@ -37,15 +37,16 @@ class Lineup:
             pins = (self._pinned(Reference(name, v), present) for v in sorted(filter(None, wanted)))
             pinned = tuple(filter(None, pins))
             if None not in wanted:
-                return Route(pinned=pinned)
+                return Route(pinned[::-1], pinned=pinned)
             release = release or read_release(self._repository, name)
         except (PermissionError, BerthError) as error:
             self.failures[Reference(name)] = Failure(cause_of(error))
             return serving
+        released_pins = tuple(entry for entry in reversed(pinned) if not entry.manifest.staged)
         if not present and not (self._settings.remote and serving.lineage):
             self.failures[Reference(name)] = Failure("it is not in the repository")
-            return Route(pinned=pinned)
-        lineage = self._lineage(name, release, serving)
+            return Route(released_pins, pinned=pinned)
+        lineage = self._lineage(name, release, serving) or released_pins
         if not (self._trials and release.trial and lineage) or release.trial == lineage[0].version:
             return Route(lineage, pinned=pinned)
         trial = self._entry(Reference(name, release.trial))
@@ -58,20 +59,20 @@ class Lineup:
         return None
 
     def _lineage(self, name: str, release: Release, serving: Route) -> tuple[Entry, ...]:
-        versions, lineage = release.lineage, []
+        versions, lineage = release.candidates, []
+        undecided = {*release.published, *release.unreadable}
         if self._settings.remote and serving.lineage:
             # Each Triton may have other versions, so only a promotion or a restart moves on.
             current = serving.lineage[0].version
-            is_decided = release.history and current not in release.published
+            is_decided = release.history and current not in undecided
             versions = list(reversed(release.history)) if is_decided else [current]
             self.failures |= {
                 reference: failure
                 for reference, failure in self._earlier_failures.items()
-                if reference.name == name
-                and reference.version in set(release.published) - {current}
+                if reference.name == name and reference.version in undecided - {current}
             }
         for version in versions:
-            if entry := self._entry(Reference(name, version), version in release.published):
+            if entry := self._entry(Reference(name, version), version in undecided):
                 lineage.append(entry)
                 if entry.model:
                     break
@@ -89,7 +90,10 @@ class Lineup:
                     return known
         try:
             if self._settings.max_memory:
-                entry = self._cache.entry(reference)
+                if (entry := self._cache.entry(reference)) is not known:
+                    self._cache.footprint(
+                        entry
+                    )  # So that a rollout stops at one that is too large.
             else:
                 files = self._repository.file_states(name, version)
                 earlier = self.failures.get(reference) or self._earlier_failures.get(reference)

@@ -67,12 +67,9 @@ class Loader:
         """Loads what is new, and returns what would then serve."""
         is_first = not self.catalog.has_started
         try:
-            serving = [entry.reference for entry in self.catalog.entries]
-            if not is_first and (
-                self._repository.is_absent() or not self._removals.are_settled(serving)
-            ):
+            if not is_first and self._repository.is_absent():
                 return None
-            self._prepare(only)
+            self._prepare(only, self._removals.unsettled(e.reference for e in self.catalog.entries))
         except OSError as error:
             logger.error("Cannot read the repository, so nothing changes: %s", error)
             if not is_first:
@@ -128,16 +125,16 @@ class Loader:
             self._retired = [model for model in self._retired if model() is not None]
             release_free_memory()
 
-    def _prepare(self, only: Releases | None) -> None:
+    def _prepare(self, only: Releases | None, unsettled: Collection[str] = ()) -> None:
         serving = self.catalog.routes
         known = [*_entries(serving), *_entries(self._prepared[0])]
         lineup = Lineup(self._opener, self._cache, known, self._failures, trials=self._trials)
         wanted = self._wanted or [Reference(name) for name in only or self._repository.names()]
-        routes = {}
+        routes = {name: serving[name] for name in unsettled}
         for name in dict.fromkeys(reference.name for reference in wanted):
             if self._stopping.is_set():
                 return
-            if only is None or name in only:
+            if name not in routes and (only is None or name in only):
                 versions = {reference.version for reference in wanted if reference.name == name}
                 routes[name] = lineup.route(
                     name, versions, serving.get(name, Route()), only[name] if only else None

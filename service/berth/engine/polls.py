@@ -44,10 +44,14 @@ class Removals:
         self._seen: object = None
         self._since = 0.0
 
-    def are_settled(self, serving: Iterable[Reference]) -> bool:
-        repository, seen = self._repository, None
+    def unsettled(self, serving: Iterable[Reference]) -> set[str]:
+        """The names that have lost a version, if it is too soon to believe that."""
+        repository, seen, names = self._repository, None, set()
         with suppress(PermissionError):  # Loading reports it, for the one model that it concerns.
-            if any(each.version not in repository.versions(each.name) for each in serving):
+            names = {
+                each.name for each in serving if each.version not in repository.versions(each.name)
+            }
+            if names:
                 seen = {
                     (name, version): repository.file_states(name, version)
                     for name in repository.names()
@@ -55,6 +59,6 @@ class Removals:
                 }
         if seen != self._seen:
             self._seen, self._since = seen, time.monotonic()
-            return seen is None
+            return names
         # A promotion brings a poll forward, which proves less.
-        return seen is None or time.monotonic() - self._since >= self._interval / 2
+        return names if time.monotonic() - self._since < self._interval / 2 else set()

@@ -45,7 +45,10 @@ class Residents:
         """Those that a request may join."""
         self._all: set[Resident] = set()
         self._changed = threading.Condition()
-        self._turn = threading.Lock()  # Or small models would keep taking a large one's room.
+        self._waiting: list[Resident] = []
+        """For room."""
+        self._displaced: set[Entry] = set()
+        """Those that were closed to requests for the first of them."""
         self._closed = False
 
     @property
@@ -77,30 +80,58 @@ class Residents:
 
     def reserve(self, resident: Resident, size: int) -> None:
         """Returns once there is room, which it makes by unloading others."""
-        with self._turn:
-            while victim := self._claim_or_choose(resident, size):
-                self._unload(victim, f"to make room for {resident.entry.reference}")
-
-    def _claim_or_choose(self, resident: Resident, size: int) -> Resident | None:
-        impatient_at = time.monotonic() + _PATIENCE_SECONDS
         with self._changed:
-            while self.size + size > self._budget:
-                if self._closed or not (resident.users and resident.evicts):
-                    self._drop(resident)  # Before another request can join it.
-                    raise NoRoomError("there is no room for it")
-                loaded = sorted((r for r in self._all if r.model), key=lambda r: r.last_used)
-                if idle := [other for other in loaded if not other.users]:
-                    # One that was closed to requests is of no use any more.
-                    victim = min(idle, key=lambda other: self._open.get(other.entry) is other)
-                    self._close(victim)
-                    return victim
-                if time.monotonic() >= impatient_at:
-                    impatient_at = time.monotonic() + _PATIENCE_SECONDS
-                    if busy := [other for other in loaded if self._open.get(other.entry) is other]:
-                        self._close(busy[0])  # Its next requests wait for it to load again.
-                self._changed.wait(impatient_at - time.monotonic())
+            self._waiting.append(resident)
+            try:
+                victims = self._await_room(resident, size)
+            finally:
+                if self._waiting[0] is resident:
+                    self._displaced.clear()
+                self._waiting.remove(resident)
+                self._changed.notify_all()
+            for victim in victims:
+                self._drop(victim)
             resident.size = size
-            return None
+        for victim in victims:
+            self._unload(victim, f"to make room for {resident.entry.reference}")
+
+    def _await_room(self, resident: Resident, size: int) -> list[Resident]:
+        """Loads take turns, or small models would keep taking a large one's room."""
+        impatient_at = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            is_first = self._waiting[0] is resident
+            loaded = sorted((other for other in self._all if other.model), key=self._worth)
+            # That may take minutes, so meanwhile others need not wait their turn.
+            is_draining = any(other.users and not self._is_open(other) for other in loaded)
+            may_go = is_first or (is_draining and resident.entry not in self._displaced)
+            is_needed = resident.users and resident.evicts and not self._closed
+            victims = self._victims(size, loaded if is_needed else [])
+            if may_go and victims is not None:
+                return victims
+            if not is_needed:
+                self._drop(resident)  # Before another request can join it.
+                raise NoRoomError("there is no room for it")
+            if time.monotonic() >= impatient_at:
+                impatient_at = time.monotonic() + _PATIENCE_SECONDS
+                busy = [other for other in loaded if other.users]
+                if is_first and busy and not is_draining:
+                    self._close(busy[0])  # Its next requests wait for it to load again.
+                    self._displaced.add(busy[0].entry)
+                    self._changed.notify_all()
+            self._changed.wait(impatient_at - time.monotonic())
+
+    def _victims(self, size: int, candidates: list[Resident]) -> list[Resident] | None:
+        """None if the idle ones would not be enough: then all of them stay."""
+        lacking, victims = self.size + size - self._budget, []
+        for candidate in candidates:
+            if lacking > 0 and not candidate.users:
+                victims.append(candidate)
+                lacking -= candidate.size
+        return victims if lacking <= 0 else None
+
+    def _worth(self, resident: Resident) -> tuple[bool, bool, float]:
+        """A shadow is always used just after its live version, and must go before it."""
+        return self._is_open(resident), resident.evicts, resident.last_used
 
     def settle(self, resident: Resident, model: LoadedModel, size: int) -> None:
         with self._changed:
@@ -116,9 +147,9 @@ class Residents:
     def unload_idle(self, is_unwanted: Callable[[Resident], bool]) -> None:
         with self._changed:
             idle = [resident for resident in self._all if resident.model and not resident.users]
-            victims = [r for r in idle if self._open.get(r.entry) is not r or is_unwanted(r)]
+            victims = [r for r in idle if not self._is_open(r) or is_unwanted(r)]
             for victim in victims:
-                self._close(victim)
+                self._drop(victim)
         for victim in victims:
             self._unload(victim, "as it is idle")
 
@@ -128,21 +159,18 @@ class Residents:
             self._changed.notify_all()
 
     def _unload(self, resident: Resident, why: str) -> None:
-        """Its bytes count until they are really free."""
-        with self._changed:
-            model, resident.model = resident.model, None
-        if model:
-            freed = weakref.ref(model)
-            del model
-            if freed():
-                gc.collect()  # The traceback of a failed request may still hold it.
-            release_free_memory()
-            self._drop(resident)
-            self._metrics.count_unload(resident.entry.reference)
-            logger.info("Unloaded %s, %s", resident.entry.reference, why)
+        freed, resident.model = resident.model and weakref.ref(resident.model), None
+        if freed and freed():
+            gc.collect()  # The traceback of a failed request may still hold it.
+        release_free_memory()
+        self._metrics.count_unload(resident.entry.reference)
+        logger.info("Unloaded %s, %s", resident.entry.reference, why)
+
+    def _is_open(self, resident: Resident) -> bool:
+        return self._open.get(resident.entry) is resident
 
     def _close(self, resident: Resident) -> None:
-        if self._open.get(resident.entry) is resident:
+        if self._is_open(resident):
             del self._open[resident.entry]
 
     def _drop(self, resident: Resident) -> None:

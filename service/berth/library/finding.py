@@ -29,7 +29,7 @@ class ResolvedModel:
     def preview(self) -> tuple[Path, Manifest]:
         """The folder and manifest of the version that should load. Its weights are not read."""
         name, number, faults = self.reference.name, self.reference.version, []
-        for version in [number] if number else read_release(self.repository, name).lineage:
+        for version in [number] if number else read_release(self.repository, name).candidates:
             folder = self.repository.version_folder(name, version)
             try:
                 verify_checksums(folder, manifest := read_manifest(folder), [TOKENIZER_FILE])
@@ -64,7 +64,7 @@ def _present(repository: Repository, wanted: str) -> Reference:
     listed = ", ".join(map(str, versions))
     if reference.version not in (None, *versions):
         raise ModelNotFoundError(f"there is no model {reference}. Versions: {listed}.")
-    if not (reference.version or read_release(repository, reference.name).live):
+    if not (reference.version or read_release(repository, reference.name).candidates):
         raise ModelNotFoundError(
             f"{reference} has no live version. Give one as {reference}@VERSION: {listed}."
         )

@@ -63,11 +63,11 @@ def roll_back(repository: Repository, name: str) -> tuple[Release, Release]:
 
 def write_release(repository: Repository, name: str, release: Release) -> None:
     """For a caller that holds the lock."""
-    # A staged version that was still being copied may have passed for a published one.
-    published = [v for v in release.published if not is_staged(repository.version_folder(name, v))]
+    folders = {v: repository.version_folder(name, v) for v in repository.versions(name)}
     decision = Decision(
-        history=[*release.history, *published],
-        known=repository.versions(name),
+        history=[*release.history, *release.published],
+        # One that is still being copied counts as published when it has arrived.
+        known=[version for version, folder in folders.items() if is_staged(folder) is not None],
         trial=release.trial,
         share=release.share,
     )

@@ -36,6 +36,13 @@ class Release:
     trial: int | None = None
     share: float = 0.0
     """Of the requests, how many the trial answers: some for a canary, and none for a shadow."""
+    unreadable: tuple[int, ...] = ()
+    """Later ones whose manifests are damaged, or still being copied."""
+
+    @property
+    def candidates(self) -> list[int]:
+        """What to try to load, best first. Trying an unreadable one is how it gets reported."""
+        return [*self.history, *sorted([*self.published, *self.unreadable])][::-1]
 
     @property
     def lineage(self) -> list[int]:
@@ -55,16 +62,16 @@ def read_release(repository: Repository, name: str) -> Release:
     decision = _read_decision(repository.model_folder(name) / RELEASE_FILE)
     versions = repository.versions(name)
     history = tuple(version for version in decision.history if version in versions)
-    published = tuple(
-        version
+    later = {
+        version: is_staged(repository.version_folder(name, version))
         for version in versions
-        if version not in decision.known
-        and version > (history[-1] if history else 0)
-        and not is_staged(repository.version_folder(name, version))
-    )
+        if version not in decision.known and version > (history[-1] if history else 0)
+    }
+    published = tuple(version for version, staged in later.items() if staged is False)
+    unreadable = tuple(version for version, staged in later.items() if staged is None)
     if published or not history or decision.trial not in versions:
-        return Release(history, published)
-    return Release(history, published, decision.trial, decision.share)
+        return Release(history, published, unreadable=unreadable)
+    return Release(history, published, decision.trial, decision.share, unreadable)
 
 
 def _read_decision(path: Path) -> Decision:
@@ -81,14 +88,15 @@ def _read_decision(path: Path) -> Decision:
         ) from error
 
 
-def is_staged(folder: Path) -> bool:
+def is_staged(folder: Path) -> bool | None:
+    """None if its manifest cannot be read."""
     return _is_staged(folder, file_state(folder / MANIFEST_FILE))
 
 
 @lru_cache(maxsize=16_384)
-def _is_staged(folder: Path, _state: object) -> bool:
+def _is_staged(folder: Path, _state: object) -> bool | None:
     """A server asks this of every version on every poll."""
     try:
         return read_manifest(folder).staged
-    except BerthError:  # Whoever goes on to load it reports this.
-        return False
+    except BerthError:
+        return None

@@ -83,6 +83,8 @@ def oip_routes(gateway: Gateway) -> list[Route]:
         return json_response(await metadata.model_config(engine, _wanted(request)))
 
     async def model_ready(request: Request) -> Response:
+        if not engine.catalog.has_started:
+            engine.check_ready()
         found = await engine.router.find(_wanted(request))
         if not await metadata.model_is_ready(engine, _wanted(request)):
             raise NotReadyError(f"{found.reference} is not ready")
