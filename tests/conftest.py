@@ -41,6 +41,7 @@ TINY_MODELS = {
     "entities": {"task": "token_classification"},
     "nli": {"id2label": {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}},
     "vectors": {"task": "embedding"},
+    "terms": {"task": "sparse_embedding"},
 }
 
 

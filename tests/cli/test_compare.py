@@ -38,6 +38,7 @@ def models(tiny_repo, tmp_path_factory):
         "masks": "fill_mask",
         "entities": "token_classification",
         "vectors": "embedding",
+        "terms": "sparse_embedding",
     }.items():
         export_to(root, make_checkpoint(folder / name, task=task, hidden_act="relu"))
     export_to(root, folder / "news", name="short", max_length=16)
@@ -72,6 +73,7 @@ SCORED = [pair | {"score": n % 4} for n, pair in enumerate(PAIRS)]
 EVERY_TASK = {
     "score": SCORED,
     "vectors": SCORED,
+    "terms": SCORED,
     "answers": [{"question": "Where?", "context": t, "answer": t.split()[1]} for t in SENTENCES],
     "masks": [{"text": text} for text in ("", *SENTENCES)],
     "entities": [{"text": text, "entities": [[0, 3, "PER"]]} for text in SENTENCES],

@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from sentence_transformers import CrossEncoder, SparseEncoder
+from sentence_transformers import CrossEncoder
 from sentence_transformers.sentence_transformer import modules
 
 import berth
@@ -102,14 +102,6 @@ def test_a_repository_is_not_a_source(repo, tiny_repo):
 
 
 @pytest.fixture
-def splade(folder, checkpoints):
-    SparseEncoder(str(checkpoints["masks"]), device="cpu").save(
-        str(folder), create_model_card=False
-    )
-    return folder
-
-
-@pytest.fixture
 def setfit(tmp_path, checkpoints):
     """A sentence-transformers folder, and the two files that SetFit adds."""
     folder = shutil.copytree(checkpoints["vectors"], tmp_path / "setfit")
@@ -119,8 +111,7 @@ def setfit(tmp_path, checkpoints):
 
 
 @pytest.mark.parametrize("task", [None, "fill_mask", "embedding"])
-def test_splade_and_setfit_are_named_whatever_the_task(repo, splade, setfit, task):
-    assert "SPLADE" in refusal(repo, splade, task=task)
+def test_setfit_is_named_whatever_the_task(repo, setfit, task):
     assert "SetFit" in refusal(repo, setfit, task=task)
 
 
@@ -145,7 +136,7 @@ def test_an_early_layout_does_not_send_the_user_to_the_bare_encoder(repo, folder
     assert "current sentence-transformers, and save it again" in refusal(repo, folder)
 
 
-def test_a_wrong_folder_is_refused_before_anything_slow(tmp_path, splade, setfit, checkpoints):
+def test_a_wrong_folder_is_refused_before_anything_slow(tmp_path, setfit, checkpoints):
     transformers.ViTConfig().save_pretrained(tmp_path / "vit")
     pointer = shutil.copytree(checkpoints["topics"], tmp_path / "pointer")
     (pointer / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
@@ -158,7 +149,7 @@ for folder in sys.argv[1:]:
     except berth.BerthError:
         print(sorted({"torch", "transformers", "onnx", "onnxruntime"} & sys.modules.keys()))
 """
-    folders = [splade, setfit, tmp_path, tmp_path / "weights", tmp_path / "tokenizer"]
+    folders = [setfit, tmp_path, tmp_path / "weights", tmp_path / "tokenizer"]
     folders += [tmp_path / "vit", pointer, make_checkpoint(tmp_path / "headless", task=None)]
     outcome = run_berth("-c", program, *folders, command=[sys.executable], cwd=tmp_path)
     assert outcome.stdout.split() == ["[]"] * len(folders), outcome.stderr

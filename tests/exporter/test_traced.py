@@ -80,7 +80,7 @@ def published(tmp_path_factory, folders, traces):
     return root
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "sparse_embedding"])
 def test_every_task_gives_transformers_answers(published, folders, task):
     oracle = Oracle(folders[task], task)
     for backend in ("onnxruntime", "openvino"):

@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from berth.model import spec
+from berth.model.quantize import Quantization
 from tests.native.kernels import batch_of, every_instruction_set, native, record, reference, seeded
 from tests.support.encoders import MAX_LENGTH, normal, random_linear, random_position
 from tests.support.numpy_runtime import NumpyOperations
@@ -98,3 +99,28 @@ def test_embeddings(isa, seed, lengths, width, dtype, pad_id):
         NumpyOperations(*row, ()).embed(embeddings) for row in zip(rows, segments, strict=True)
     ]
     np.testing.assert_allclose(actual, np.concatenate(expected), atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["max", "sum"])
+@seeded
+@given(seeds, ragged, widths, st.sampled_from([1, 33, 512, 1100]), st.integers(1, 2), st.booleans())
+def test_splade(isa, mode, seed, lengths, width, terms, logs, in_int8):
+    rng = np.random.default_rng(seed)
+    decoder, x = random_linear(rng, width, terms), normal(rng, sum(lengths), width)
+    if in_int8:
+        decoder = Quantization("int8", {decoder.role}).linear(decoder)
+
+    def steps(ops, x):
+        return ops.splade(x, spec.Splade(decoder, mode, logs))
+
+    actual = native(isa, steps, x, lengths, threads=3)
+    tolerance = 0.1 if in_int8 else 1e-5
+    np.testing.assert_allclose(actual, reference(steps, x, lengths), 2 * tolerance, 3 * tolerance)
+    np.testing.assert_array_equal(native(isa, steps, x[-lengths[-1] :]), actual[-1:])
+
+
+@pytest.mark.parametrize("mode", ["max", "sum"])
+def test_splade_does_not_hide_a_nan(isa, mode):
+    step = spec.Splade(spec.Linear("identity", np.eye(1, dtype=np.float32)), mode)
+    x = np.array([[1], [np.nan], [2]], np.float32)
+    assert np.isnan(native(isa, lambda ops, x: ops.splade(x, step), x)).all()

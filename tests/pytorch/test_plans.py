@@ -14,7 +14,7 @@ from berth.backends.pytorch.kernels import Kernels
 from berth.errors import BerthError
 from berth.model import spec
 from tests.pytorch.plans import assert_right, batch_of, rows_of, run
-from tests.support.encoders import MAX_LENGTH, POSITIONS, random_encoder
+from tests.support.encoders import MAX_LENGTH, POSITIONS, random_encoder, random_linear
 
 ROOMY = Shape(tokens=512, rows=9, picks=200, longest=MAX_LENGTH)
 
@@ -41,6 +41,13 @@ def test_every_pooling(shape):
     head = spec.Head((spec.Pool(get_args(spec.Pooling)), spec.Normalize()))
     encoder, rows = replace(random_encoder(), head=head), rows_of(1, 7, 33)
     assert_right(run(encoder, Poisoning(), rows, shape), encoder, rows, 1e-5)
+
+
+@pytest.mark.parametrize("mode", ["max", "sum"])
+def test_splade_with_spare_room(mode):
+    head = spec.Head((spec.Splade(random_linear(np.random.default_rng(0), 36, 1100), mode),))
+    encoder, rows = replace(random_encoder(), head=head), rows_of(1, 7, 33)
+    assert_right(run(encoder, Poisoning(), rows, ROOMY), encoder, rows)
 
 
 def test_positions_skip_pad_tokens_in_each_row():

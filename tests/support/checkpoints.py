@@ -59,6 +59,7 @@ MODEL_CLASSES = {
     "fill_mask": transformers.AutoModelForMaskedLM,
     "token_classification": transformers.AutoModelForTokenClassification,
     "embedding": transformers.AutoModel,
+    "sparse_embedding": transformers.AutoModelForMaskedLM,
     None: transformers.AutoModel,
 }
 
@@ -144,6 +145,8 @@ def make_checkpoint(
     model.save_pretrained(folder, **save or {})
     if task == "embedding":
         write_modules(folder, model.config.hidden_size, model.config.max_position_embeddings - 2)
+    if task == "sparse_embedding":
+        write_splade_modules(folder, model.config.max_position_embeddings - 2)
     return folder
 
 
@@ -162,8 +165,32 @@ def write_modules(folder, hidden_size, max_length):
             "pooling_mode_mean_tokens": True,
         },
     }
-    (folder / "1_Pooling").mkdir(exist_ok=True)
+    write_json_files(folder, files)
+
+
+def write_splade_modules(folder, max_length):
+    """As releases of sentence-transformers before 5.4 saved them."""
+    paths = {"MLMTransformer": "", "SpladePooling": "1_SpladePooling"}
+    package = "sentence_transformers.sparse_encoder.models"
+    files = {
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": f"{package}.{kind}.{kind}"}
+            for i, (kind, path) in enumerate(paths.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
+        "config_sentence_transformers.json": {"model_type": "SparseEncoder"},
+        "1_SpladePooling/config.json": {
+            "pooling_strategy": "max",
+            "activation_function": "relu",
+            "word_embedding_dimension": None,
+        },
+    }
+    write_json_files(folder, files)
+
+
+def write_json_files(folder, files):
     for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
 
 

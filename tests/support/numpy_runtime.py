@@ -82,6 +82,11 @@ class NumpyOperations:
     def pool(self, x, pool):
         return np.concatenate([POOLINGS[mode](x) for mode in pool.modes])[None]
 
+    def splade(self, x, step):
+        weights = np.log1p(np.maximum(self.linear(x, step.decoder), 0))
+        weights = np.log1p(weights) if step.logs == 2 else weights
+        return getattr(weights, step.mode)(0, keepdims=True)
+
     def normalize(self, x):
         return x / np.linalg.norm(x, axis=1, keepdims=True)
 

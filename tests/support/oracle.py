@@ -30,6 +30,12 @@ class Oracle:
 
         return SentenceTransformer(self.source, device="cpu").encode(texts, **options)
 
+    def term_weights(self, texts, **options):
+        from sentence_transformers import SparseEncoder
+
+        encoder = SparseEncoder(self.source, device="cpu")
+        return encoder.encode(texts, convert_to_sparse_tensor=False, **options).numpy()
+
     def mask_probabilities(self, text):
         encoded, output = self.run(text.replace("[MASK]", self.tokenizer.mask_token))
         return output.logits[encoded.input_ids == self.tokenizer.mask_token_id].softmax(-1)

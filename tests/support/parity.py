@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 from pytest import approx
 
 TOLERANCE = 1e-4
@@ -49,6 +50,9 @@ def assert_matches_transformers(predict, oracle, task, max_length):
         texts = [text for text, _ in TEXTS]
         for result, expected in zip(predict(texts), oracle.embeddings(texts), strict=True):
             assert result["embedding"] == approx(expected.tolist(), abs=TOLERANCE)
+    elif task == "sparse_embedding":
+        texts = [text for text, _ in TEXTS]
+        assert_same_terms(predict(texts), oracle.term_weights(texts))
     else:
         for text, result in zip(MASKED, predict(MASKED), strict=True):
             for mask, expected in zip(
@@ -58,6 +62,16 @@ def assert_matches_transformers(predict, oracle, task, max_length):
                 assert [c["token_id"] for c in mask["candidates"]] == best.indices.tolist()
                 confidences = [c["confidence"] for c in mask["candidates"]]
                 assert confidences == approx(best.values.tolist(), abs=TOLERANCE)
+
+
+def assert_same_terms(results, expected):
+    """A sum over tokens can be so large that fp32 has no fourth decimal, so there it is a share."""
+    for result, weights in zip(results, expected, strict=True):
+        assert result["indices"] == sorted(set(result["indices"]))
+        assert all(value > 0 for value in result["values"])
+        dense = np.zeros_like(weights)
+        dense[result["indices"]] = result["values"]
+        assert dense == approx(weights, abs=TOLERANCE, rel=1e-5)
 
 
 def assert_same_entities(predict, oracle, strategies):

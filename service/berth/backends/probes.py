@@ -23,6 +23,8 @@ def record_probe(runner: GraphRunner, feeds: Feeds) -> Probe:
     if output.ndim == 3:  # One output per mask or per token. Both are padded with 0.
         meaningful[feeds.get("mask_positions", feeds["attention_mask"]) == 0] = False
     indices = np.flatnonzero(meaningful)
+    if np.count_nonzero(output) < output.size / 2:  # Zeros, as in a sparse vector, prove little.
+        indices = np.sort(indices[np.argsort(-np.abs(output.ravel()[indices]))[:_STORED_VALUES]])
     chosen = indices[np.linspace(0, len(indices) - 1, min(len(indices), _STORED_VALUES), dtype=int)]
     return Probe(
         inputs={name: tensor.tolist() for name, tensor in feeds.items()},

@@ -12,6 +12,7 @@ from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.files.columns import PAIRS, text_layouts
 from berth.files.rows import Cells
 from berth.tasks.regression import Regression
+from berth.tasks.sparse import sparse_cosine
 
 _SCORE_COLUMNS = named("label", "label", "score", "similarity_score", "target")
 
@@ -64,6 +65,8 @@ class Similarities(Scores):
 
 
 def cosine(*embedded: Any) -> float:
+    if "indices" in embedded[0]:
+        return sparse_cosine(*embedded)
     first, second = (np.array(result["embedding"]) for result in embedded)
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 

@@ -20,6 +20,7 @@ SCORERS: dict[str, type[Scorer[Any]]] = {
     "fill_mask": Masks,
     "token_classification": Entities,
     "embedding": Similarities,
+    "sparse_embedding": Similarities,
 }
 
 

@@ -9,8 +9,9 @@ from berth.errors import BerthError
 from berth.exporter.options import SHORTEST_LIMIT
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.cross_encoder import CrossEncoder, read_cross_encoder
-from berth.exporter.sources.sentence_config import has_pooling
+from berth.exporter.sources.sentence_config import has_pooling, is_splade
 from berth.exporter.sources.sentence_modules import SentenceModules
+from berth.exporter.sources.splade import splade_settings
 from berth.exporter.sources.weights import missing_head, saved_class
 from berth.model.families.base import Family
 from berth.model.families.bert import Bert
@@ -55,6 +56,7 @@ def read_task_config(
     config = checkpoint.config
     task = TASKS[options.task] if options.task else _read_task(checkpoint)
     check_max_length(options.max_length, checkpoint.max_length)
+    _check_splade(checkpoint, task)
     modules, cross = None, CrossEncoder()
     width = {heads.ANSWER: 2, heads.MASK: config.vocab_size}.get(task.head, config.num_labels)
     if task.head is heads.POOLING:
@@ -62,6 +64,8 @@ def read_task_config(
         width = modules.width(config.hidden_size)
     else:
         _check_head(checkpoint, task)
+    if task.head is heads.SPLADE:
+        modules, width = splade_settings(checkpoint.folder), config.vocab_size
     if task.head is heads.SEQUENCE:
         cross = read_cross_encoder(checkpoint.folder, config.to_dict())
     each_alone = config.problem_type == MULTI_LABEL or (cross.sigmoid and width > 1)
@@ -96,6 +100,8 @@ def name_outputs(
 def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
     config, saved_as = checkpoint.config, saved_class(checkpoint.config)
     fitting = [task for task in TASKS.values() if saved_as.endswith(task.head.saved_as)]
+    if is_splade(checkpoint.folder):
+        return _task_of(heads.SPLADE)
     if has_pooling(checkpoint.folder):
         # Many such folders name a class whose head they do not have.
         has_head = bool(fitting) and checkpoint.has(fitting[0].head)
@@ -107,10 +113,25 @@ def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
                 *(fitting[0].name, "head" if takes_head else "pooling"),
             )
         if not takes_head:
-            return next(task for task in TASKS.values() if task.head is heads.POOLING)
+            return _task_of(heads.POOLING)
     one_score = config.num_labels == 1 and config.problem_type != MULTI_LABEL
     is_score = one_score or config.problem_type == "regression"
     return next((task for task in fitting if task.has_one_output == is_score), fitting[0])
+
+
+def _task_of(head: heads.HeadKind) -> type[AnyTask]:
+    return next(task for task in TASKS.values() if task.head is head)
+
+
+def _check_splade(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
+    if task.head is not heads.SPLADE and is_splade(checkpoint.folder):
+        raise BerthError(f"this is a SPLADE model, and not one for {task.name}. Leave out --task.")
+    # A traced graph would hold every token's logits.
+    if task.head is heads.SPLADE and not checkpoint.family:
+        raise BerthError(
+            f"{task.name} needs Berth's own graph, and this model can only be traced, "
+            f"since {checkpoint.why_traced}."
+        )
 
 
 def _check_head(checkpoint: Checkpoint, task: type[AnyTask]) -> None:

@@ -19,6 +19,7 @@ from berth.tasks.entities import Found
 from berth.tasks.fill_mask import Filled
 from berth.tasks.question_answering import Answered
 from berth.tasks.regression import Scored
+from berth.tasks.sparse import SparseEmbedded
 
 ResultT = TypeVar("ResultT")
 
@@ -140,6 +141,10 @@ def load(
 def load(
     model: PathLike, *, task: Literal["embedding"], **where: Unpack[_Where]
 ) -> Model[Embedded]: ...
+@overload
+def load(
+    model: PathLike, *, task: Literal["sparse_embedding"], **where: Unpack[_Where]
+) -> Model[SparseEmbedded]: ...
 @overload
 def load(model: PathLike, *, task: str | None = None, **where: Unpack[_Where]) -> Model[Any]: ...
 def load(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from berth.model.operations import Operations, T
-from berth.model.spec import Encoder, FeedForward, Layer, Linear, Norm, Pool, Step
+from berth.model.spec import Encoder, FeedForward, Layer, Linear, Norm, Pool, Splade, Step
 
 
 def forward(ops: Operations[T], encoder: Encoder) -> T:
@@ -46,6 +46,8 @@ def _steps(ops: Operations[T], x: T, steps: Iterable[Step]) -> T:
                 x = ops.norm(x, step)
             case Pool():
                 x = ops.pool(x, step)
+            case Splade():
+                x = ops.splade(x, step)
             case _:
                 x = ops.normalize(x)
     return x

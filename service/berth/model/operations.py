@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool
+from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool, Splade
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class Operations(Protocol[T]):
         """Each row's `first` token, or its `masks`."""
 
     def pool(self, x: T, pool: Pool) -> T: ...
+
+    def splade(self, x: T, step: Splade) -> T: ...
 
     def normalize(self, x: T) -> T: ...
 

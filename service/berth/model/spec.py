@@ -14,6 +14,10 @@ Array = NDArray[Any]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
+_BLOCK_TERMS = 1024
+# Each block is more nodes in a graph, and more kernel launches on a GPU.
+_MOST_BLOCKS = 64
+
 
 class Role(StrEnum):
     """What a linear layer is for, by which a precision chooses how to treat it."""
@@ -88,7 +92,27 @@ class Normalize:
     """To length 1."""
 
 
-Step = Linear | Norm | Pool | Normalize
+@dataclass(frozen=True, eq=False)
+class Splade:
+    """Pools `log(1 + relu(decoder(x)))` over each row's tokens.
+
+    It is one step so that no runtime holds every token's logits, which would be 63 MB for 512.
+    """
+
+    decoder: Linear
+    mode: Literal["max", "sum"]
+    logs: int = 1
+    """How many times `log(1 + x)` is applied."""
+
+    @property
+    def blocks(self) -> list[slice]:
+        """Of the vocabulary, for a runtime that takes all tokens at once."""
+        size = len(self.decoder.weight)
+        step = max(_BLOCK_TERMS, -(-size // _MOST_BLOCKS))
+        return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+Step = Linear | Norm | Pool | Normalize | Splade
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,6 +73,8 @@ class Vectors(BaseModel):
     default_prompt: str = ""
     """A key of `prompts`."""
     similarity: str = "cosine"
+    top_k: PositiveInt | None = None
+    """The most terms in a sparse vector, unless a request says."""
 
 
 class Probe(BaseModel):

@@ -11,6 +11,7 @@ from berth.tasks.fill_mask import FillMask
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
+from berth.tasks.sparse import SparseEmbedding
 from berth.tasks.tokenize import Tokenize
 from berth.tasks.zero_shot import ZeroShot
 
@@ -18,7 +19,15 @@ AnyTask = Task[Any, Any, Any]
 
 TASKS: dict[str, type[AnyTask]] = {
     task.name: task
-    for task in (Classification, Regression, QuestionAnswering, FillMask, Entities, Embedding)
+    for task in (
+        Classification,
+        Regression,
+        QuestionAnswering,
+        FillMask,
+        Entities,
+        Embedding,
+        SparseEmbedding,
+    )
 }
 """What a model can be exported for."""
 DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank]

@@ -76,6 +76,19 @@ class Plan:
     ) -> int: ...
     def pick(self, x: int, /) -> int: ...
     def pool(self, x: int, modes: Sequence[Pooling], /) -> int: ...
+    def splade(
+        self,
+        x: int,
+        sums: bool,
+        logs: int,
+        weight: Array,
+        bias: Floats | None = None,
+        scales: Floats | None = None,
+        centre: Floats | None = None,
+        damping: Floats | None = None,
+        input_floor: float | None = None,
+        keep: Callable[[Array], Array] | None = None,
+    ) -> int: ...
     def normalize(self, x: int, /) -> int: ...
     def neighbours(self, x: int, size: int, /) -> int: ...
     def run(self, batch: Batch, pool: Pool | None = None) -> Floats:

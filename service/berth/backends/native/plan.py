@@ -21,6 +21,7 @@ from berth.model.spec import (
     Pool,
     Position,
     Rotary,
+    Splade,
 )
 from berth.repository.layout import DESCRIPTION_FILE
 
@@ -63,18 +64,8 @@ class Recorder:
         self, x: int, layer: Linear, *, gate: int | None = None, residual: int | None = None
     ) -> int:
         activation = _core.Activation[layer.activation or "none"]
-        int8: dict[str, Any] = {}
-        if layer.int8:
-            int8 = vars(layer.int8) | {"input_floor": layer.input_floor}
         return self._plan.linear(
-            x,
-            _widened(layer.weight),
-            layer.bias,
-            activation,
-            gate,
-            residual,
-            keep=self._keep,
-            **int8,
+            x, activation=activation, gate=gate, residual=residual, **self._weights(layer)
         )
 
     def norm(self, x: int, norm: Norm) -> int:
@@ -95,6 +86,10 @@ class Recorder:
     def pool(self, x: int, pool: Pool) -> int:
         return self._plan.pool(x, [_core.Pooling[mode] for mode in pool.modes])
 
+    def splade(self, x: int, step: Splade) -> int:
+        sums = {"max": False, "sum": True}[step.mode]
+        return self._plan.splade(x, sums, step.logs, **self._weights(step.decoder))
+
     def normalize(self, x: int) -> int:
         return self._plan.normalize(x)
 
@@ -103,6 +98,10 @@ class Recorder:
 
     def per_token(self, x: int, block: Callable[[int], int]) -> int:
         return block(x)  # The core finds such runs of steps by itself.
+
+    def _weights(self, layer: Linear) -> dict[str, Any]:
+        int8 = vars(layer.int8) | {"input_floor": layer.input_floor} if layer.int8 else {}
+        return {"weight": _widened(layer.weight), "bias": layer.bias, "keep": self._keep, **int8}
 
     def _turned(self, x: int, attention: Attention) -> int:
         rotary = attention.position

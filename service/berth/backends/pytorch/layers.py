@@ -1,7 +1,7 @@
 """A plan's steps, but for attention. None may mix a spare token into a row: it can be NaN."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -31,12 +31,16 @@ class Dense:
         self._activation = _ACTIVATIONS[layer.activation] if layer.activation else None
 
     def __call__(self, batch: Batch, x: Tensor, gate: Tensor | None = None) -> Tensor:
+        y = self.outputs(batch, x, slice(None))
+        return y if gate is None else y.mul_(gate)
+
+    def outputs(self, batch: Batch, x: Tensor, part: slice) -> Tensor:
         # A second run in fp32 widens fp16 weights as it goes, so that they are held only once.
         dtype = torch.promote_types(self._weight.dtype, batch.dtype)
         bias = self._bias if dtype == torch.float32 else self._narrow_bias
-        y = functional.linear(x.to(dtype), self._weight.to(dtype), bias)
-        y = self._activation(y) if self._activation else y
-        return y if gate is None else y.mul_(gate)
+        bias = None if bias is None else bias[part]
+        y = functional.linear(x.to(dtype), self._weight[part].to(dtype), bias)
+        return self._activation(y) if self._activation else y
 
 
 class AddNorm:
@@ -79,11 +83,27 @@ def pool(modes: Sequence[Pooling], batch: Batch, x: Tensor) -> Tensor:
     return torch.cat([_pooled(mode, batch, x).float() for mode in modes], 1)
 
 
-def _pooled(mode: Pooling, batch: Batch, x: Tensor) -> Tensor:
-    def reduced(x: Tensor, how: str) -> Tensor:
-        # The checks that `unsafe` skips would wait for the device.
-        return torch.segment_reduce(x.float(), how, offsets=batch.offsets, unsafe=True)
+def splade(
+    decoder: Dense, blocks: Sequence[slice], mode: str, logs: int, batch: Batch, x: Tensor
+) -> Tensor:
+    def saturated(y: Tensor) -> Tensor:
+        return reduce(lambda y, _: y.log1p_(), range(logs), y.relu_())
 
+    def pooled(terms: slice) -> Tensor:
+        y = decoder.outputs(batch, x, terms).float()
+        return _reduced(batch, saturated(y) if mode == "sum" else y, mode)
+
+    whole = torch.cat(list(map(pooled, blocks)), 1)
+    return whole if mode == "sum" else saturated(whole)
+
+
+def _reduced(batch: Batch, x: Tensor, how: str) -> Tensor:
+    # The checks that `unsafe` skips would wait for the device.
+    return torch.segment_reduce(x.float(), how, offsets=batch.offsets, unsafe=True)
+
+
+def _pooled(mode: Pooling, batch: Batch, x: Tensor) -> Tensor:
+    reduced = partial(_reduced, batch)
     if mode == "cls":  # A spare row may start past the last token.
         return x.index_select(0, batch.offsets[:-1].clamp(max=len(x) - 1))
     if mode == "lasttoken":

@@ -14,7 +14,7 @@ from berth.backends.pytorch.kernels import Kernels
 from berth.backends.pytorch.weights import Weights
 from berth.errors import BerthError, first_line
 from berth.model.forward import forward
-from berth.model.spec import Attention, Embeddings, Encoder, Linear, Norm, Pool
+from berth.model.spec import Attention, Embeddings, Encoder, Linear, Norm, Pool, Splade
 from berth.repository.layout import DESCRIPTION_FILE
 
 
@@ -90,6 +90,10 @@ class Recorder:
 
     def pool(self, x: int, pool: Pool) -> int:
         return self._add(partial(layers.pool, pool.modes), x)
+
+    def splade(self, x: int, step: Splade) -> int:
+        decoder = layers.Dense(step.decoder, self._weights)
+        return self._add(partial(layers.splade, decoder, step.blocks, step.mode, step.logs), x)
 
     def normalize(self, x: int) -> int:
         return self._add(layers.normalize, x)

@@ -6,6 +6,7 @@ from transformers.activations import ACT2FN
 from berth.backends.base import Feeds, Floats
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.sentence_modules import SentenceModules
+from berth.exporter.sources.splade import SpladeConfig, read_splade
 from berth.exporter.sources.torch_models import load_model
 from berth.model.spec import Linear
 from berth.tasks import TASKS, heads
@@ -16,6 +17,7 @@ class TransformersModel:
 
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
         self._modules = checkpoint.sentence_modules if TASKS[task].head is heads.POOLING else None
+        self._splade = read_splade(checkpoint.folder) if TASKS[task].head is heads.SPLADE else None
         strict = not checkpoint.family  # A family checks the weights itself.
         self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
 
@@ -26,6 +28,8 @@ class TransformersModel:
             output = self.model(**tensors, return_dict=True)
         if self._modules:
             logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
+        elif self._splade:
+            logits = _term_weights(output.logits, self._splade)
         elif "start_logits" in output:
             logits = torch.stack([output.start_logits, output.end_logits], dim=-1)
         elif masks is not None:
@@ -34,6 +38,12 @@ class TransformersModel:
             logits = output.logits
         array: Floats = logits.numpy()
         return array
+
+
+def _term_weights(logits: torch.Tensor, config: SpladeConfig) -> torch.Tensor:
+    weights = logits.relu().log1p()
+    weights = weights.log1p() if config.activation_function == "log1p_relu" else weights
+    return weights.sum(1) if config.pooling_strategy == "sum" else weights.amax(1)
 
 
 def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:

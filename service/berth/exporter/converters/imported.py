@@ -62,6 +62,8 @@ class Imported:
     ) -> None:
         """`roles` and `outputs` are the user's, for the graph's own tensors."""
         self._path, self._options, task = path, options, TASKS[str(options.task)]
+        if task.head is heads.SPLADE:
+            raise BerthError(f"{task.name} is not for ONNX files. Export the model's checkpoint.")
         self._config = config = read_json(_Config, path.with_name("config.json"), absent="{}")
         self._text = text = open_tokenizer(tokenizer, casing)
         model = load_graph(path)

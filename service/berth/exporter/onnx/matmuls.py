@@ -27,23 +27,25 @@ class Matmuls:
         rows = self.g.op.Gather(self.g.weight(f"{table.name}.weight", table.weight), ids)
         return rows if table.weight.dtype == np.float32 else self.g.op.Cast(rows, to=FLOAT)
 
-    def linear(self, x: Value, layer: Linear) -> Value:
-        """`x` is `[rows, in]`."""
+    def linear(self, x: Value, layer: Linear, part: slice | None = None) -> Value:
+        """`x` is `[rows, in]`. `part` chooses some of the outputs."""
         g, op = self.g, self.g.op
         if self.calibrating:
             self._watch(x, layer)
         if layer.weight.dtype == np.float32:
             bias = [] if layer.bias is None else [g.weight(f"{layer.name}.bias", layer.bias)]
-            y = op.Gemm(g.cast(x, FLOAT), self.weight(layer), *bias, transB=1)
+            stored = (self._cut(value, part) for value in (self.weight(layer), *bias))
+            y = op.Gemm(g.cast(x, FLOAT), *stored, transB=1)
         else:
-            y = self._in_int8(x, layer, layer.int8) if layer.int8 else self.unbiased(x, layer)
-            y = y if layer.bias is None else op.Add(y, self.bias(layer))
+            int8 = layer.int8
+            y = self._in_int8(x, layer, int8, part) if int8 else self.unbiased(x, layer, part)
+            y = y if layer.bias is None else op.Add(y, self._cut(self.bias(layer), part))
         return ACTIVATIONS[layer.activation](g, y) if layer.activation else y
 
-    def unbiased(self, x: Value, layer: Linear) -> Value:
+    def unbiased(self, x: Value, layer: Linear, part: slice | None = None) -> Value:
         """Of a layer in fp16."""
         g = self.g
-        y = g.op.Gemm(g.cast(x, HALF), self.weight(layer), transB=1)
+        y = g.op.Gemm(g.cast(x, HALF), self._cut(self.weight(layer), part), transB=1)
         return y if g.state_type == HALF else g.op.Cast(y, to=FLOAT)
 
     def joined(self, x: Value, layers: Sequence[Linear]) -> Value:
@@ -64,13 +66,22 @@ class Matmuls:
         bias = np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias
         return self.g.cast(self.g.weight(f"{layer.name}.bias", bias))
 
-    def _in_int8(self, x: Value, layer: Linear, int8: Int8) -> Value:
+    def _cut(self, weight: Value, part: slice | None, axis: int = 0) -> Value:
+        """A runtime does this once, as it loads. So a tied weight is still stored once."""
+        if part is None:
+            return weight
+        return self.g.op.Slice(
+            weight, *(self.g.integers([n]) for n in (part.start, part.stop, axis))
+        )
+
+    def _in_int8(self, x: Value, layer: Linear, int8: Int8, part: slice | None) -> Value:
         g, op = self.g, self.g.op
         if x not in self._quantized:
             self._quantized[x] = self._quantize(x, layer, int8)
         steps, token_scales, zero = self._quantized[x]
-        y = op.MatMulInteger(steps, g.weight(f"{layer.name}.weight.T", layer.weight.T), zero)
-        y = op.Mul(op.Cast(y, to=FLOAT), g.weight(f"{layer.name}.scales", int8.scales))
+        weight = self._cut(g.weight(f"{layer.name}.weight.T", layer.weight.T), part, axis=1)
+        y = op.Cast(op.MatMulInteger(steps, weight, zero), to=FLOAT)
+        y = op.Mul(y, self._cut(g.weight(f"{layer.name}.scales", int8.scales), part))
         # Two Muls: ONNX Runtime fuses one Mul by both scales into an op that misplaces the bias.
         return op.Mul(y, token_scales)
 

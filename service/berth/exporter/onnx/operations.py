@@ -10,7 +10,7 @@ from berth.exporter.onnx.attention import SelfAttention
 from berth.exporter.onnx.builder import FLOAT, Value
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.packing import Packing
-from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool
+from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool, Splade
 
 _BLOCK_TOKENS = 1024
 
@@ -64,6 +64,24 @@ class NodeWriter:
     def pool(self, x: Value, pool: Pool) -> Value:
         states = self._g.cast(self._packing.spread(x), FLOAT)
         return pooling.pool(self._g, states, self._inputs["attention_mask"], pool)
+
+    def splade(self, x: Value, step: Splade) -> Value:
+        g, op = self._g, self._g.op
+        real = op.Unsqueeze(op.Cast(self._inputs["attention_mask"], to=FLOAT), [2])
+
+        def saturated(y: Value) -> Value:
+            return reduce(lambda y, _: op.Log(op.Add(y, 1.0)), range(step.logs), y)
+
+        def pooled(terms: slice) -> Value:
+            y = op.Relu(g.cast(self._matmuls.linear(x, step.decoder, terms), FLOAT))
+            # No weight is below 0, so zeros on the padding suit both modes.
+            rows = op.Mul(self._packing.spread(saturated(y) if step.mode == "sum" else y), real)
+            return g.along(f"Reduce{step.mode.title()}", rows, 1, keepdims=0)
+
+        # Each result that waits for one Concat keeps a block's whole buffer in OpenVINO. So they
+        # are joined as they come, and the idle Relu stops it from merging the Concats again.
+        whole = reduce(lambda a, b: op.Relu(op.Concat(a, b, axis=1)), map(pooled, step.blocks))
+        return whole if step.mode == "sum" else saturated(whole)
 
     def normalize(self, x: Value) -> Value:
         return pooling.normalize(self._g, self._g.cast(x, FLOAT))

@@ -11,6 +11,7 @@ import transformers
 from berth.errors import BerthError
 from berth.exporter.sources.layout import CONFIG, read_config
 from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
+from berth.exporter.sources.splade import read_splade
 from berth.exporter.sources.tokenizer.given import open_tokenizer
 from berth.exporter.sources.tokenizer.reading import read_tokenizer
 from berth.exporter.sources.tokenizer.releases import gives_segments
@@ -87,6 +88,8 @@ class Checkpoint:
     def _head(self, kind: heads.HeadKind) -> Head:
         if kind is heads.POOLING:
             return self.sentence_modules.head
+        if kind is heads.SPLADE:
+            return read_splade(self.folder).head(self._head(heads.MASK))
         head: Head = getattr(self.family, f"{kind.name}_head")()
         return head
 

@@ -11,7 +11,12 @@ from typing import Any
 
 from berth.errors import BerthError, first_line
 from berth.exporter.sources.json_files import read_json
-from berth.exporter.sources.sentence_config import check_modules, has_pooling, listed_modules
+from berth.exporter.sources.sentence_config import (
+    check_modules,
+    has_pooling,
+    is_splade,
+    listed_modules,
+)
 from berth.model.families import without_own_code
 from berth.tasks import TASKS
 
@@ -82,7 +87,8 @@ def check_served_whole(folder: Path) -> None:
 
 def check_says_its_task(folder: Path) -> None:
     saved_as = str((read_config(folder).get("architectures") or ["unnamed class"])[0])
-    if not (has_pooling(folder) or any(saved_as.endswith(t.head.saved_as) for t in TASKS.values())):
+    names_a_head = any(saved_as.endswith(task.head.saved_as) for task in TASKS.values())
+    if not (names_a_head or has_pooling(folder) or is_splade(folder)):
         raise BerthError(
             f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
             f"give --task: {', '.join(TASKS)}."

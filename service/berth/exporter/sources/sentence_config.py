@@ -4,15 +4,17 @@ import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from berth.errors import BerthError
 from berth.exporter.sources.json_files import read_json
 
 _LISTING, _MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
 _OTHER_KINDS = {
-    "SparseEncoder": "a sparse encoder such as SPLADE",
-    "SpladePooling": "a sparse encoder such as SPLADE",
+    "Router": "a model with a Router, such as inference-free SPLADE",
+    "Asym": "a model with a Router, such as inference-free SPLADE",
+    "SparseStaticEmbedding": "an inference-free sparse encoder",
+    "SparseAutoEncoder": "a CSR sparse encoder",
     "MultiVectorEncoder": "a multi-vector encoder such as ColBERT",
     "ColBERT": "a multi-vector encoder such as ColBERT",
 }
@@ -38,7 +40,9 @@ class Exact(BaseModel):
 class EncoderConfig(Exact):
     max_seq_length: int | None = None
     do_lower_case: bool = False
-    transformer_task: Literal["feature-extraction", "sequence-classification"] | None = None
+    transformer_task: (
+        Literal["feature-extraction", "sequence-classification", "fill-mask"] | None
+    ) = None
     modality_config: dict[
         Literal["text"], dict[str, Literal["forward", "last_hidden_state", "logits"]]
     ] = {}
@@ -53,6 +57,7 @@ class ModelConfig(BaseModel):
     similarity_fn_name: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
     truncate_dim: None = None
     activation_fn: str | None = None
+    max_active_dims: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _has_its_default_prompt(self) -> Self:
@@ -73,6 +78,10 @@ def has_pooling(folder: Path) -> bool:
     return any(module.kind == "Pooling" for module in listed_modules(folder))
 
 
+def is_splade(folder: Path) -> bool:
+    return any(module.kind == "SpladePooling" for module in listed_modules(folder))
+
+
 def is_cross_encoder(folder: Path) -> bool:
     return bool(listed_modules(folder)) and _model_type(folder) == "CrossEncoder"
 
@@ -86,10 +95,16 @@ def check_modules(folder: Path) -> None:
         raise BerthError(
             f"this is {other} ({_LISTING} lists {', '.join(kinds)}), which Berth cannot serve."
         )
-    if model_type not in ("SentenceTransformer", "CrossEncoder"):
+    if model_type not in ("SentenceTransformer", "CrossEncoder", "SparseEncoder"):
         raise BerthError(f"{_MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
     is_pooled = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
-    if kinds != ["Transformer"] and (model_type == "CrossEncoder" or not is_pooled):
+    if model_type == "SparseEncoder" or "SpladePooling" in kinds:
+        if kinds not in (["Transformer", "SpladePooling"], ["MLMTransformer", "SpladePooling"]):
+            raise BerthError(
+                f"{_LISTING} lists {', '.join(kinds)}. The only sparse encoder that Berth "
+                "implements is a Transformer, then SpladePooling."
+            )
+    elif kinds != ["Transformer"] and (model_type == "CrossEncoder" or not is_pooled):
         raise BerthError(
             f"{_LISTING} lists {', '.join(kinds)}. Berth implements a cross-encoder's Transformer "
             "alone; or a Transformer, then Pooling, then any Dense and Normalize. It skips nothing."

@@ -10,9 +10,11 @@ from berth.errors import BerthError
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     Exact,
+    ModelConfig,
     check_modules,
     encoder_config,
     is_cross_encoder,
+    is_splade,
     listed_modules,
     model_config,
 )
@@ -81,6 +83,8 @@ class _PoolingConfig(BaseModel):
 def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     """With no `hidden` size, the steps after pooling are left out."""
     check_modules(folder)
+    if is_splade(folder):
+        raise BerthError("this is a SPLADE model, which gives no dense vector.")
     if is_cross_encoder(folder) or not (listed := listed_modules(folder)):
         return SentenceModules()
     if len(listed) == 1:
@@ -96,13 +100,18 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     encoder, model = encoder_config(folder), model_config(folder)
     if encoder.transformer_task not in (None, "feature-extraction"):
         raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
-    vectors = Vectors(
-        normalized=listed[-1].kind == "Normalize",
+    vectors = vectors_of(model, similarity="cosine")
+    vectors.normalized = listed[-1].kind == "Normalize"
+    return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
+
+
+def vectors_of(model: ModelConfig, similarity: str) -> Vectors:
+    """`similarity` is the default of the model's kind."""
+    return Vectors(
         prompts={name: prompt or "" for name, prompt in model.prompts.items()},
         default_prompt=model.default_prompt_name or "",
-        similarity=model.similarity_fn_name or "cosine",
+        similarity=model.similarity_fn_name or similarity,
     )
-    return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
 
 
 def _modes(folder: Path) -> list[Pooling]:

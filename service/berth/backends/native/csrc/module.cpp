@@ -138,19 +138,33 @@ ValueId embed(BoundPlan& plan, const py::array& words, const Maybe<py::array>& s
                     pad_id);
 }
 
+Weights weights_of(BoundPlan& plan, const py::array& weight, const Maybe<Array<float>>& bias,
+                   Activation activation, const Int8& int8, const Maybe<py::function>& keep) {
+  auto pack = [&, bias = span_of(bias)](auto weight, auto... rest) {
+    py::gil_scoped_release others_may_run;
+    return pack_weights(plan.kernels, weight, bias, activation, rest...);
+  };
+  Weights packed =
+      int8.scales.empty() ? pack(strided<float>(weight)) : pack(strided<int8_t>(weight), int8);
+  if (keep) packed.panels = plan.moved(packed.panels, *keep);
+  return packed;
+}
+
 ValueId linear(BoundPlan& plan, ValueId x, const py::array& weight, const Maybe<Array<float>>& bias,
                Activation activation, Maybe<ValueId> gate, Maybe<ValueId> residual,
                const Maybe<Array<float>>& scales, const Maybe<Array<float>>& centre,
                const Maybe<Array<float>>& damping, Maybe<float> input_floor,
                const Maybe<py::function>& keep) {
-  auto pack = [&, bias = span_of(bias)](auto weight, auto... rest) {
-    py::gil_scoped_release others_may_run;
-    return pack_weights(plan.kernels, weight, bias, activation, rest...);
-  };
   const Int8 int8{span_of(scales), span_of(centre), span_of(damping), input_floor};
-  Weights packed = scales ? pack(strided<int8_t>(weight), int8) : pack(strided<float>(weight));
-  if (keep) packed.panels = plan.moved(packed.panels, *keep);
-  return plan.linear(x, std::move(packed), gate, residual);
+  return plan.linear(x, weights_of(plan, weight, bias, activation, int8, keep), gate, residual);
+}
+
+ValueId splade(BoundPlan& plan, ValueId x, bool sums, int logs, const py::array& weight,
+               const Maybe<Array<float>>& bias, const Maybe<Array<float>>& scales,
+               const Maybe<Array<float>>& centre, const Maybe<Array<float>>& damping,
+               Maybe<float> input_floor, const Maybe<py::function>& keep) {
+  const Int8 int8{span_of(scales), span_of(centre), span_of(damping), input_floor};
+  return plan.splade(x, weights_of(plan, weight, bias, Activation::none, int8, keep), sums, logs);
 }
 
 ValueId norm(BoundPlan& plan, ValueId x, const Array<float>& weight,
@@ -229,6 +243,9 @@ PYBIND11_MODULE(_core, module) {
       .def("attend_folded", attend_folded)
       .def("pick", &Plan::pick)
       .def("pool", &Plan::pool)
+      .def("splade", splade, "x"_a, "sums"_a, "logs"_a, "weight"_a, "bias"_a = none,
+           "scales"_a = none, "centre"_a = none, "damping"_a = none, "input_floor"_a = none,
+           "keep"_a = none)
       .def("normalize", &Plan::normalize)
       .def("neighbours", &Plan::neighbours)
       .def(

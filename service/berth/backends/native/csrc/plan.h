@@ -44,6 +44,9 @@ class Plan {
   ValueId normalize(ValueId x);
   ValueId neighbours(ValueId x, Index size);
 
+  // In splade.cpp. It takes each term's largest weight, unless it `sums`.
+  ValueId splade(ValueId x, Weights decoder, bool sums, int logs);
+
   const Schedule& schedule() const { return schedule_; }
 
   const Kernels& kernels;
