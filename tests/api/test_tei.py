@@ -302,7 +302,12 @@ def test_errors(server, path, body, status, kind, cause):
 
 def test_errors_of_embeddings_have_a_shape_of_their_own(server):
     reply = server.post("/embeddings", json={"input": []})
-    assert reply.json() == {"message": "input: cannot be empty", "code": 400, "type": "Empty"}
+    assert reply.json() == {
+        "message": "input: cannot be empty",
+        "code": 400,
+        "type": "Empty",
+        "error_type": "Empty",
+    }
     tokens = server.post("/embeddings", json={"input": [[1, 2]]}).json()
     assert "check_embedding_ctx_length=False" in tokens["message"]
 
@@ -350,6 +355,7 @@ def test_inference_client_on_the_root_url(pair, plain):
     source, *others = expected = unit(mean_vectors(plain, [QUERY, *SHORT]))
     assert client.feature_extraction(QUERY) == near(expected[:1])
     assert client.feature_extraction(SHORT, normalize=True, truncate=True) == near(others)
+    assert pair.post("/", json={"inputs": QUERY, "parameters": {}}).json() == near(expected[:1])
     assert client.sentence_similarity(QUERY, SHORT) == near(others @ source)
 
 

@@ -26,7 +26,8 @@ async def answer(call: CompatCall) -> object:
     name = await name_for(call, TASKS.keys() - {Regression.name}, TASKS)
     call.path_params = {"name": name}
     task = (await call.use(name)).manifest.task
-    # InferenceClient sends `parameters` for the tasks whose replies it reads in the Hub's shapes.
-    if task not in _BY_TASK or "parameters" in call.body:
-        return await hugging_face.infer(call)
-    return await _BY_TASK[task](call)
+    translate = _BY_TASK.get(task, hugging_face.infer)
+    # InferenceClient sends `parameters`, and reads a classifier's reply in the Hub's shape.
+    if translate is scores.predict and "parameters" in call.body:
+        translate = hugging_face.infer
+    return await translate(call)

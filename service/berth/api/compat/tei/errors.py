@@ -43,7 +43,7 @@ def with_errors(inner: Endpoint, shape: object) -> Endpoint:
             status, kind = _kind_of(error)
             body: object = TeiError(error=str(error), error_type=kind)
             if shape is TeiOpenAiError:
-                body = TeiOpenAiError(message=str(error), code=status, type=kind)
+                body = TeiOpenAiError(message=str(error), code=status, type=kind, error_type=kind)
             return Response(json.dumps(body), status, headers_of(error), "application/json")
 
     return endpoint

@@ -139,3 +139,4 @@ class TeiOpenAiError(TypedDict):
     message: str
     code: Annotated[int, Field(description="The status.")]
     type: ErrorKind
+    error_type: Annotated[ErrorKind, Field(description="As TEI's OpenAPI file names `type`.")]
