@@ -83,6 +83,10 @@ class Playground:
         self.page.get_by_label(label).check()
         self.wait()
 
+    def look_again(self):
+        """As a return to the tab does, which saves waiting for the next poll."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
     @property
     def reply(self):
         return json.loads(self.text("#json"))
@@ -93,8 +97,8 @@ class Playground:
 
 
 @contextmanager
-def proxy_to(server, prefix, headers):
-    """Serves `server` under `prefix`, and nothing else. It adds `headers` to each request."""
+def proxy_to(server, prefix):
+    """Serves `server` under `prefix`, and nothing else."""
 
     class Forward(BaseHTTPRequestHandler):
         def forward(self):
@@ -102,6 +106,7 @@ def proxy_to(server, prefix, headers):
                 return self.send_error(404)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             path = self.path.removeprefix(prefix) or "/"
+            headers = {"Authorization": self.headers.get("Authorization", "").encode("latin-1")}
             reply = server.request(self.command, path, content=body, headers=headers)
             self.send_response_only(reply.status_code)
             for header in reply.headers.items():

@@ -1,37 +1,85 @@
 // Calls to the server, and the same calls as shell commands.
 
+import { recall, remember } from "./saved.js";
+
+const LOOKUP_TIMEOUT_MS = 5000;
+const TRANSIENT_STATUSES = [429, 502, 503];
+
+let key = recall("key") ?? "";
+
+export const hasKey = () => Boolean(key);
+
+export function setKey(given) {
+  key = given.trim();
+  remember("key", key);
+}
+
 // Below the page's own path, which a proxy may have put under a prefix.
 const address = (route) => location.origin + location.pathname + route.slice(1);
 
-/** Gives `{json, error, milliseconds, stages}`. A failure is in `error`, and is never thrown. */
-export async function call(route, options) {
+// A header holds bytes, one to a character.
+const asBytes = (text) =>
+  Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
+
+/**
+ * Gives `{json, headers, milliseconds, error}`, and never throws. With an `error`, `needsKey` or
+ * `isTransient` may say what would help.
+ */
+async function call(route, { headers = {}, ...options }) {
+  if (key) headers.Authorization = `Bearer ${asBytes(key)}`;
   const started = performance.now();
   let response, text;
   try {
-    response = await fetch(address(route), { cache: "no-store", ...options });
+    response = await fetch(address(route), { cache: "no-store", headers, ...options });
     text = await response.text();
-  } catch {
-    return { error: "The server cannot be reached. Check that it is running, and try again." };
+  } catch ({ name }) {
+    const fault = name === "TimeoutError" ? "does not answer" : "cannot be reached";
+    return { error: `The server ${fault}.`, isTransient: true };
   }
-  const milliseconds = performance.now() - started;
-  const status = `HTTP ${response.status}`;
-  let json;
+  const reply = {
+    headers: response.headers,
+    milliseconds: performance.now() - started,
+    isTransient: TRANSIENT_STATUSES.includes(response.status),
+  };
+  const failed = (cause) => ({ ...reply, error: `HTTP ${response.status}: ${cause}` });
   try {
-    json = JSON.parse(text);
+    reply.json = JSON.parse(text);
   } catch {
-    return { error: `${status}: the reply is not JSON. It may come from a proxy.`, milliseconds };
+    return failed("the reply is not JSON. It may come from a proxy.");
   }
-  const error = response.ok ? null : `${status}: ${json?.error ?? response.statusText}`;
-  return { json, error, milliseconds, stages: stagesOf(response) };
+  if (response.ok) return reply;
+  const { error, message, code } = reply.json ?? {};
+  return { ...failed(error ?? message ?? response.statusText), needsKey: code === "unauthorized" };
 }
+
+export const get = (route) => call(route, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MS) });
 
 export const post = (route, body, signal) =>
   call(route, { method: "POST", headers: { "Content-Type": "application/json" }, body, signal });
 
-function stagesOf(response) {
-  const header = response.headers.get("Server-Timing") ?? "";
+/** `NAME@VERSION`. Beside a canary, a name alone does not say which version will answer. */
+export const answeredBy = (reply) => reply.headers.get("X-Berth-Model");
+
+export function stagesOf(reply) {
+  const header = reply.headers.get("Server-Timing") ?? "";
   const stages = header.matchAll(/([\w-]+);dur=([\d.]+)/g);
   return Array.from(stages, ([, name, duration]) => [name, Number(duration)]);
+}
+
+/** Gives `{words, error}`: the words of `texts` that the model reads as an unknown token. */
+export async function unknownWords(model, texts, signal) {
+  const body = JSON.stringify({ model, inputs: texts });
+  const { json, error } = await post("/v1/tokenize", body, signal);
+  const found = error ? [] : json.results.flatMap((result) => result.unknown);
+  return { words: [...new Set(found.map((word) => word.text))], error };
+}
+
+/** A map from token ids to their text, which is empty if the server does not say. */
+export async function spellingsOf(model, ids, signal) {
+  if (!ids.length) return new Map();
+  const body = JSON.stringify({ ids: ids.map((id) => [id]), skip_special_tokens: false });
+  const { json, error } = await post(`/models/${model}/decode`, body, signal);
+  return new Map(error ? [] : ids.map((id, index) => [id, json[index]]));
 }
 
 /** JSON in which nothing is invisible, as a terminal or a clipboard may alter such characters. */
@@ -44,6 +92,11 @@ export function asBody(request) {
 
 /** A shell expands nothing in a quoted here-document, and sets no limit to its length. */
 export function asCurl(route, body) {
-  const url = address(route).replaceAll("'", "%27");
-  return `curl '${url}' \\\n  -H 'Content-Type: application/json' -d @- <<'JSON'\n${body}\nJSON`;
+  const lines = [
+    `curl '${address(route).replaceAll("'", "%27")}'`,
+    // Never the key itself: commands get pasted into chats and tickets.
+    key && '-H "Authorization: Bearer $BERTH_API_KEY"',
+    `-H 'Content-Type: application/json' -d @- <<'JSON'\n${body}\nJSON`,
+  ];
+  return lines.filter(Boolean).join(" \\\n  ");
 }

@@ -1,4 +1,5 @@
-// The controls of a form. Each is `{node, read}`; a text also has `label` and `required`.
+// The controls of a form. Each is `{node, control, read}`, and a text also has `label`, `required`
+// and `texts`.
 
 import { element } from "./dom.js";
 
@@ -13,9 +14,13 @@ function labelled(label, control, { note, button } = {}) {
   return element("div", { className: "field" }, [title, control, button]);
 }
 
-function textField(control, label, { optional = false, read = () => control.value, ...extras }) {
+const isVisible = (text) => /[^\s\p{Cc}\p{Cf}]/u.test(text);
+
+/** A text with nothing to see in it reads as empty. */
+function textField(control, label, { optional = false, ...extras }) {
   const node = labelled(label, control, { note: optional && "optional", ...extras });
-  return { node, label, required: !optional, read };
+  const { read = () => (isVisible(control.value) ? control.value : "") } = extras;
+  return { node, control, label, required: !optional, read, texts: read };
 }
 
 const area = (value, rows) => element("textarea", { value, rows, dir: "auto", spellcheck: false });
@@ -26,10 +31,20 @@ export const text = (label, value, { rows = 4, ...options } = {}) =>
 export const line = (label, value, options = {}) =>
   textField(element("input", { type: "text", value, dir: "auto" }), label, options);
 
+/** A line with `{}` in it, which the model never sees. */
+export function template(label, value, options) {
+  const field = line(label, value, options);
+  return { ...field, texts: () => field.read().split("{}") };
+}
+
 /** Reads as a list, of the lines that are not blank. */
-export function lines(label, values, options = {}) {
-  const control = area(values.join("\n"), 4);
-  const read = () => control.value.split("\n").map((value) => value.trim()).filter(Boolean);
+export function lines(label, values, { rows = 4, ...options } = {}) {
+  const control = area(values.join("\n"), rows);
+  const read = () =>
+    control.value
+      .split("\n")
+      .map((value) => value.trim())
+      .filter(isVisible);
   return textField(control, label, { note: "one to a line", read, ...options });
 }
 
@@ -49,16 +64,33 @@ export function textWithToken(label, value, token) {
 export function toggle(label, value = true) {
   const control = element("input", { type: "checkbox" });
   const node = element("label", { className: "toggle" }, [control, label]);
-  return { node, read: () => (control.checked ? value : undefined) };
+  return { node, control, read: () => (control.checked ? value : undefined) };
 }
 
-/** A number from 0 to 1. */
-export function fraction(label, value) {
-  const control = element("input", { type: "range", min: 0, max: 1, step: 0.05, value });
-  const shown = element("span", { ariaHidden: "true" }, value.toFixed(2));
-  control.oninput = () => (shown.textContent = control.valueAsNumber.toFixed(2));
+function setting(label, control, read) {
   const node = labelled(label, control);
-  node.classList.add("fraction");
-  node.append(shown);
-  return { node, read: () => control.valueAsNumber };
+  node.classList.add("setting");
+  return { node, control, read };
+}
+
+/** A number from 0 to 1. With `zeroIsOff`, 0 is left out of the request. */
+export function fraction(label, value, { zeroIsOff = false } = {}) {
+  const control = element("input", { type: "range", min: 0, max: 1, step: 0.01, value });
+  const read = () => (zeroIsOff && !control.valueAsNumber ? undefined : control.valueAsNumber);
+  const field = setting(label, control, read);
+  const shown = field.node.appendChild(element("span", { ariaHidden: "true" }));
+  return { ...field, redraw: () => (shown.textContent = read()?.toFixed(2) ?? "none") };
+}
+
+/** A blank one is left out of the request. The server judges its range. */
+export function number(label, value, placeholder) {
+  const control = element("input", { type: "number", value, placeholder });
+  return setting(label, control, () => (control.value ? control.valueAsNumber : undefined));
+}
+
+/** `choices` has the words for each value. */
+export function menu(label, choices) {
+  const options = Object.entries(choices).map(([value, words]) => new Option(words, value));
+  const control = element("select", {}, options);
+  return setting(label, control, () => control.value);
 }

@@ -3,6 +3,10 @@
 import { element } from "./dom.js";
 
 const ROWS_IN_SIGHT = 10;
+const FIRST_HUE = 225;
+const GOLDEN_ANGLE = 137.5; // However many hues are taken, they stay far apart.
+
+export const hueOf = (index) => FIRST_HUE + GOLDEN_ANGLE * index;
 
 /** Never rounded to certainty. */
 export function percent(confidence) {
@@ -38,19 +42,24 @@ export function bars(rows) {
   return element("div", {}, [list(rows.slice(0, ROWS_IN_SIGHT)), rest.length && more]);
 }
 
-/** The text with `spans` marked. They are in order, and one with a `filling` shows that instead. */
+/**
+ * The text with `spans` marked, which are in order. One with a `filling` shows that instead, one
+ * with a `strength` is shaded so deeply, and one that `isKey` is the one to scroll to.
+ */
 export function passage(text, spans) {
   // The server counts code points. A string's own indices count an emoji twice.
   const characters = Array.from(text);
   const between = (start, end) => characters.slice(start, end).join("");
   const pieces = [];
   let done = 0;
-  for (const { start, end, filling, tag, hue } of spans) {
+  for (const { start, end, filling, tag, hue, strength, isKey } of spans) {
     // Tokens that are bytes of one character share its offsets.
     if (end <= done) continue;
     const mark = element("mark", {}, filling ?? between(Math.max(start, done), end));
     if (tag) mark.dataset.tag = tag;
-    pieces.push(between(done, start), styled(mark, { hue }));
+    mark.classList.toggle("shade", strength !== undefined);
+    mark.classList.toggle("key", Boolean(isKey));
+    pieces.push(between(done, start), styled(mark, { hue, strength }));
     done = end;
   }
   pieces.push(between(done));

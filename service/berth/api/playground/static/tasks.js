@@ -1,66 +1,138 @@
 // For each task: its fields with an example, the request that they make, and the view of its reply.
+// A `lookUp` fetches what the view needs beside the reply.
 
-import { call } from "./api.js";
-import { fraction, line, lines, text, textWithToken, toggle } from "./fields.js";
+import { answeredBy, get, spellingsOf } from "./api.js";
+import { PASSAGES, REVIEW } from "./examples.js";
+import {
+  fraction,
+  line,
+  lines,
+  menu,
+  number,
+  template,
+  text,
+  textWithToken,
+  toggle,
+} from "./fields.js";
 import * as views from "./views.js";
 
-const pairFields = (first, second) => ({
-  text: text("Text", first),
-  pair: text("Second text", second, { rows: 2, optional: true }),
+const AGGREGATES = { mean: "Their mean", max: "Their highest" };
+const IN_WINDOWS = { overflow: true, window: 44 };
+
+const splitFields = () => ({
   overflow: toggle("Read all of a long text, in windows", "window"),
+  window: { ...number("Tokens in a window", 64, "as many as fit"), needs: "overflow" },
 });
 
-const pairRequest = ({ text, pair, ...options }) => ({
-  inputs: pair ? { text, text_pair: pair } : text,
-  ...options,
+const windowFields = () => ({
+  ...splitFields(),
+  aggregate: { ...menu("Overall result", AGGREGATES), needs: "overflow" },
 });
+
+const withWindows = (request) => ({ ...request, return_windows: request.overflow && true });
+
+const pairFields = (first, second) => ({
+  text: text("Text", first, { rows: 3 }),
+  pair: text("Second text", second, { rows: 1, optional: true }),
+  ...windowFields(),
+});
+
+const pairRequest = ({ text, pair, ...options }) =>
+  withWindows({ inputs: pair ? { text, text_pair: pair } : text, ...options });
 
 const asTheyAre = (values) => values;
 
+const classifierFields = (first, second) => ({
+  ...pairFields(first, second),
+  threshold: fraction("Threshold", 0, { zeroIsOff: true }),
+});
+
 const classification = {
+  id: "classification",
   title: "Classification",
-  fields: () => pairFields("A warm, funny film that stays with you long after the credits.", ""),
+  fields: () => classifierFields("A warm, funny film.", ""),
+  longExample: { text: REVIEW, pair: "", ...IN_WINDOWS },
   request: pairRequest,
   view: views.labels,
 };
 
 const multiLabel = {
   ...classification,
+  id: "multi_label",
   fields: () => ({ ...classification.fields(), threshold: fraction("Threshold", 0.5) }),
 };
 
 const inference = {
   ...classification,
-  fields: () => pairFields("The ferry left the harbour at dawn.", "A boat set out early."),
+  id: "inference",
+  fields: () => classifierFields("The ferry left the harbour at dawn.", "A boat set out early."),
+  longExample: { text: REVIEW, pair: "The food was bad.", ...IN_WINDOWS },
 };
 
 const zeroShot = {
+  id: "zero_shot",
   title: "Zero-shot",
   route: "/v1/zero-shot",
   fields: () => ({
     inputs: text("Text", "My parcel is a week late, and nobody can say where it is.", { rows: 3 }),
     labels: lines("Labels", ["delivery", "billing", "product quality"]),
-    template: line("Hypothesis", "This example is {}.", { note: "{} stands for the label" }),
+    template: template("Hypothesis", "This example is {}.", { note: "{} stands for the label" }),
     multi_label: toggle("Several labels may apply"),
+    ...windowFields(),
   }),
-  request: asTheyAre,
+  longExample: { inputs: REVIEW, labels: "praise\na complaint", ...IN_WINDOWS },
+  request: withWindows,
   view: views.labels,
 };
 
+const isNli = ({ labels }) => labels.length > 1 && labels.some((label) => /^entail/i.test(label));
+
 function classifierModes(model) {
-  const isNli = model.labels.length > 1 && model.labels.some((label) => /^entail/i.test(label));
-  const own = model.multi_label ? multiLabel : isNli ? inference : classification;
-  return isNli ? [own, zeroShot] : [own];
+  const own = model.multi_label ? multiLabel : isNli(model) ? inference : classification;
+  return isNli(model) ? [own, zeroShot] : [own];
 }
 
+const regression = {
+  id: "regression",
+  title: "Score",
+  fields: () => pairFields("When is high tide?", "High tide is at noon today."),
+  longExample: { text: "How was dinner?", pair: REVIEW, ...IN_WINDOWS, aggregate: "max" },
+  request: pairRequest,
+  view: views.score,
+};
+
+const rerank = {
+  id: "rerank",
+  title: "Rank passages",
+  route: "/v1/rerank",
+  fields: () => ({
+    query: line("Query", "When does the last ferry leave?"),
+    documents: lines("Passages", PASSAGES, { rows: 6 }),
+    overflow: toggle("Read all of a long passage, in windows", "window"),
+  }),
+  request: asTheyAre,
+  view: views.ranking,
+};
+
+/** A checkpoint does not say that it ranks, so its name decides which of the two opens first. */
+function regressionModes({ id, source }) {
+  const ranks = /rank|relevan|marco/i.test(`${id} ${source.split("/").at(-1)}`);
+  return ranks ? [rerank, regression] : [regression, rerank];
+}
+
+const comparisonFields = () => ({
+  text: text("Text", "When does the next boat leave?", { rows: 2 }),
+  others: lines(
+    "Compare with",
+    ["The ferry departs at noon.", "Trains run every hour.", "I burnt the toast."],
+    { optional: true },
+  ),
+});
+
+// A first visit opens on the first of these that the server has.
 const BY_MODEL_TASK = {
-  classification: { ...classification, modes: classifierModes },
-  regression: {
-    title: "Regression",
-    fields: () => pairFields("When is high tide?", "High tide is at noon today."),
-    request: pairRequest,
-    view: views.score,
-  },
+  classification: { title: "Classification", modes: classifierModes },
+  regression: { title: "Regression and reranking", modes: regressionModes },
   question_answering: {
     title: "Question answering",
     fields: () => ({
@@ -103,23 +175,28 @@ const BY_MODEL_TASK = {
   },
   embedding: {
     title: "Embeddings",
-    fields: () => ({
-      text: text("Text", "When does the next boat leave?", { rows: 2 }),
-      others: lines(
-        "Compare with",
-        ["The ferry departs at noon.", "Trains run every hour.", "I burnt the toast."],
-        { optional: true },
-      ),
-    }),
-    request: ({ text, others }) => ({ inputs: [text, ...others] }),
+    fields: () => ({ ...comparisonFields(), ...splitFields() }),
+    longExample: { text: REVIEW, others: "The food was bad.", ...IN_WINDOWS },
+    request: ({ text, others, ...options }) =>
+      withWindows({ inputs: [text, ...others], ...options }),
     view: views.similarities,
+  },
+  sparse_embedding: {
+    title: "Sparse vectors",
+    fields: comparisonFields,
+    request: ({ text, others }) => ({ inputs: [text, ...others] }),
+    lookUp(reply, signal) {
+      const ids = views.heaviestTerms(reply.json.results[0]).map(({ id }) => id);
+      return spellingsOf(answeredBy(reply), ids, signal);
+    },
+    view: views.terms,
   },
 };
 
 /** A task with no entry above gets a box for each text that the server says it takes. */
 export async function learnTask(model) {
   if (model.task in BY_MODEL_TASK) return;
-  const { json } = await call(`/v2/models/${model.id}/config`);
+  const { json } = await get(`/v2/models/${model.id}/versions/${model.version}/config`);
   const inputs = json?.input ?? [{ name: "text" }];
   BY_MODEL_TASK[model.task] = {
     title: model.task,
@@ -135,8 +212,11 @@ export async function learnTask(model) {
 
 export const titleOf = (model) => BY_MODEL_TASK[model.task].title;
 
-/** What an entry of /v1/models can do, its own task first. */
+/** The lower, the better for a first visit. An NLI model needs explaining, so it comes later. */
+export const rankOf = (model) => Object.keys(BY_MODEL_TASK).indexOf(model.task) + isNli(model) / 2;
+
+/** What an entry of /v1/models can do, the likeliest first. */
 export function tasksOf(model) {
   const task = BY_MODEL_TASK[model.task];
-  return task.modes?.(model) ?? [task];
+  return task.modes?.(model) ?? [{ id: model.task, ...task }];
 }

@@ -1,28 +1,52 @@
-// Each view takes a reply's results, its request and the model, and gives `{headline, parts}`.
+// Each view takes a reply's results, its request, the model and what its task looked up. It gives
+// `{headline, parts}`.
 
 import { counted, element } from "./dom.js";
-import { bars, caption, passage, percent, strip } from "./figures.js";
+import { bars, caption, hueOf, passage, percent, strip } from "./figures.js";
+import { byLabel, byScore } from "./windows.js";
 
-const FIRST_HUE = 225;
-const GOLDEN_ANGLE = 137.5; // However many hues are taken, they stay far apart.
+const TERMS_SHOWN = 10;
 
-export function labels([result]) {
-  const chosen = result.labels ?? [result.label];
-  const rows = result.scores.map(({ label, confidence }) => ({
-    name: label,
-    value: confidence,
-    chosen: chosen.includes(label),
-  }));
+export function labels([result], request) {
+  const chosen = result.labels ?? (result.unsure ? [] : [result.label]);
+  const windows = result.windows && byLabel(result.windows, request.inputs);
+  const rows = result.scores.map(({ label, confidence }) => {
+    const hue = windows?.hueOf(label);
+    return { name: label, value: confidence, chosen: chosen.includes(label), hue };
+  });
+  const none = result.unsure ? `Unsure: perhaps ${result.label}` : "No label reaches the threshold";
   return {
-    headline: chosen.length ? chosen.join(", ") : "No label reaches the threshold",
-    parts: [result.labels && caption("Each label is scored on its own"), bars(rows)],
+    headline: chosen.join(", ") || none,
+    parts: [
+      result.labels && caption("Each label is scored on its own"),
+      request.aggregate === "max" && caption("Each label's highest confidence in any window"),
+      bars(rows),
+      ...(windows?.parts ?? []),
+    ],
   };
 }
 
-export function score([result]) {
+export function score([result], request) {
   return {
     headline: result.score.toPrecision(5),
-    parts: [element("p", { className: "aside" }, "The model's raw output, on its own scale.")],
+    parts: [
+      element("p", { className: "aside" }, "The model's raw output, on its own scale."),
+      ...(result.windows ? byScore(result.windows, request.inputs, "score") : []),
+    ],
+  };
+}
+
+/** These results come best first. */
+export function ranking(results, request) {
+  const rows = results.map(({ index, relevance_score: value }, rank) => ({
+    name: request.documents[index],
+    value,
+    figure: value.toPrecision(4),
+    chosen: rank === 0,
+  }));
+  return {
+    headline: `Passage ${results[0].index + 1} fits best`,
+    parts: [caption("Relevance to the query, from 0 to 1"), bars(rows)],
   };
 }
 
@@ -45,21 +69,34 @@ export function answers([result], request) {
   };
 }
 
+// How WordPiece spells the rest of a word.
+const CONTINUATION = /^##(?=[^#])/;
+
+/** A candidate as a reader would say it: a piece is joined to the word that it continues. */
+function wordOf(token, before) {
+  if (!CONTINUATION.test(token)) return token;
+  return (before.match(/[\p{L}\p{M}\p{N}]+$/u)?.[0] ?? "…") + token.replace(CONTINUATION, "");
+}
+
 export function masks([result], request) {
-  const spans = result.masks.map((mask) => ({ ...mask, filling: mask.candidates[0].token }));
-  const candidates = result.masks.flatMap((mask, index) => [
-    result.masks.length > 1 && caption(`Mask ${index + 1}`),
-    bars(
-      mask.candidates.map(({ token, confidence }, rank) => ({
-        name: token,
-        value: confidence,
-        chosen: rank === 0,
-      })),
-    ),
+  const characters = Array.from(request.inputs);
+  const found = result.masks.map(({ start, end, candidates }) => ({
+    start,
+    end,
+    filling: candidates[0].token.replace(CONTINUATION, ""),
+    rows: candidates.map(({ token, confidence }, rank) => ({
+      name: wordOf(token, characters.slice(Math.max(start - 40, 0), start).join("")),
+      value: confidence,
+      chosen: rank === 0,
+    })),
+  }));
+  const candidates = found.flatMap(({ rows }, index) => [
+    found.length > 1 && caption(`Mask ${index + 1}`),
+    bars(rows),
   ]);
   return {
-    headline: spans.map((span) => span.filling).join(", "),
-    parts: [passage(request.inputs, spans), ...candidates],
+    headline: found.map(({ rows }) => rows[0].name).join(", "),
+    parts: [passage(request.inputs, found), ...candidates],
   };
 }
 
@@ -73,7 +110,7 @@ export function entities([result], request, model) {
     value: confidence,
     chosen: true,
     tag: label,
-    hue: FIRST_HUE + GOLDEN_ANGLE * kinds.indexOf(label),
+    hue: hueOf(kinds.indexOf(label)),
   }));
   return {
     headline: found.length ? counted(found.length, "entity", "entities") : "No entities",
@@ -81,19 +118,61 @@ export function entities([result], request, model) {
   };
 }
 
-export function similarities([{ embedding }, ...others], request) {
-  const rows = others
+/** A row for each text after the first, the nearest on top. */
+function compared(others, request, nearness) {
+  return others
     .map((other, index) => ({
       name: request.inputs[index + 1],
-      value: cosine(embedding, other.embedding),
+      value: nearness(other),
       tag: other.truncated && "truncated",
     }))
     .sort((a, b) => b.value - a.value)
     .map((row, rank) => ({ ...row, figure: row.value.toFixed(3), chosen: rank === 0 }));
+}
+
+export function similarities([{ embedding, windows }, ...others], request) {
+  const rows = compared(others, request, (other) => cosine(embedding, other.embedding));
   const size = counted(embedding.length, "dimension");
+  const [target, meaning] = others.length
+    ? [others[0].embedding, "cosine with the first text to compare"]
+    : [embedding, "cosine with the whole text"];
+  const scored = windows?.map((window) => ({ ...window, score: cosine(window.embedding, target) }));
   return {
     headline: rows.length ? `Nearest: cosine ${rows[0].figure}` : size,
-    parts: [rows.length && bars(rows), caption(`The text's vector, ${size}`), strip(embedding)],
+    parts: [
+      rows.length && bars(rows),
+      ...(scored ? byScore(scored, request.inputs[0], meaning) : []),
+      caption(`The text's vector, ${size}`),
+      strip(embedding),
+    ],
+  };
+}
+
+export const heaviestTerms = ({ indices, values }) =>
+  indices
+    .map((id, place) => ({ id, value: values[place] }))
+    .sort((a, b) => b.value - a.value)
+    .slice(0, TERMS_SHOWN);
+
+export function terms([own, ...others], request, model, spellings) {
+  const weights = new Map(own.indices.map((id, place) => [id, own.values[place]]));
+  const dot = ({ indices, values }) =>
+    indices.reduce((sum, id, place) => sum + values[place] * (weights.get(id) ?? 0), 0);
+  const rows = heaviestTerms(own).map(({ id, value }) => ({
+    name: spellings.get(id) ?? `token ${id}`,
+    value,
+    figure: value.toFixed(3),
+    chosen: true,
+  }));
+  // These values have no upper bound, so the first row's sets the scale.
+  const scaled = (all) => all.map((row) => ({ ...row, value: row.value / (all[0].value || 1) }));
+  const titled = (title, all) => (all.length ? [caption(title), bars(scaled(all))] : []);
+  return {
+    headline: counted(own.indices.length, "term"),
+    parts: [
+      ...titled("Dot product with the text", compared(others, request, dot)),
+      ...titled("The text's heaviest terms", rows),
+    ],
   };
 }
 

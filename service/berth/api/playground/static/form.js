@@ -1,0 +1,71 @@
+// A task's fields together, with what was typed in them before a reload.
+
+import { recall, remember } from "./saved.js";
+
+const forms = new Map(); // By task, so that one text can be tried on several models.
+
+export function formOf(task) {
+  if (!forms.has(task.id)) forms.set(task.id, new Form(task));
+  return forms.get(task.id);
+}
+
+const stateOf = (control) => (control.type === "checkbox" ? "checked" : "value");
+
+class Form {
+  #place;
+  #fields;
+
+  constructor(task) {
+    this.#place = `form ${task.id}`;
+    this.#fields = task.fields();
+    this.nodes = Object.values(this.#fields).map((field) => field.node);
+    this.#set(recall(this.#place) ?? {});
+  }
+
+  /** For the request. A field is left out while the one that it `needs` is off. */
+  get values() {
+    const used = Object.entries(this.#fields).filter(([, field]) => !field.node.hidden);
+    return Object.fromEntries(used.map(([key, field]) => [key, field.read()]));
+  }
+
+  /** All that the model will read. */
+  get texts() {
+    return Object.values(this.#fields)
+      .flatMap((field) => field.texts?.() ?? [])
+      .filter(Boolean);
+  }
+
+  /** The label of the first text that is required and blank. */
+  get missing() {
+    return Object.values(this.#fields).find((field) => field.required && !field.read().length)
+      ?.label;
+  }
+
+  fill(states) {
+    this.#set(states);
+    this.changed();
+  }
+
+  changed() {
+    this.#redraw();
+    const states = Object.entries(this.#fields).map(([key, { control }]) => [
+      key,
+      control[stateOf(control)],
+    ]);
+    remember(this.#place, Object.fromEntries(states));
+  }
+
+  #set(states) {
+    for (const [key, { control }] of Object.entries(this.#fields)) {
+      if (key in states) control[stateOf(control)] = states[key];
+    }
+    this.#redraw();
+  }
+
+  #redraw() {
+    for (const { node, needs, redraw } of Object.values(this.#fields)) {
+      node.hidden = Boolean(needs) && !this.#fields[needs].read();
+      redraw?.();
+    }
+  }
+}

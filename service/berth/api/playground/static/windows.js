@@ -1,0 +1,71 @@
+// A long text, shaded window by window.
+
+import { counted } from "./dom.js";
+import { caption, hueOf, passage, percent } from "./figures.js";
+
+/** Each window in its label's colour. The commonest is the plain one, so that others stand out. */
+export function byLabel(windows, inputs) {
+  const nameOf = (window) =>
+    window.unsure ? "unsure" : (window.labels ?? [window.label]).join(", ") || "no label";
+  const counts = new Map();
+  for (const name of windows.map(nameOf)) counts.set(name, (counts.get(name) ?? 0) + 1);
+  const names = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
+  const shades = windows.map((window) => {
+    const rarity = names.indexOf(nameOf(window));
+    const isDecided = !window.unsure && window.labels?.length !== 0;
+    return {
+      ...window,
+      tag: `${nameOf(window)} ${percent(window.confidence)}`,
+      hue: hueOf(rarity),
+      strength: isDecided ? window.confidence : 0,
+      weight: isDecided ? rarity + window.confidence : 0,
+    };
+  });
+  const tally = names.map((name) => `${name} in ${counts.get(name)}`).join(", ");
+  return {
+    hueOf: (label) => (counts.has(label) ? hueOf(names.indexOf(label)) : undefined),
+    parts: [caption(`${counted(windows.length, "window")}: ${tally}`), ...shaded(shades, inputs)],
+  };
+}
+
+/** The higher a window's `score`, the deeper its shade. */
+export function byScore(windows, inputs, meaning) {
+  const lowest = windows.reduce((least, { score }) => Math.min(least, score), Infinity);
+  const highest = windows.reduce((most, { score }) => Math.max(most, score), -Infinity);
+  const shades = windows.map((window) => ({
+    ...window,
+    tag: window.score.toPrecision(3),
+    strength: highest > lowest ? (window.score - lowest) / (highest - lowest) : 1,
+    weight: window.score,
+  }));
+  const title = caption(`${counted(windows.length, "window")}, shaded by ${meaning}`);
+  return [title, ...shaded(shades, inputs)];
+}
+
+/** The text, and its pair if that was split. */
+function shaded(shades, inputs) {
+  const first = spansOf(shades);
+  const second = inputs.text_pair
+    ? spansOf(shades.map((shade) => ({ ...shade, start: shade.pair_start, end: shade.pair_end })))
+    : [];
+  return [
+    (first.length > 1 || second.length < 2) && passage(inputs.text ?? inputs, first),
+    second.length > 1 && passage(inputs.text_pair, second),
+  ];
+}
+
+/** Where windows overlap, the one of more `weight` keeps the text that they share. */
+function spansOf(shades) {
+  // Each window of a text meets every window of its pair.
+  const byStart = new Map();
+  for (const shade of shades) {
+    if (!(byStart.get(shade.start)?.weight >= shade.weight)) byStart.set(shade.start, shade);
+  }
+  const spans = [...byStart.values()];
+  const heaviest = spans.reduce((best, span) => (span.weight > best.weight ? span : best));
+  return spans.map((span, index) => {
+    const next = spans[index + 1];
+    const end = next?.weight > span.weight ? Math.min(span.end, next.start) : span.end;
+    return { ...span, end, isKey: span === heaviest };
+  });
+}
