@@ -127,6 +127,22 @@ def test_embeddings_are_compared_by_cosine(visit, server):
     assert (play.text("#headline"), play.bars) == ("32 dimensions", [])
 
 
+def test_sparse_vectors_show_their_terms_and_dot_products(visit, server, checkpoints):
+    play, others = visit("terms"), ["the sky is blue", "rain"]
+    play.run({"Text": "the key", "Compare with": "\n".join(others)})
+    vocabulary = (checkpoints["terms"] / "vocab.txt").read_text(encoding="utf-8").splitlines()
+    own, *rest = vectors = np.zeros((3, len(vocabulary)))
+    for vector, text in zip(vectors, ["the key", *others], strict=True):
+        result = result_of(server, "sparse", "terms", text)
+        vector[result["indices"]] = result["values"]
+    products = sorted(zip(others, rest @ own, strict=True), key=lambda row: -row[1])
+    expected = products + [(vocabulary[index], own[index]) for index in np.argsort(-own)[:10]]
+    names, figures = zip(*play.bars, strict=True)
+    assert list(names) == [name for name, _ in expected]
+    assert list(map(float, figures)) == pytest.approx([value for _, value in expected], abs=1e-3)
+    assert play.text("#headline") == f"{np.count_nonzero(own)} terms"
+
+
 def test_passages_are_ranked(visit, server):
     play, passages = visit("score"), ["the sky is blue", MARKUP, "the key", "rain " * 200 + "x"]
     play.tick("Rank passages")
