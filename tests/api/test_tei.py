@@ -116,6 +116,20 @@ def test_openais_own_route_keeps_the_models_defaults(pair, plain):
     assert [row["embedding"]] == near(mean_vectors(plain, [f"where is {SHORT[0]}"]))
 
 
+@pytest.mark.parametrize("side", [None, "left"])
+def test_embed_sparse(post, checkpoints, side):
+    oracle, texts = oracle_cutting(checkpoints["terms"], "fill_mask", side), [SHORT[0], LONG]
+    found = post("/embed_sparse", inputs=texts, truncation_direction=side)
+    for text, terms in zip(texts, found, strict=True):
+        expected = oracle.logits(text, max_length=126).relu().log1p().amax(0).numpy()
+        weights = np.zeros_like(expected)
+        for term in terms:
+            assert term.keys() == {"index", "value"}
+            weights[term["index"]] = term["value"]
+        assert weights == near(expected)
+    assert post("/models/terms/", inputs=texts, truncation_direction=side) == found
+
+
 @pytest.mark.parametrize("path", ["/similarity", "/"])
 def test_similarity_is_the_cosine(pair, plain, path):
     inputs = {"source_sentence": QUERY, "sentences": [*SHORT, LONG]}
@@ -210,6 +224,7 @@ def test_info(server, checkpoints):
         }
     }
     assert info("score@1")["model_type"]["reranker"]["id2label"] == {"0": "LABEL_0"}
+    assert info("terms")["model_type"] == {"embedding": {"pooling": "splade"}}
     expected = {
         "model_id": str(checkpoints["vectors"]),
         "served_model_name": "vectors",
@@ -253,6 +268,7 @@ WHOLE = {"truncate": False}
         ("/embed", {"inputs": "a", "model": "vectors@7"}, 404, "Validation", "no model"),
         ("/embed_all", {"inputs": "a"}, 424, "Backend", "/embed_all is not supported"),
         ("/models/topics/embed", {"inputs": "a"}, 424, "Backend", "not embedding"),
+        ("/models/vectors/embed_sparse", {"inputs": "a"}, 424, "Backend", "not sparse_embedding"),
         ("/models/vectors/predict", {"inputs": "a"}, 424, "Backend", "not classification"),
         ("/models/topics/rerank", {"query": "a", "texts": ["b"]}, 424, "Backend", "regression"),
         ("/models/absent/embed", {"inputs": "a"}, 404, "Validation", "no model 'absent'"),
@@ -313,6 +329,9 @@ def test_errors_of_embeddings_have_a_shape_of_their_own(server):
 
 
 def test_the_root_says_when_no_model_fits(pair):
+    reply = pair.post("/embed_sparse", json={"inputs": "a"})
+    assert reply.status_code == 424
+    assert "embed (embedding), score (regression)" in reply.json()["error"]
     assert pair.post("/predict", json={"inputs": SHORT}).headers["X-Berth-Model"] == "score@1"
     assert "embed, score. Add /models/NAME" in pair.get("/info").json()["error"]
 

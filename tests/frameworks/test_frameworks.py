@@ -6,13 +6,14 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from tests.frameworks import clients
 from tests.frameworks.clients import QUERY, TEXTS
 from tests.support.oracle import Oracle
-from tests.support.serving import running_server
+from tests.support.serving import export_to, running_server
 
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-frameworks"
 KEY = "secret"
@@ -53,6 +54,8 @@ def run(tiny_repo, checkpoints, tmp_path_factory):
     home = tmp_path_factory.mktemp("frameworks")
     for name in ("vectors", "score"):
         shutil.copytree(tiny_repo / name, home / "repo" / name)
+    # Not live, so that only one model embeds at the root.
+    export_to(home / "repo", checkpoints["terms"], stage=True)
     with running_server("--repo", home / "repo", f"--api-key={KEY}") as server:
         url = f"http://{server.http_address}"
 
@@ -100,6 +103,15 @@ def vectors(checkpoints):
 )
 def test_embedding(run, vectors, framework, client):
     assert answer(run(framework)[client]) == approx(vectors, abs=1e-4)
+
+
+def test_sparse_embedding(run, checkpoints):
+    expected = Oracle(checkpoints["terms"], "sparse_embedding").term_weights(TEXTS)
+    found = answer(run("haystack")["HuggingFaceTEISparseDocumentEmbedder"])
+    weights = np.zeros_like(expected)
+    for row, terms in zip(weights, found, strict=True):
+        row[terms["indices"]] = terms["values"]
+    assert weights == approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(

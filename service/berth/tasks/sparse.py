@@ -38,6 +38,9 @@ class SparseRequest(PromptedRequest):
     overflow: Literal["truncate", "error"] = Field(
         "truncate", description="For an input longer than the model reads: cut it, or refuse it."
     )
+    truncation_side: Literal["right", "left"] | None = Field(
+        None, description="The end that a cut text loses. If left out: as the model does."
+    )
 
 
 class SparseEmbedded(TypedDict):
@@ -79,7 +82,8 @@ class SparseEmbedding(Task[str, SparseRequest, SparseVector]):
     def encode(
         self, item: str, request: SparseRequest, budget: RequestBudget
     ) -> Encoded[SparseVector]:
-        row = self.tensorizer.numberize(request.prompt_for(self.manifest) + item)
+        tensorizer = self.tensorizer.cutting(request.truncation_side)
+        row = tensorizer.numberize(request.prompt_for(self.manifest) + item)
         if request.overflow == "error":
             refuse_if_cut(row, self.tensorizer, "Shorten it, or allow truncation.")
         top_k = request.top_k or (self.manifest.vectors and self.manifest.vectors.top_k)

@@ -8,9 +8,11 @@ from berth.tasks import TASKS
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.regression import Regression
+from berth.tasks.sparse import SparseEmbedding
 
 _BY_TASK: dict[str, Translate] = {
     Embedding.name: vectors.embed,
+    SparseEmbedding.name: vectors.embed_sparse,
     Classification.name: scores.predict,
     Regression.name: scores.predict,
 }

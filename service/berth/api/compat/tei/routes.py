@@ -25,6 +25,10 @@ _OPENAI = Described("Embed texts", OpenAiRequest, OpenAiReply, shapes.TeiOpenAiE
 
 _POSTS: dict[str, tuple[Translate, Described]] = {
     "/embed": (vectors.embed, _about("Embed texts", shapes.TeiEmbedRequest, list[list[float]])),
+    "/embed_sparse": (
+        vectors.embed_sparse,
+        _about("Sparse vectors", shapes.TeiSparseRequest, list[list[shapes.TeiSparseValue]]),
+    ),
     "/embed_all": (vectors.embed_all, _about("Refused: a vector for each token", works=False)),
     "/similarity": (
         vectors.similarity,

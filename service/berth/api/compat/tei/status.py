@@ -16,9 +16,11 @@ from berth.errors import NotReadyError, WrongTaskError
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.regression import Regression
+from berth.tasks.sparse import SparseEmbedding
 
 _TYPES = {
     Embedding.name: "embedding",
+    SparseEmbedding.name: "embedding",
     Classification.name: "classifier",
     Regression.name: "reranker",
 }
@@ -74,6 +76,6 @@ def _model_type(entry: Entry) -> dict[Any, dict[str, Any]]:
         raise WrongTaskError(f"TEI's API has no {manifest.task}. See /v1/models/{entry.name}.")
     if kind == "embedding":
         # A dense model's pooling is in its graph, and the manifest does not say which it is.
-        return {kind: {"pooling": "unknown"}}
+        return {kind: {"pooling": "splade" if manifest.task == SparseEmbedding.name else "unknown"}}
     labels = dict(enumerate(labels_of(manifest)))
     return {kind: {"id2label": labels, "label2id": {label: i for i, label in labels.items()}}}

@@ -15,6 +15,7 @@ from berth.errors import InvalidRequestError, WrongTaskError, moved
 from berth.repository.manifest import Vectors
 from berth.tasks import AnyTask
 from berth.tasks.embedding import Embedding, unit
+from berth.tasks.sparse import SparseEmbedding
 
 
 async def embed(call: CompatCall) -> object:
@@ -27,6 +28,19 @@ async def embed(call: CompatCall) -> object:
     results = await ask(call, Embedding, given)
     report(call, sum(map(len, texts)))
     return [result["embedding"] for result in results]
+
+
+async def embed_sparse(call: CompatCall) -> object:
+    fields = read(shapes.TeiSparseRequest, call.body)
+    texts = await tokens.as_texts(await _use(call, SparseEmbedding), fields.inputs)
+    results = await ask(call, SparseEmbedding, call.body | {"inputs": texts})
+    report(call, sum(map(len, texts)))
+    return map(_sparse_values, results)  # Made as it is written.
+
+
+def _sparse_values(result: Any) -> list[shapes.TeiSparseValue]:
+    pairs = zip(result["indices"].tolist(), result["values"].tolist(), strict=True)
+    return [shapes.TeiSparseValue(index=index, value=value) for index, value in pairs]
 
 
 async def embed_all(call: CompatCall) -> object:
