@@ -45,7 +45,7 @@ class RerankRequest(WindowedRequest):
 
 
 class Rerank(Task[str, RerankRequest, Scored]):
-    """Over HTTP it has only Cohere's shape."""
+    """Over HTTP it has only Cohere's and TEI's shapes."""
 
     name = "rerank"
     runs_on = "regression"
