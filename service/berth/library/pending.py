@@ -36,8 +36,8 @@ class Pending:
         """
         reference = self.found.reference
         if exactly and reference.version is None:
-            live = read_release(self.found.repository, reference.name).live
-            reference = Reference(reference.name, live)
+            candidates = read_release(self.found.repository, reference.name).candidates
+            reference = Reference(reference.name, next(iter(candidates), None))
         with closing(Runner(self.found.repository, reference, self.settings)) as runner:
             loaded, expected = runner.model.manifest, self.manifest
             if (loaded.labels, loaded.multi_label) != (expected.labels, expected.multi_label):
