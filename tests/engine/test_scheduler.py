@@ -12,8 +12,8 @@ from onnx.numpy_helper import from_array
 from berth.backends.padded import PaddedSession
 from berth.errors import DeadlineExceededError, ModelFailedError, NotReadyError, OverloadedError
 from berth.repository.manifest import Limits
-from berth.tasks.base import softmax
 from berth.tasks.classification import Classification
+from berth.tasks.logits import softmax
 from berth.text.tensorizer import Tensorizer
 from tests.support.faults import Tap
 from tests.support.foreign import export_fixture, varied

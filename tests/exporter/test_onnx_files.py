@@ -14,7 +14,7 @@ from berth.exporter.export import export
 from berth.exporter.plan import read_plan
 from berth.repository.layout import Repository
 from berth.repository.manifest import Limits, read_manifest
-from berth.tasks.base import sigmoid, softmax
+from berth.tasks.logits import sigmoid, softmax
 from tests.support.checkpoints import write_modules
 from tests.support.foreign import (
     FIXTURES,

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from berth.errors import InvalidRequestError, LimitExceededError
-from berth.tasks.base import RequestBudget, RequestLimits
 from berth.tasks.entities import Entities, EntitiesRequest
 from berth.tasks.entity_groups import group_words, tag_words
+from berth.tasks.limits import RequestBudget, RequestLimits
 from berth.tasks.tags import read_tags
 from tests.support.checkpoints import make_checkpoint
 from tests.support.faults import Tap

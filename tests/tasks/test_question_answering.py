@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from berth.errors import InvalidRequestError
-from berth.tasks.base import RequestBudget, RequestLimits
+from berth.tasks.limits import RequestBudget, RequestLimits
 from berth.tasks.question_answering import AnswerRequest
 from berth.text.spans import whole_words
 from tests.support.oracle import Oracle

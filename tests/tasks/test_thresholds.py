@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from berth.errors import InvalidRequestError
-from berth.tasks.base import NO_LIMITS, RequestBudget
 from berth.tasks.classification import Classification
+from berth.tasks.limits import NO_LIMITS, RequestBudget
 from tests.support.commands import command  # noqa: F401
 from tests.support.serving import predictor
 

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from berth.errors import InvalidRequestError, LimitExceededError
-from berth.tasks.base import RequestLimits
+from berth.tasks.limits import RequestLimits
 from tests.support.commands import rounded
 from tests.support.oracle import Oracle
 from tests.support.serving import open_engine, predictor

@@ -34,7 +34,8 @@ from berth.errors import (
 )
 from berth.repository.layout import Reference, Repository
 from berth.tasks import AnyTask
-from berth.tasks.base import Encoded, Request, RequestBudget
+from berth.tasks.base import Encoded, Request
+from berth.tasks.limits import RequestBudget
 from berth.text.tensorizer import Row
 
 # Below this, handing a request to a thread costs more than tokenizing it.

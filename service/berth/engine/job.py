@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from berth.engine.policy import BatchLimits, RowSize
-from berth.tasks.base import Encoded, Logits
+from berth.tasks.base import Encoded
+from berth.tasks.logits import Logits
 from berth.text.tensorizer import Row
 
 

@@ -9,7 +9,7 @@ from pydantic import ByteSize, TypeAdapter
 from berth.backends.settings import BackendSettings
 from berth.errors import BerthError, clip
 from berth.options import Option
-from berth.tasks.base import RequestLimits
+from berth.tasks.limits import RequestLimits
 
 # Kubernetes leaves out the B. pydantic would also take bits, and text that follows.
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)? ?(?:[KMGT]i?)?)B?", re.IGNORECASE)

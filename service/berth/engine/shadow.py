@@ -27,7 +27,8 @@ from berth.engine.model import LoadedModel
 from berth.engine.scheduler import Scheduler
 from berth.errors import BackendAwayError, BerthError, NotReadyError
 from berth.tasks import AnyTask
-from berth.tasks.base import Request, RequestBudget, RequestLimits
+from berth.tasks.base import Request
+from berth.tasks.limits import RequestBudget, RequestLimits
 from berth.text.tensorizer import Row
 
 logger = logging.getLogger(__name__)

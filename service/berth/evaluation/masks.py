@@ -16,8 +16,8 @@ from berth.files.rows import Cells
 from berth.library.runner import Options, Runner
 from berth.repository.manifest import SpecialTokens
 from berth.tasks import margins
-from berth.tasks.base import Logits
 from berth.tasks.fill_mask import UNIVERSAL_MASK
+from berth.tasks.logits import Logits
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Integers, Tokens

@@ -11,8 +11,9 @@ from berth.errors import BerthError, InvalidRequestError, invalid
 from berth.library.runner import Options, supported_task
 from berth.repository.manifest import Manifest
 from berth.tasks import TASKS, AnyTask, all_tasks
-from berth.tasks.base import NO_LIMITS, Request, RequestBudget, item_of
+from berth.tasks.base import Request, item_of
 from berth.tasks.fill_mask import UNIVERSAL_MASK
+from berth.tasks.limits import NO_LIMITS, RequestBudget
 
 # A word may be one token after a space and not without one, or the other way round.
 _TRIAL_TEXTS = (f"a {UNIVERSAL_MASK}", UNIVERSAL_MASK)

@@ -18,7 +18,7 @@ from berth.errors import BerthError, InvalidRequestError, WrongTaskError
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import Manifest
 from berth.tasks import AnyTask, task_for
-from berth.tasks.base import NO_LIMITS
+from berth.tasks.limits import NO_LIMITS
 
 KeyT = TypeVar("KeyT")
 

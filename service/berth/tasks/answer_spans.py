@@ -13,7 +13,7 @@ from operator import itemgetter
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from berth.tasks.base import Logits, best_first
+from berth.tasks.logits import Logits, best_first
 from berth.text.tensorizer import Row
 from berth.text.tokenizer import Integers
 

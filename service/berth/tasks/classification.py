@@ -8,17 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from berth.tasks import heads, thresholds
-from berth.tasks.base import (
-    Count,
-    Encoded,
-    Logits,
-    RequestBudget,
-    Task,
-    share_equal,
-    sigmoid,
-    softmax,
-    with_example,
-)
+from berth.tasks.base import Count, Encoded, Task, share_equal, with_example
 from berth.tasks.decisions import (
     DEFAULT_THRESHOLD,
     THRESHOLD_MEANING,
@@ -26,6 +16,8 @@ from berth.tasks.decisions import (
     Decider,
     decision,
 )
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, sigmoid, softmax
 from berth.tasks.sequence import SequenceRequest, TextPair, encode_rows
 from berth.tasks.thresholds import Threshold
 

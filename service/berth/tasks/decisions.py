@@ -9,7 +9,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.tasks import margins, thresholds
-from berth.tasks.base import Confidence, Logits, Truncated
+from berth.tasks.base import Confidence, Truncated
+from berth.tasks.logits import Logits
 from berth.tasks.thresholds import Threshold
 from berth.tasks.windowing import WINDOWS_MEANING, PairSpan, Reading
 

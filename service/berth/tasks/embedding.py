@@ -10,16 +10,9 @@ from typing_extensions import TypedDict
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import heads
-from berth.tasks.base import (
-    Count,
-    Encoded,
-    Logits,
-    RequestBudget,
-    Task,
-    Texts,
-    Truncated,
-    with_example,
-)
+from berth.tasks.base import Count, Encoded, Task, Texts, Truncated, with_example
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits
 from berth.tasks.prompts import PromptedRequest
 from berth.tasks.windowing import (
     WINDOWS_MEANING,

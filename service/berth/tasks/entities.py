@@ -15,17 +15,16 @@ from berth.tasks.base import (
     WHOLE,
     Confidence,
     Encoded,
-    Logits,
     Request,
-    RequestBudget,
     Task,
     Text,
     Texts,
     Truncated,
-    softmax,
     with_example,
 )
 from berth.tasks.entity_groups import Flags, Tagged, Vote, group_words, rival_scores, tag_words
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, softmax
 from berth.tasks.tags import OUTSIDE, read_tags
 from berth.tasks.thresholds import Threshold
 from berth.text import windows, words

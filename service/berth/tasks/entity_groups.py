@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.tasks.base import Logits
+from berth.tasks.logits import Logits
 from berth.tasks.tags import Tag
 from berth.text.tokenizer import Integers
 

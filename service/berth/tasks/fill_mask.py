@@ -17,17 +17,15 @@ from berth.tasks.base import (
     Confidence,
     Count,
     Encoded,
-    Logits,
     Request,
-    RequestBudget,
     Task,
     Texts,
     Truncated,
-    best_first,
     share_equal,
-    softmax,
     with_example,
 )
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, best_first, softmax
 from berth.text import windows
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Integers, Tokens

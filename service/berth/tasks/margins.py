@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from berth.tasks.base import Logits
+from berth.tasks.logits import Logits
 
 # Below the least float32, which a probability may have been rounded to.
 _LEAST_PROBABILITY = 1e-45

@@ -18,10 +18,7 @@ from berth.tasks.base import (
     Confidence,
     Count,
     Encoded,
-    Logits,
     Request,
-    RequestBudget,
-    RequestLimits,
     Strict,
     Task,
     Truncated,
@@ -29,6 +26,8 @@ from berth.tasks.base import (
     share_equal,
     with_example,
 )
+from berth.tasks.limits import RequestBudget, RequestLimits
+from berth.tasks.logits import Logits
 from berth.text import windows
 from berth.text.spans import whole_words, without_spaces
 from berth.text.tokenizer import Tokens

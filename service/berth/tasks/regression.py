@@ -9,14 +9,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.tasks import heads
-from berth.tasks.base import (
-    Encoded,
-    Logits,
-    RequestBudget,
-    Task,
-    Truncated,
-    with_example,
-)
+from berth.tasks.base import Encoded, Task, Truncated, with_example
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits
 from berth.tasks.sequence import SequenceRequest, TextPair, encode_rows
 from berth.tasks.windowing import WINDOWS_MEANING, PairSpan
 

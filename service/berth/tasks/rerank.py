@@ -8,7 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from berth.errors import LimitExceededError
-from berth.tasks.base import Count, Encoded, Logits, RequestBudget, Task, Texts, sigmoid
+from berth.tasks.base import Count, Encoded, Task, Texts
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, sigmoid
 from berth.tasks.regression import Scored, are_close, scored
 from berth.tasks.windowing import (
     AGGREGATE_MEANING,

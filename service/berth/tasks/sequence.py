@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from berth.tasks.base import NOT_EMPTY, RequestBudget, Strict, Text, one_or_many
+from berth.tasks.base import NOT_EMPTY, Strict, Text, one_or_many
+from berth.tasks.limits import RequestBudget
 from berth.tasks.windowing import (
     Reading,
     Window,

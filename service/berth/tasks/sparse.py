@@ -10,17 +10,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.tasks import heads
-from berth.tasks.base import (
-    Count,
-    Encoded,
-    Logits,
-    RequestBudget,
-    Task,
-    Texts,
-    Truncated,
-    best_first,
-    with_example,
-)
+from berth.tasks.base import Count, Encoded, Task, Texts, Truncated, with_example
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, best_first
 from berth.tasks.prompts import PromptedRequest
 from berth.tasks.sequence import refuse_if_cut
 

@@ -8,7 +8,8 @@ from pydantic import Field
 from tokenizers import Tokenizer
 from typing_extensions import TypedDict
 
-from berth.tasks.base import ANY_TASK, Encoded, RequestBudget, Task, Texts, with_example
+from berth.tasks.base import ANY_TASK, Encoded, Task, Texts, with_example
+from berth.tasks.limits import RequestBudget
 from berth.tasks.prompts import PromptedRequest
 from berth.text.spans import whole_words
 from berth.text.tensorizer import SPECIAL, Row

@@ -9,7 +9,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError, LimitExceededError
-from berth.tasks.base import WHOLE, Logits, Request
+from berth.tasks.base import WHOLE, Request
+from berth.tasks.logits import Logits
 from berth.text import windows
 from berth.text.chunks import by_sentence
 from berth.text.spans import without_spaces

@@ -10,17 +10,10 @@ from pydantic import Field, field_validator
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
 from berth.tasks import thresholds
-from berth.tasks.base import (
-    NOT_EMPTY,
-    Encoded,
-    Logits,
-    RequestBudget,
-    Task,
-    Texts,
-    softmax,
-    with_example,
-)
+from berth.tasks.base import NOT_EMPTY, Encoded, Task, Texts, with_example
 from berth.tasks.decisions import THRESHOLD_MEANING, Classified, Decider, decision
+from berth.tasks.limits import RequestBudget
+from berth.tasks.logits import Logits, softmax
 from berth.tasks.thresholds import Threshold
 from berth.tasks.windowing import Reading, WindowedRequest, span_of, split
 from berth.text.tokenizer import Tokens

@@ -14,7 +14,9 @@ from berth.evaluation.cells import shown
 from berth.evaluation.examples import Example
 from berth.evaluation.masks import MASKED_SHARE, Guess, guesses, masked_rows
 from berth.tasks import AnyTask, heads
-from berth.tasks.base import NO_LIMITS, Encoded, Logits, RequestBudget
+from berth.tasks.base import Encoded
+from berth.tasks.limits import NO_LIMITS, RequestBudget
+from berth.tasks.logits import Logits
 from berth.text import windows
 from berth.text.tensorizer import SPECIAL, Row
 from berth.text.tokenizer import Integers

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from berth.errors import BerthError, first_line
 from berth.evaluation.examples import Metrics
-from berth.tasks.base import Logits
+from berth.tasks.logits import Logits
 from berth.training.callbacks import Epochs, Progress, Saving
 from berth.training.options import TrainerExtras, TrainOptions
 from berth.training.run_folder import RunFolder

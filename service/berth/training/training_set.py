@@ -18,7 +18,7 @@ from berth.exporter.sources.tokenizer.saved import SavedTokenizer
 from berth.exporter.task_config import check_max_length
 from berth.repository.manifest import Limits, Manifest
 from berth.tasks import heads
-from berth.tasks.base import Logits
+from berth.tasks.logits import Logits
 from berth.text.tensorizer import Row, Tensorizer
 from berth.training.corpus import Corpus
 from berth.training.featurizers import FEATURIZERS, EvalItem, Featurizer, TrainRow

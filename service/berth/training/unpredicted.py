@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from berth.tasks.base import Logits
+from berth.tasks.logits import Logits
 from berth.training.corpus import Corpus
 from berth.training.split import labels_of
 from berth.training.training_set import Batch, TrainingSet

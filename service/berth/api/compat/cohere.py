@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from berth.api.bodies import read_fields
 from berth.api.compat.calls import CompatCall
 from berth.errors import InvalidRequestError, clip
-from berth.tasks.base import Count, Logits, Text
+from berth.tasks.base import Count, Text
+from berth.tasks.logits import Logits
 from berth.tasks.rerank import Rerank
 
 _NAMES = {

@@ -13,11 +13,12 @@ from berth.engine.model import LoadedModel
 from berth.errors import LimitExceededError, WrongTaskError
 from berth.repository.manifest import Vectors
 from berth.tasks import AnyTask
-from berth.tasks.base import Logits, Text, sigmoid, softmax
+from berth.tasks.base import Text
 from berth.tasks.classification import Classification, Classified, ClassifyRequest
 from berth.tasks.embedding import Embedding, unit
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import Filled, FillMask
+from berth.tasks.logits import Logits, sigmoid, softmax
 from berth.tasks.question_answering import Answered, QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.zero_shot import ZeroShot

@@ -11,8 +11,9 @@ from berth.api.bodies import Bodies, read_fields
 from berth.api.compat.calls import CompatCall
 from berth.engine.engine import Reply
 from berth.errors import InvalidRequestError, LimitExceededError, moved
-from berth.tasks.base import Logits, RequestLimits
 from berth.tasks.embedding import Embedding
+from berth.tasks.limits import RequestLimits
+from berth.tasks.logits import Logits
 
 _NAMES = {"model": "model", "input": "inputs"}
 _MOST_INPUTS = 2048

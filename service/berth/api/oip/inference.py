@@ -12,7 +12,7 @@ from berth.api.replies import json_of, weight_of, written
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
 from berth.tasks import AnyTask, json_options, task_for
-from berth.tasks.base import RequestBudget
+from berth.tasks.limits import RequestBudget
 
 # Clients add these by themselves. They are not the task's options.
 _PROTOCOL_PARAMETERS = {"binary_data_output", "content_type", "priority", "timeout"}

@@ -15,7 +15,7 @@ from berth.extras import is_installed, missing_extra
 from berth.repository.layout import GRAPH_FILE, PLAN_FILE
 from berth.repository.manifest import Manifest
 from berth.repository.triton_config import max_batch_size
-from berth.tasks.base import RequestLimits
+from berth.tasks.limits import RequestLimits
 
 
 def check_can_build() -> None:

@@ -13,8 +13,8 @@ from berth.api.compat.tei.choosing import name_for
 from berth.api.compat.tei.errors import EmptyError
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest
-from berth.tasks.base import sigmoid
 from berth.tasks.classification import Classification
+from berth.tasks.logits import sigmoid
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
 

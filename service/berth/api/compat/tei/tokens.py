@@ -15,7 +15,7 @@ from berth.api.replies import weight_of
 from berth.engine.model import LoadedModel
 from berth.errors import InvalidRequestError
 from berth.tasks import TASKS
-from berth.tasks.base import RequestBudget
+from berth.tasks.limits import RequestBudget
 from berth.tasks.prompts import PromptedRequest
 from berth.tasks.tokenize import Tokenize, TokenList
 from berth.text.tensorizer import SPECIAL

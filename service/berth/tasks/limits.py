@@ -1,0 +1,92 @@
+"""What one request may ask of a server."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from berth.errors import LimitExceededError, flag_of
+from berth.options import Option
+from berth.text.tensorizer import Row, Tensorizer
+from berth.text.tokenizer import Tokens
+
+_MEBIBYTE = 1024 * 1024
+
+_limit = partial(Option, "Limits", min=1)
+
+
+@dataclass(frozen=True)
+class RequestLimits:
+    max_inputs: Annotated[int, _limit("Inputs in a request.")] = 1024
+    max_request_tokens: Annotated[int, _limit("Tokens in all of a request's rows.")] = 1024 * 512
+    max_top_k: Annotated[int, _limit("Answers or candidates that a request may ask for.")] = 100
+    max_masks: Annotated[int, _limit("Masks in a text.")] = 64
+    max_labels: Annotated[int, _limit("Labels in a zero-shot request.")] = 256
+    max_reply_bytes: Annotated[int, _limit("Bytes in a reply.")] = 64 * _MEBIBYTE
+    max_pending_reply_bytes: Annotated[int, _limit("Bytes in all unsent replies.")] = (
+        256 * _MEBIBYTE
+    )
+
+    def check_reply(self, size: int) -> None:
+        if size > self.max_reply_bytes:
+            raise LimitExceededError(
+                f"the reply would be over the limit of {self.max_reply_bytes} bytes "
+                "(--max-reply-bytes). Send fewer inputs, or ask for fewer results."
+            )
+
+
+# The limits protect a server's callers from each other, so a single caller needs none.
+NO_LIMITS = RequestLimits(**dict.fromkeys(vars(RequestLimits()), 2**31))
+
+
+class RequestBudget:
+    """Checks one request against the limits while it is encoded, so that a refusal is cheap."""
+
+    def __init__(self, limits: RequestLimits) -> None:
+        self.limits = limits
+        self.tokens = 0
+        self._candidates = self._reply_bytes = 0
+
+    @property
+    def tokens_left(self) -> int:
+        return self.limits.max_request_tokens - self.tokens
+
+    def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
+        """Tokenize a text that is needed whole."""
+        tokens = tensorizer.tokenize(text, self.tokens_left)
+        self._check_tokens(self.tokens + len(tokens))
+        return tokens
+
+    def take(self, rows: Iterable[Row]) -> list[Row]:
+        """Count rows towards the request as they are made."""
+        taken = []
+        for row in rows:
+            self.tokens += len(row)
+            self._check_tokens(self.tokens)
+            taken.append(row)
+        return taken
+
+    def reserve_candidates(self, count: int) -> None:
+        """Masks, labels, windows and entities multiply, so other limits would not bound a reply."""
+        self._candidates += count
+        if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
+            raise LimitExceededError(
+                f"the reply would hold more than the limit of {limit} candidates "
+                "(--max-inputs times --max-top-k)"
+            )
+
+    def reserve_reply(self, size: int) -> None:
+        """For a result so large that it should be refused before it is made."""
+        self._reply_bytes += size
+        self.limits.check_reply(self._reply_bytes)
+
+    def check(self, field: str, count: int, limit_name: str) -> None:
+        if count > (limit := getattr(self.limits, limit_name)):
+            flag = flag_of(limit_name)
+            raise LimitExceededError(f"{count} is over the limit of {limit} ({flag})", field=field)
+
+    def _check_tokens(self, count: int) -> None:
+        if count > (limit := self.limits.max_request_tokens):
+            raise LimitExceededError(
+                f"the request needs more than the limit of {limit} tokens (--max-request-tokens)"
+            )
