@@ -73,6 +73,8 @@ class Vectors(BaseModel):
     default_prompt: str = ""
     """A key of `prompts`."""
     similarity: str = "cosine"
+    pooling: list[str] = []
+    """Only to tell clients. Versions from before Berth 0.3.0 do not say."""
     top_k: PositiveInt | None = None
     """The most terms in a sparse vector, unless a request says."""
 

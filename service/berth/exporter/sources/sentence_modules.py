@@ -47,7 +47,7 @@ class SentenceModules:
     steps: list[Linear | Normalize] = field(default_factory=list)
     max_length: int | None = None
     lowercase: bool = False
-    vectors: Vectors = field(default_factory=Vectors)
+    vectors: Vectors = field(default_factory=lambda: Vectors(pooling=["mean"]))
 
     def width(self, hidden: int) -> int:
         layers = [step for step in self.steps if isinstance(step, Linear)]
@@ -101,7 +101,7 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     if encoder.transformer_task not in (None, "feature-extraction"):
         raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
     vectors = vectors_of(model, similarity="cosine")
-    vectors.normalized = listed[-1].kind == "Normalize"
+    vectors.normalized, vectors.pooling = listed[-1].kind == "Normalize", list(modes)
     return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
 
 

@@ -75,7 +75,8 @@ def _model_type(entry: Entry) -> dict[Any, dict[str, Any]]:
     if not (kind := _TYPES.get(manifest.task)):
         raise WrongTaskError(f"TEI's API has no {manifest.task}. See /v1/models/{entry.name}.")
     if kind == "embedding":
-        # A dense model's pooling is in its graph, and the manifest does not say which it is.
-        return {kind: {"pooling": "splade" if manifest.task == SparseEmbedding.name else "unknown"}}
+        modes = "+".join(manifest.vectors.pooling if manifest.vectors else [])
+        dense = modes.replace("lasttoken", "last_token") or "unknown"
+        return {kind: {"pooling": "splade" if manifest.task == SparseEmbedding.name else dense}}
     labels = dict(enumerate(labels_of(manifest)))
     return {kind: {"id2label": labels, "label2id": {label: i for i, label in labels.items()}}}
