@@ -224,6 +224,7 @@ def test_info(server, checkpoints):
         }
     }
     assert info("score@1")["model_type"]["reranker"]["id2label"] == {"0": "LABEL_0"}
+    assert info("vectors")["model_type"] == {"embedding": {"pooling": "mean"}}
     assert info("terms")["model_type"] == {"embedding": {"pooling": "splade"}}
     expected = {
         "model_id": str(checkpoints["vectors"]),
@@ -387,3 +388,16 @@ def test_inference_client_gets_the_hubs_shapes_from_the_default_route(server, mo
         for path in (f"{model}/", model)
     )
     assert found(SHORT[0]) == expected(SHORT[0]) != []
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "cause"),
+    [
+        ("vectors/", {"inputs": LONG, "parameters": {"truncate": False}}, "tokens"),
+        ("score/rerank", {"query": "a", "texts": ["b"], "max_chunks_per_doc": 4}, "Cohere"),
+    ],
+)
+def test_a_field_that_would_change_the_answer_is_not_dropped(server, path, body, cause):
+    reply = server.post(f"/models/{path}", json=body)
+    assert reply.is_client_error
+    assert cause in reply.json()["error"]

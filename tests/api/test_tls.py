@@ -48,6 +48,7 @@ def test_both_listeners_speak_tls(tiny_repo, authority, files, mutual):
 
     with running_server("--repo", tiny_repo, "--model=stars", *flags) as server:
         assert answers(server, identified=True) == (True, True)
+        assert not mutual or "Listening on" not in server.log  # A probe sees only the port.
         assert answers(server, identified=False) == (not mutual, not mutual)
         with pytest.raises(httpx.TransportError):
             httpx.get(f"http://{server.http_address}/health/live")

@@ -1,11 +1,16 @@
 """Long texts in windows. Each window is checked by giving its own text to transformers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from pytest import approx
 
+import berth
 from berth.errors import InvalidRequestError, LimitExceededError
+from berth.tasks.decisions import Decider
 from berth.tasks.limits import RequestLimits
+from berth.tasks.windowing import Reading
 from tests.support.commands import rounded
 from tests.support.oracle import Oracle
 from tests.support.serving import open_engine, predictor
@@ -157,3 +162,43 @@ def test_windows_are_held_to_the_limits_before_any_runs(tiny_repo):
             engine.catalog.find(model).run = None
             with pytest.raises(LimitExceededError, match=flag):
                 predictor(engine, model)(text, **options, **WINDOWS, window=8)
+
+
+@pytest.mark.parametrize("word", ["cafe\u0301", "ke\u0301y\u0301\u0302"])
+def test_windows_lose_none_of_the_marks_that_a_normalizer_drops(engine, word):
+    text = " ".join([word] * 30)
+    [result] = predictor(engine, "vectors")(text, **WINDOWS, window=8)
+    assert len(result["windows"]) > 1
+    assert "".join(passages(result, text)).replace(" ", "") == word * 30
+
+
+def test_every_window_has_the_whole_of_a_long_prompt_or_is_refused(engine):
+    ask, prompt = predictor(engine, "vectors"), "the key " * 50
+    [result] = ask(TEXT, **WINDOWS, window=8, prompt=prompt)
+    alone = ask(passages(result), prompt=prompt)
+    assert [w["embedding"] for w in result["windows"]] == rounded([r["embedding"] for r in alone])
+    assert all(passages(result))
+    with pytest.raises(LimitExceededError, match="no room for the text"):
+        ask(TEXT, **WINDOWS, window=8, prompt=prompt * 2)
+
+
+def test_with_max_a_threshold_lists_a_label_that_is_not_the_best(engine):
+    ask = partial(predictor(engine, "topics"), TEXT, overflow="window", window=16, aggregate="max")
+    [result] = ask()
+    assert "labels" not in result
+    last = result["scores"][-1]
+    for step, listed in ((-1e-3, [last["label"]]), (1e-3, [])):
+        [guarded] = ask(threshold={last["label"]: last["confidence"] + step}, top_k=1)
+        assert guarded["labels"] == listed
+
+
+def test_a_close_call_on_a_guarded_label_has_a_small_margin():
+    decider = Decider(["fine", "abuse"], False, {"abuse": 0.5}, aggregate="max")
+    reading = Reading([], False, (1, 1), "max")
+    assert decider.margin(np.array([[0.9999, 0.0001], [0.5001, 0.4999]]), reading) < 0.001
+
+
+@pytest.mark.parametrize("off", [None, False])
+def test_tokenize_can_be_switched_off(tiny_repo, off):
+    with berth.load("topics", repo=tiny_repo) as model:
+        assert model.predict("rain", tokenize=off) == model.predict("rain")

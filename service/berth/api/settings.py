@@ -30,7 +30,7 @@ class GatewaySettings:
         0.0
     )
     api_key: Annotated[
-        str | None, _security("Require this bearer key, except for health and metrics.")
+        str | None, _security("Require this bearer key, except for health, metrics and pages.")
     ] = None
     api_key_file: Annotated[
         Path | None, _security("Or any of these: NAME KEY on each line. Read again as it changes.")

@@ -33,7 +33,9 @@ class BackendOptions:
     ] = None
     cache_dir: Annotated[
         Path,
-        Option("Backend", "For TensorRT's engines, and sources that predict and evaluate export."),
+        Option(
+            "Backend", "For TensorRT's engines, and exports that are made only to try a source."
+        ),
     ] = field(default_factory=lambda: user_cache_path("berth"))
     triton_url: Annotated[
         str | None, Option("Triton", "Triton's gRPC, for every replica.", metavar="HOST:PORT")

@@ -64,7 +64,9 @@ def serve(
         if gateway.workers == 1:
             from berth.api import server
 
-            with closing(_open_engine(repository, wanted, log, settings, Peers())) as engine:
+            with closing(
+                _open_engine(repository, wanted, log, gateway, settings, Peers())
+            ) as engine:
                 server.serve(engine, gateway, listener)
             return
 
@@ -90,6 +92,7 @@ def _open_engine(
     repository: Repository,
     wanted: list[Reference],
     log: LogWriter,
+    gateway: GatewaySettings,
     settings: Settings,
     peers: Peers,
 ) -> "Engine":
@@ -97,7 +100,9 @@ def _open_engine(
 
     # A bulk request is tokenized on all of this process's cores.
     os.environ["RAYON_NUM_THREADS"] = str(settings.threads)
-    engine = Engine(repository, settings, wanted, peers, loads_first=False)
+    # A probe with no client certificate can see only whether the port is open.
+    loads_first = bool(gateway.tls_client_ca_file)
+    engine = Engine(repository, settings, wanted, peers, loads_first=loads_first)
     engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
     return engine
 
@@ -114,4 +119,4 @@ def _open_in_worker(
     log = log_as_a_server(log_format, access=access_log)
     if gateway.api_key_file:  # A worker that replaces a dead one waits for a usable file.
         read_key_file(gateway.api_key_file)
-    return _open_engine(repository, wanted, log, settings, peers)
+    return _open_engine(repository, wanted, log, gateway, settings, peers)

@@ -13,6 +13,7 @@ from berth.library.environment import repository_at, settings_with
 from berth.library.finding import find_model
 from berth.library.origin import Origin
 from berth.library.runner import Runner
+from berth.tasks import without_off_switch
 from berth.tasks.classification import Classified
 from berth.tasks.embedding import Embedded
 from berth.tasks.entities import Found
@@ -58,7 +59,7 @@ class Model(Generic[ResultT]):
         items = [given] if one else given
         jobs = enumerate([dict(item) if isinstance(item, Mapping) else item] for item in items)
         results = []
-        for index, outcome in runner.run(jobs, options):
+        for index, outcome in runner.run(jobs, without_off_switch(options)):
             if isinstance(outcome, BerthError):
                 raise moved(outcome, "inputs", index)
             results += outcome

@@ -1,6 +1,6 @@
 """One module per task: its request, its result, and how it encodes and decodes."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 from berth.tasks.base import ANY_TASK, Task, takes
@@ -47,6 +47,12 @@ def task_for(model_task: str, options: Container[str]) -> type[AnyTask]:
     fitting = (task for task in DERIVED_TASKS if task.runs_on in (model_task, ANY_TASK))
     derived = (task for task in fitting if task.chosen_by in options)
     return next(derived, TASKS[model_task])
+
+
+def without_off_switch(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`tokenize` chooses a task by being there, so when it is off it must not be."""
+    name = Tokenize.chosen_by
+    return {k: v for k, v in options.items() if k != name or v not in (None, False)}
 
 
 def json_options() -> set[str]:

@@ -75,7 +75,13 @@ class Classification(Task[TextPair, ClassifyRequest, Classified]):
 
     def _decider(self, request: ClassifyRequest) -> Decider:
         manifest = self.manifest
-        return Decider(manifest.labels, manifest.multi_label, request.threshold, request.top_k)
+        return Decider(
+            manifest.labels,
+            manifest.multi_label,
+            request.threshold,
+            request.top_k,
+            request.aggregate,
+        )
 
     def predictions(self, result: Classified) -> list[tuple[str, float]]:
         return [(result["label"], result["confidence"])]

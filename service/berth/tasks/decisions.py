@@ -1,5 +1,6 @@
 """From each label's confidence to a result, for classification and zero-shot."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NotRequired
@@ -12,7 +13,7 @@ from berth.tasks import margins, thresholds
 from berth.tasks.base import Confidence, Truncated
 from berth.tasks.logits import Logits
 from berth.tasks.thresholds import Threshold
-from berth.tasks.windowing import WINDOWS_MEANING, PairSpan, Reading
+from berth.tasks.windowing import WINDOWS_MEANING, Aggregate, PairSpan, Reading
 
 DEFAULT_THRESHOLD = 0.5
 THRESHOLD_MEANING = (
@@ -32,7 +33,12 @@ class _Labelled(TypedDict):
     confidence: Confidence
     scores: Annotated[list[LabelScore], Field(description="Best first.")]
     labels: NotRequired[
-        Annotated[list[str], Field(description="Multi-label models: all at or above `threshold`.")]
+        Annotated[
+            list[str],
+            Field(
+                description="Multi-label, or with `aggregate: max`: all at or above `threshold`."
+            ),
+        ]
     ]
     unsure: NotRequired[
         Annotated[
@@ -57,6 +63,7 @@ class Decider:
     multi_label: bool
     threshold: Threshold | None
     top_k: int | None = None
+    aggregate: Aggregate = "mean"
 
     @property
     def scores_each_alone(self) -> bool:
@@ -79,6 +86,10 @@ class Decider:
             result["labels"] = [labels[i] for i in ranking if confidences[i] >= least[i]]
         elif self.threshold is not None:
             result["unsure"] = confidences[best] < self._thresholds()[best]
+        if guards := self._guards():
+            result["labels"] = [
+                labels[i] for i in ranking if confidences[i] >= guards.get(i, math.inf)
+            ]
         return result
 
     def margin(self, by_window: Logits, reading: Reading) -> float:
@@ -88,10 +99,16 @@ class Decider:
             return min(margins.odds_lead(confidences), margins.distance(confidences, least))
         # The highest of several softmaxes are not shares of one.
         lead_of = margins.odds_lead if reading.takes_highest else margins.probability_lead
-        lead, best = lead_of(confidences), [confidences.argmax()]
-        if not least[best].any():
-            return lead
-        return min(lead, margins.distance(confidences[best], least[best]))
+        lead, best = lead_of(confidences), [int(confidences.argmax())]
+        watched = [index for index in {*best, *self._guards()} if least[index]]
+        return min(lead, margins.distance(confidences[watched], least[watched]))
+
+    def _guards(self) -> dict[int, float]:
+        """With `max`, several labels can pass their thresholds, even of a single-label model."""
+        if self.aggregate != "max" or self.threshold is None or self.scores_each_alone:
+            return {}
+        least = thresholds.for_each(self.labels, self.threshold, math.inf)
+        return {index: value for index, value in enumerate(least) if value <= 1}
 
     def _thresholds(self) -> list[float]:
         default = DEFAULT_THRESHOLD if self.scores_each_alone else 0.0

@@ -13,7 +13,7 @@ from berth.tasks.base import WHOLE, Request
 from berth.tasks.logits import Logits
 from berth.text import windows
 from berth.text.chunks import by_sentence
-from berth.text.spans import without_spaces
+from berth.text.spans import after_marks, without_spaces
 from berth.text.tensorizer import Row, Tensorizer
 from berth.text.tokenizer import Tokens
 
@@ -89,11 +89,13 @@ def split(
 ) -> list[Window]:
     """`tokens` are those of `prompt + text`.
 
-    Each window starts with the prompt, or as much as leaves half of `room` for the text. Windows
-    of all the room overlap. Smaller ones hold whole sentences, as models misjudge fragments.
+    Windows of all the room overlap, and start with as much of the prompt as leaves half for the
+    text. Others have the whole prompt, and whole sentences, as models misjudge fragments.
     """
     in_prompt = int(np.count_nonzero(tokens.offsets[:, 1] <= len(prompt))) if prompt else 0
-    kept = min(in_prompt, room // 2)
+    kept = in_prompt if window or whole_sentences else min(in_prompt, room // 2)
+    if kept and room <= kept and room < len(tokens):
+        raise LimitExceededError(f"the prompt's {kept} tokens leave a window no room for the text")
     own = Tokens(tokens.ids[kept:], np.maximum(tokens.offsets[kept:] - len(prompt), 0))
     size = min(room - kept, window or room) or 1
     if window or whole_sentences:
@@ -103,8 +105,10 @@ def split(
     found = []
     for span in spans:
         part = own[span]
-        edges = (int(part.offsets[0, 0]), int(part.offsets[-1, 1])) if len(part) else (0, 0)
-        found.append(Window(tokens[:kept] + part if kept else part, *without_spaces(text, *edges)))
+        start, end = (int(part.offsets[0, 0]), int(part.offsets[-1, 1])) if len(part) else (0, 0)
+        following = int(own.offsets[span.stop, 0]) if span.stop < len(own) else len(text)
+        start, end = without_spaces(text, start, after_marks(text, end, following) if end else 0)
+        found.append(Window(tokens[:kept] + part if kept else part, start, end))
     return found
 
 

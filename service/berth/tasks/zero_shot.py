@@ -96,7 +96,9 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         read = self._in_windows if request.is_windowed else self._at_once
         reading = read(item, request, budget).checked(request, self.tensorizer)
         budget.reserve_candidates(len(reading.spans) * len(request.labels))
-        decider = Decider(request.labels, request.multi_label, request.threshold)
+        decider = Decider(
+            request.labels, request.multi_label, request.threshold, None, request.aggregate
+        )
 
         def by_window(outputs: Sequence[Logits]) -> Logits:
             logits = np.array(outputs).reshape(len(reading.lengths), len(request.labels), -1)

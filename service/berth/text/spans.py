@@ -33,6 +33,7 @@ _INSIDE_A_WORD = _compile(_INSIDE)
 _REST = f"{{0,{_LONGEST_WORD - 1}}}+"
 _REST_BEFORE = _compile(rf"(?<=(?!{_INSIDE})((?:.{_INSIDE}){_REST}))")
 _REST_AFTER = _compile(rf"(?:{_INSIDE}.){_REST}(?!{_INSIDE})")
+_MARKS = _compile(f"{_COMBINING}*")
 _FIRST_VISIBLE = _compile(rf"[^{_SPACE}{_INVISIBLE}]")
 _LAST_VISIBLE = _compile(rf"(?r)[^{_SPACE}{_INVISIBLE}]")
 
@@ -53,6 +54,12 @@ def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
     start, end = first.start(), last.end()
     before, after = _REST_BEFORE.match(text, start), _REST_AFTER.match(text, end)
     return before.start(1) if before else start, after.end() if after else end
+
+
+def after_marks(text: str, end: int, limit: int) -> int:
+    """A normalizer may drop accents and vowel signs, which are then in no token's span."""
+    marks = _MARKS.match(text, end, max(end, limit))
+    return marks.end() if marks else end
 
 
 def inside_a_word(text: str, place: int) -> bool:

@@ -11,7 +11,7 @@ from berth.api.oip.tensors import InputTensor, OutputTensor
 from berth.api.replies import json_of, weight_of, written
 from berth.engine.trace import Trace
 from berth.errors import InvalidJsonError, InvalidRequestError, clip
-from berth.tasks import AnyTask, json_options, task_for
+from berth.tasks import AnyTask, json_options, task_for, without_off_switch
 from berth.tasks.limits import RequestBudget
 
 # Clients add these by themselves. They are not the task's options.
@@ -90,7 +90,7 @@ def _items(
 def _options(parameters: Mapping[str, Any], bodies: Bodies) -> dict[str, Any]:
     options = {
         name: value
-        for name, value in parameters.items()
+        for name, value in without_off_switch(parameters).items()
         if name not in _PROTOCOL_PARAMETERS and not name.startswith("triton_")
     }
     structured = json_options() if options else ()

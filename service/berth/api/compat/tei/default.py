@@ -32,4 +32,6 @@ async def answer(call: CompatCall) -> object:
     # InferenceClient sends `parameters`, and reads a classifier's reply in the Hub's shape.
     if translate is scores.predict and "parameters" in call.body:
         translate = hugging_face.infer
+    elif translate in (vectors.embed, vectors.embed_sparse):
+        call.body = vectors.with_parameters(call.body) | {"parameters": None}
     return await translate(call)

@@ -28,6 +28,11 @@ async def rerank(call: CompatCall) -> object:
         raise InvalidRequestError(
             "belongs to Cohere's and Jina's API. Add /v1 to the server's URL.", field="documents"
         )
+    for name in ("max_chunks_per_doc", "max_tokens_per_doc"):
+        if call.body.get(name) is not None:
+            raise InvalidRequestError(
+                'belongs to Cohere\'s API. Use /v1/rerank, or set overflow to "window".', field=name
+            )
     fields = read(shapes.TeiRerankRequest, call.body)
     if not fields.texts:
         raise EmptyError("texts")

@@ -52,7 +52,7 @@ async def embed_all(call: CompatCall) -> object:
 
 async def similarity(call: CompatCall) -> object:
     fields = read(shapes.TeiSimilarityRequest, call.body | {"parameters": None})
-    parameters = _parameters(call.body)
+    parameters = with_parameters(call.body)
     read(shapes.TeiPrompted, parameters)
     refuse_empty("inputs.sentences", fields.inputs.sentences)
     if not fields.inputs.source_sentence:
@@ -72,7 +72,7 @@ async def similarity(call: CompatCall) -> object:
     return vectors[1:] @ vectors[0]
 
 
-def _parameters(body: dict[str, Any]) -> dict[str, Any]:
+def with_parameters(body: dict[str, Any]) -> dict[str, Any]:
     """Those beside `inputs` count too, so that none is dropped in silence."""
     if not isinstance(parameters := body.get("parameters") or {}, dict):
         raise InvalidRequestError("must be an object", field="parameters")
