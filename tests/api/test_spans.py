@@ -130,7 +130,8 @@ def test_spans_continue_the_callers_trace_hold_no_text_and_are_flushed(tiny_repo
         2: "inference.GRPCInferenceService/ModelInfer",
     }.items():
         spans = collector.trace(number)
-        root, stages = spans[name], [spans[each] for each in STAGES]
+        assert ("load" in spans) == (number == 1)  # The second finds it in memory.
+        root, stages = spans[name], [spans[each] for each in STAGES[number - 1 :]]
         assert (root.parent_span_id.hex(), root.kind) == (CALLER, Span.SPAN_KIND_SERVER)
         named = {"model": "topics", "version": 1, "task": "classification", "key": "search"}
         assert {key: attributes(root)[f"berth.{key}"] for key in named} == named
