@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -155,6 +156,30 @@ def test_spans_continue_the_callers_trace_hold_no_text_and_are_flushed(tiny_repo
     assert len([span for span in collector.spans if not span.parent_span_id]) == 1
     assert attributes(collector.resources[0].resource)["service.name"] == "berth"
     assert not any(b"private" in export.SerializeToString() for export in collector.exports)
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        ({"load": 2}, {"load": (0, 2)}),
+        (
+            {"tokenize": 1, "queue": 2, "inference": 3, "decoded": 7},
+            {"tokenize": (1, 2), "queue": (2, 4), "inference": (4, 7)},
+        ),
+    ],
+)
+def test_the_time_to_write_a_reply_shows_after_the_stages(stages, expected, monkeypatch):
+    with http_collector() as (collector, env):
+        monkeypatch.setenv(ENDPOINT, env[ENDPOINT])
+        trace = Trace(started=time.perf_counter() - 60, **stages)
+        with closing(open_spans()) as spans, spans.grpc("call", parent(1), trace):
+            pass
+    found = collector.trace(1)
+    began = found.pop("call").start_time_unix_nano
+    assert {
+        name: ((span.start_time_unix_nano - began) / 1e9, (span.end_time_unix_nano - began) / 1e9)
+        for name, span in found.items()
+    } == expected
 
 
 def test_each_worker_sends_its_own_over_grpc(tiny_repo):

@@ -68,6 +68,7 @@ def test_the_least_recently_used_goes_and_is_freed(root, room_for):
     with open_engine(root, max_memory=room_for(2)) as engine:
         engine.check_ready()
         assert (in_memory(engine), len(engine.catalog.entries)) == ("", len(NAMES))
+        assert loads(engine, "a") == 0  # Not absent, or a rate would miss the first.
         for name in "aba":
             predictor(engine, name)("rain")
         doomed = weakref.ref(engine.router.in_memory(engine.catalog.numbered("b@1")))

@@ -81,12 +81,13 @@ class Spans:
             if span.is_recording():
                 ended = began + _nanoseconds(trace.elapsed)
                 _describe(span, trace, fault)
-                self._add_stages(span, trace, ended)
+                self._add_stages(span, trace, began)
                 span.end(ended)
 
-    def _add_stages(self, span: Span, trace: Trace, ended: int) -> None:
-        """A `Trace` has their lengths alone, so they are laid back from the request's end."""
+    def _add_stages(self, span: Span, trace: Trace, request_began: int) -> None:
+        """A `Trace` has their lengths, so they are laid back from the last one's end."""
         parent = set_span_in_context(span, Context())
+        ended = request_began + _nanoseconds(trace.decoded or trace.load)
         for name, seconds in reversed(stages_of(trace).items()):
             began = ended - _nanoseconds(seconds)
             self._tracer.start_span(name, parent, start_time=began).end(ended)

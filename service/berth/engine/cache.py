@@ -66,6 +66,7 @@ class ModelCache:
                 manifest = read_manifest(folder)
                 if entry is None or manifest != entry.manifest:
                     entry = Entry(reference, manifest)
+                    self._opener.metrics.expect_loads(reference)
                 self._entries[reference] = entry, state
             if self._sweeper.ident is None:
                 self._sweeper.start()

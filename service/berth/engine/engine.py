@@ -211,7 +211,8 @@ class Engine:
             results = await asyncio.wrap_future(job.future)
         first_ran = job.started_at or job.queued_at
         trace.tokenize, trace.queue = job.queued_at - started, first_ran - job.queued_at
-        trace.inference = time.perf_counter() - first_ran
+        now = time.perf_counter()
+        trace.inference, trace.decoded = now - first_ran, now - trace.started
         return results
 
     def _admit_early(self, work: _Work) -> None:

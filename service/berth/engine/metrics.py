@@ -129,6 +129,11 @@ class Metrics:
             model = Reference(trace.model, version)
             _access.info("%s %s %s %s ms%s", code, model, trace.task, ms, caller, extra=extra)
 
+    def expect_loads(self, model: Reference) -> None:
+        """Start its series at 0, since `rate()` misses the value that a series starts with."""
+        for series in (self._loads, self._unloads, self._load_seconds):
+            series(model.name, model.version)
+
     def observe_load(self, model: Reference, seconds: float) -> None:
         self._loads(model.name, model.version).inc()
         self._load_seconds(model.name, model.version).observe(seconds)

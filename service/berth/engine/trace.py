@@ -24,6 +24,8 @@ class Trace:
     """Until its first row ran."""
     inference: float = 0.0
     """From then until its last row was decoded."""
+    decoded: float = 0.0
+    """When that was, from its start."""
 
     @property
     def elapsed(self) -> float:
