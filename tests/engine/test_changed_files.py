@@ -6,8 +6,9 @@ import pytest
 from pytest import approx
 
 import berth
+from berth.engine.polls import Removals
 from berth.repository import halves
-from berth.repository.layout import Reference, Repository
+from berth.repository.layout import LEDGER_FILE, Reference, Repository
 from berth.repository.manifest import read_manifest
 from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
@@ -37,6 +38,12 @@ def score_of(engine):
 
 def scores_of(replies):
     return [reply.raise_for_status().json()["results"][0]["score"] for reply in list(replies)]
+
+
+def look(engine):
+    if engine.loader.prepare_if_settled() is not None:
+        engine.loader.stage()
+        engine.loader.commit()
 
 
 def overwrite_in_place(path):
@@ -88,9 +95,11 @@ def test_a_server_survives_its_files_and_then_takes_another_export(repo, exports
         assert old == [approx(old[0], abs=1e-5)] * len(old) != [approx(STARS)] * len(old)
         assert "Replaced" not in server.log
 
+        # At this interval, a stall of 20 ms beside the ledger would count as `berth remove`.
+        (repo / LEDGER_FILE).unlink()
         shutil.rmtree(repo)
         wait_for_replies()
-        shutil.copytree(exports / "stars", repo)
+        shutil.copytree(exports / "stars", repo, ignore=shutil.ignore_patterns(LEDGER_FILE))
         wait_until(lambda: scores_of(replies)[-1] == approx(STARS))
         wait_until(lambda: "Replaced tickets@1" in server.log)
     assert all(score in (approx(old[0], abs=1e-5), approx(STARS)) for score in scores_of(replies))
@@ -180,3 +189,37 @@ def test_a_version_that_is_missing_stays_while_others_are_being_written(repo, wa
         assert score_of(engine)
         writing = False
         wait_until(lambda: "tickets" not in engine.catalog.routes)
+
+
+@pytest.mark.parametrize("wanted", [[], ["tickets"]], ids=["all", "named"])
+def test_a_version_that_goes_during_a_look_is_not_yet_removed(repo, wanted, monkeypatch):
+    unsettled = Removals.unsettled
+
+    def look_then_remove(*arguments):
+        names = unsettled(*arguments)
+        shutil.rmtree(repo / "tickets")
+        return names
+
+    with open_engine(repo, *wanted, poll_interval=0) as engine:
+        old = score_of(engine)
+        monkeypatch.setattr(Removals, "unsettled", look_then_remove)
+        look(engine)
+        assert score_of(engine) == old
+
+
+@pytest.mark.parametrize("keeps_folder", [True, False])
+def test_the_start_of_a_copy_does_not_confirm_the_end_of_a_deletion(repo, keeps_folder):
+    with open_engine(repo, poll_interval=0) as engine:
+        old, ledger = score_of(engine), (repo / LEDGER_FILE).read_bytes()
+        shutil.rmtree(repo / "tickets")
+        look(engine)
+        shutil.rmtree(repo)
+        if keeps_folder:
+            repo.mkdir()
+        look(engine)
+        repo.mkdir(exist_ok=True)
+        (repo / LEDGER_FILE).write_bytes(ledger)
+        look(engine)
+        assert score_of(engine) == old
+        look(engine)
+        assert "tickets" not in engine.catalog.routes

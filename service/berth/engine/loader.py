@@ -66,11 +66,16 @@ class Loader:
     def prepare_if_settled(self, only: Releases | None = None) -> Fingerprints | None:
         """Loads what is new, and returns what would then serve."""
         is_first = not self.catalog.has_started
+        serving = [entry.reference for entry in self.catalog.entries]
         try:
             if not is_first and self._repository.is_absent():
+                self._removals.forget()
                 return None
-            self._prepare(only, self._removals.unsettled(e.reference for e in self.catalog.entries))
+            self._prepare(only, self._removals.unsettled(serving))
+            for name in self._removals.lost_since(serving):
+                self._prepared[0][name] = self.catalog.routes[name]
         except OSError as error:
+            self._removals.forget()
             logger.error("Cannot read the repository, so nothing changes: %s", error)
             if not is_first:
                 return None

@@ -43,14 +43,13 @@ class Removals:
         self._repository, self._interval = repository, interval
         self._seen: object = None
         self._since = 0.0
+        self._lost: set[Reference] = set()
 
     def unsettled(self, serving: Iterable[Reference]) -> set[str]:
         """The names that have lost a version, if it is too soon to believe that."""
-        repository, seen, names = self._repository, None, set()
-        with suppress(PermissionError):  # Loading reports it, for the one model that it concerns.
-            names = {
-                each.name for each in serving if each.version not in repository.versions(each.name)
-            }
+        self._lost = self._missing(serving)
+        repository, seen, names = self._repository, None, {each.name for each in self._lost}
+        with suppress(PermissionError):
             if names:
                 seen = {
                     (name, version): repository.file_states(name, version)
@@ -62,3 +61,17 @@ class Removals:
             return names
         # A promotion brings a poll forward, which proves less.
         return names if time.monotonic() - self._since < self._interval / 2 else set()
+
+    def lost_since(self, serving: Iterable[Reference]) -> set[str]:
+        """The names that have lost a version since `unsettled` looked."""
+        return {each.name for each in self._missing(serving) - self._lost}
+
+    def forget(self) -> None:
+        """The end of a deletion looks like the start of a copy, and must not confirm it."""
+        self._seen = None
+
+    def _missing(self, serving: Iterable[Reference]) -> set[Reference]:
+        with suppress(PermissionError):  # Loading reports it, for the one model that it concerns.
+            versions = self._repository.versions
+            return {each for each in serving if each.version not in versions(each.name)}
+        return set()
