@@ -234,8 +234,9 @@ def test_work_that_nobody_waits_for_leaves_the_queue(slow_repo, give_up):
 
 
 def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
+    patient = "--max-queue-wait=150"  # Or a slow CPU would refuse the second request.
     with (
-        running_server("--repo", slow_repo, "--threads=1") as server,
+        running_server("--repo", slow_repo, "--threads=1", patient) as server,
         grpc.insecure_channel(server.grpc_address) as channel,
         ThreadPoolExecutor() as pool,
     ):
