@@ -119,7 +119,10 @@ def test_a_type_checker_sees_exports_keywords(tmp_path):
     ]
     program = "\n".join(["from pathlib import Path; from berth import export", *calls])
     env = {"MYPYPATH": str(Path(berth.__file__).parents[1])}
-    flags = ["--follow-imports=silent", "--config-file=", "-c", program]
+    # Reading these would take most of the time.
+    skipped = "[mypy]\n[mypy-torch.*,transformers.*,huggingface_hub.*]\nfollow_imports = skip\n"
+    (tmp_path / "mypy.ini").write_text(skipped)
+    flags = ["--follow-imports=silent", "-c", program]
     outcome = run_berth(*flags, command=[sys.executable, "-m", "mypy"], env=env, cwd=tmp_path)
     errors = re.findall(r":(\d+): error: .*\[(.*)\]", outcome.stdout)
     assert errors == [("3", "arg-type"), ("4", "call-arg")]
