@@ -6,10 +6,11 @@ import pytest
 from pytest import approx
 
 import berth
-from berth.engine.polls import Removals
+from berth.engine.loader import Loader
 from berth.repository import halves
-from berth.repository.layout import LEDGER_FILE, Reference, Repository
+from berth.repository.layout import LEDGER_FILE, RELEASE_FILE, Reference, Repository
 from berth.repository.manifest import read_manifest
+from berth.repository.promoting import roll_back
 from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 
@@ -191,35 +192,66 @@ def test_a_version_that_is_missing_stays_while_others_are_being_written(repo, wa
         wait_until(lambda: "tickets" not in engine.catalog.routes)
 
 
+@pytest.mark.parametrize("returns", [False, True], ids=["for good", "and returns"])
 @pytest.mark.parametrize("wanted", [[], ["tickets"]], ids=["all", "named"])
-def test_a_version_that_goes_during_a_look_is_not_yet_removed(repo, wanted, monkeypatch):
-    unsettled = Removals.unsettled
+def test_a_version_that_goes_during_a_look_stays(repo, exports, wanted, returns, monkeypatch):
+    prepare = Loader._prepare
 
-    def look_then_remove(*arguments):
-        names = unsettled(*arguments)
+    def prepare_without_it(*arguments):
         shutil.rmtree(repo / "tickets")
-        return names
+        prepare(*arguments)
+        if returns:
+            shutil.copytree(exports / "score/tickets", repo / "tickets")
 
     with open_engine(repo, *wanted, poll_interval=0) as engine:
         old = score_of(engine)
-        monkeypatch.setattr(Removals, "unsettled", look_then_remove)
+        monkeypatch.setattr(Loader, "_prepare", prepare_without_it)
         look(engine)
         assert score_of(engine) == old
 
 
-@pytest.mark.parametrize("keeps_folder", [True, False])
-def test_the_start_of_a_copy_does_not_confirm_the_end_of_a_deletion(repo, keeps_folder):
+@pytest.mark.parametrize("looks_between", [0, 1])
+def test_the_start_of_a_copy_does_not_confirm_the_end_of_a_deletion(repo, looks_between):
     with open_engine(repo, poll_interval=0) as engine:
-        old, ledger = score_of(engine), (repo / LEDGER_FILE).read_bytes()
+        old = score_of(engine)
         shutil.rmtree(repo / "tickets")
         look(engine)
-        shutil.rmtree(repo)
-        if keeps_folder:
-            repo.mkdir()
-        look(engine)
-        repo.mkdir(exist_ok=True)
-        (repo / LEDGER_FILE).write_bytes(ledger)
+        gone = repo.rename(repo.with_name("gone"))
+        for _ in range(looks_between):
+            look(engine)
+        shutil.copytree(gone, repo)
         look(engine)
         assert score_of(engine) == old
         look(engine)
         assert "tickets" not in engine.catalog.routes
+
+
+def test_a_release_outlasts_its_file_while_the_repository_changes(repo, checkpoints):
+    export_to(repo, checkpoints["stars"], name="tickets")
+    roll_back(Repository(repo), "tickets")
+    with open_engine(repo, poll_interval=0) as engine:
+        old = score_of(engine)
+        (repo / "tickets" / RELEASE_FILE).unlink()
+        for step in "ab":
+            (repo / "tickets/2" / step).touch()
+            look(engine)
+            assert score_of(engine) == old != approx(STARS)
+        look(engine)
+        assert score_of(engine) == approx(STARS)
+
+
+def test_a_closed_folder_does_not_hasten_another_models_removal(repo, monkeypatch):
+    versions, names = Repository.versions, Repository.names
+
+    def closed_to_other(self, name):
+        if name == "other":
+            raise PermissionError(name)
+        return versions(self, name)
+
+    with open_engine(repo, poll_interval=0) as engine:
+        old = score_of(engine)
+        monkeypatch.setattr(Repository, "versions", closed_to_other)
+        monkeypatch.setattr(Repository, "names", lambda self: [*names(self), "other"])
+        shutil.rmtree(repo / "tickets")
+        look(engine)
+        assert score_of(engine) == old

@@ -66,16 +66,13 @@ class Loader:
     def prepare_if_settled(self, only: Releases | None = None) -> Fingerprints | None:
         """Loads what is new, and returns what would then serve."""
         is_first = not self.catalog.has_started
-        serving = [entry.reference for entry in self.catalog.entries]
         try:
             if not is_first and self._repository.is_absent():
-                self._removals.forget()
                 return None
-            self._prepare(only, self._removals.unsettled(serving))
-            for name in self._removals.lost_since(serving):
+            self._prepare(only, self._removals.unsettled(e.reference for e in self.catalog.entries))
+            for name in self._removals.disturbed() & self.catalog.routes.keys():
                 self._prepared[0][name] = self.catalog.routes[name]
         except OSError as error:
-            self._removals.forget()
             logger.error("Cannot read the repository, so nothing changes: %s", error)
             if not is_first:
                 return None
@@ -135,7 +132,7 @@ class Loader:
         known = [*_entries(serving), *_entries(self._prepared[0])]
         lineup = Lineup(self._opener, self._cache, known, self._failures, trials=self._trials)
         wanted = self._wanted or [Reference(name) for name in only or self._repository.names()]
-        routes = {name: serving[name] for name in unsettled}
+        routes = {name: route for name, route in serving.items() if name in unsettled}
         for name in dict.fromkeys(reference.name for reference in wanted):
             if self._stopping.is_set():
                 return

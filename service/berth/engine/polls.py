@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from berth.repository.layout import RELEASE_FILE, Reference, Repository, file_state
+from berth.repository.layout import LEDGER_FILE, RELEASE_FILE, Reference, Repository, file_state
 
 _GLANCE_SECONDS = 0.25
 
@@ -17,23 +18,18 @@ class Polls:
         self.tick = min(interval, _GLANCE_SECONDS)
         """How often to ask."""
         self._polled = self._glanced = time.monotonic()
-        self._decisions = self._glance()
+        self._decisions = _release_files(repository)
 
     def is_due(self) -> bool:
         now = time.monotonic()
         if not self._interval or now - self._glanced < self.tick:
             return False
-        self._glanced, earlier, self._decisions = now, self._decisions, self._glance()
+        self._glanced, earlier = now, self._decisions
+        self._decisions = _release_files(self._repository)
         if self._decisions == earlier and now - self._polled < self._interval:
             return False
         self._polled = now
         return True
-
-    def _glance(self) -> object:
-        with suppress(OSError):  # The poll reports it.
-            paths = self._repository.root.glob(f"*/{RELEASE_FILE}")
-            return {path: file_state(path) for path in paths}
-        return None
 
 
 class Removals:
@@ -43,35 +39,42 @@ class Removals:
         self._repository, self._interval = repository, interval
         self._seen: object = None
         self._since = 0.0
-        self._lost: set[Reference] = set()
+        self._released = set(_release_files(repository))
+        self._watched: dict[Path, object] = {}
 
     def unsettled(self, serving: Iterable[Reference]) -> set[str]:
-        """The names that have lost a version, if it is too soon to believe that."""
-        self._lost = self._missing(serving)
-        repository, seen, names = self._repository, None, {each.name for each in self._lost}
-        with suppress(PermissionError):
-            if names:
-                seen = {
+        """The names that have lost a version or their release, if it is too soon to believe it."""
+        repository = self._repository
+        folders = (repository.version_folder(each.name, each.version or 0) for each in serving)
+        released = set(_release_files(repository))
+        self._watched = {path: file_state(path) for path in (*folders, *self._released, *released)}
+        names = {path.parent.name for path, state in self._watched.items() if not state}
+        if (seen := self._files() if names else None) != self._seen:
+            self._seen, self._since = seen, time.monotonic()
+        # A promotion brings a poll forward, which proves less.
+        elif time.monotonic() - self._since >= self._interval / 2:
+            names = set()
+        self._released = released | (self._released if names else set())
+        return names
+
+    def disturbed(self) -> set[str]:
+        """The names whose folders or release have changed since `unsettled` looked."""
+        return {path.parent.name for path, was in self._watched.items() if file_state(path) != was}
+
+    def _files(self) -> dict[object, object]:
+        repository = self._repository
+        # By the ledger, the start of a copy differs from the end of a deletion.
+        files: dict[object, object] = {LEDGER_FILE: file_state(repository.root / LEDGER_FILE)}
+        for name in repository.names():
+            with suppress(PermissionError):  # Loading reports it.
+                files |= {
                     (name, version): repository.file_states(name, version)
-                    for name in repository.names()
                     for version in repository.versions(name)
                 }
-        if seen != self._seen:
-            self._seen, self._since = seen, time.monotonic()
-            return names
-        # A promotion brings a poll forward, which proves less.
-        return names if time.monotonic() - self._since < self._interval / 2 else set()
+        return files
 
-    def lost_since(self, serving: Iterable[Reference]) -> set[str]:
-        """The names that have lost a version since `unsettled` looked."""
-        return {each.name for each in self._missing(serving) - self._lost}
 
-    def forget(self) -> None:
-        """The end of a deletion looks like the start of a copy, and must not confirm it."""
-        self._seen = None
-
-    def _missing(self, serving: Iterable[Reference]) -> set[Reference]:
-        with suppress(PermissionError):  # Loading reports it, for the one model that it concerns.
-            versions = self._repository.versions
-            return {each for each in serving if each.version not in versions(each.name)}
-        return set()
+def _release_files(repository: Repository) -> dict[Path, object]:
+    with suppress(OSError):  # The poll reports it.
+        return {path: file_state(path) for path in repository.root.glob(f"*/{RELEASE_FILE}")}
+    return {}
