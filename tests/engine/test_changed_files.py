@@ -42,9 +42,7 @@ def scores_of(replies):
 
 
 def look(engine):
-    if engine.loader.prepare_if_settled() is not None:
-        engine.loader.stage()
-        engine.loader.commit()
+    engine.loader._poll()
 
 
 def overwrite_in_place(path):
