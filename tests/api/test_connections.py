@@ -1,6 +1,7 @@
 """Clients that are slow, many or large, against a real server."""
 
 import json
+import select
 import socket
 from contextlib import ExitStack
 from http.client import HTTPResponse
@@ -150,9 +151,12 @@ def test_bodies_in_progress_are_bounded_but_small_ones_pass(tiny_repo):
         def status(body):
             return server.post("/v1/fill-mask", json=body).status_code
 
-        assert status(large) == 200
-        with connect(server) as link:
-            link.sendall(post(large)[:-1])
-            wait_until(lambda: status(large) == 429)
+        with connect(server) as one, connect(server) as other:
+            for link in (one, other):
+                link.sendall(post(large)[:-1])
+            # Either may be read first. That one stays in progress.
+            [refused], _, _ = select.select([one, other], [], [], 60)
+            assert reply_on(refused)[0] == 429
+            assert status(large) == 429
             assert status({"inputs": "[MASK]"}) == 200
         wait_until(lambda: status(large) == 200)

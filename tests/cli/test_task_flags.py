@@ -1,6 +1,7 @@
 """The flags of `predict` and `evaluate` that come from the tasks' request models."""
 
 import json
+from unittest.mock import patch
 
 import pytest
 
@@ -37,8 +38,9 @@ def test_a_flag_takes_the_type_of_its_option(command, engine):
     assert row["pred_truncated"] is True
 
 
-def test_a_task_with_no_scorer_is_refused_by_name(command, tmp_path, monkeypatch):
-    monkeypatch.delitem(SCORERS, "regression")
+@patch.dict(SCORERS)  # monkeypatch would put the key back last, and messages follow the order.
+def test_a_task_with_no_scorer_is_refused_by_name(command, tmp_path):
+    del SCORERS["regression"]
     file = write_json_lines(tmp_path / "rows.jsonl", [{"text": "a", "score": 1}])
     with pytest.raises(BerthError, match=r"no metrics for regression\. It scores: classification"):
         command("evaluate", "score", file)

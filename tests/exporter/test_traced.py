@@ -1,6 +1,7 @@
 """Architectures that no family reads go through torch. Each is traced only once."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -39,9 +40,9 @@ TRACE = Traced._trace
 @pytest.fixture(scope="module", autouse=True)
 def with_few_families():
     """These are traced when their config asks for what their family lacks."""
-    with pytest.MonkeyPatch.context() as patch:
+    with mock.patch.dict(FAMILIES):  # Unlike monkeypatch, it restores their order.
         for name in ("deberta-v2", "modernbert", "mpnet"):
-            patch.delitem(FAMILIES, name)
+            del FAMILIES[name]
         yield
 
 
