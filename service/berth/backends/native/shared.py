@@ -26,9 +26,10 @@ class SharedArrays:
         if start + array.nbytes > len(self._memory):
             return array.copy()
         self._used += array.nbytes + -array.nbytes % _CACHE_LINE
-        self._file.seek(start)
-        self._file.write(np.ascontiguousarray(array).data)
-        self._file.flush()
+        # Not seek and write: the workers' descriptors share one position.
+        content, written = array.ravel().view(np.uint8), 0
+        while written < len(content):  # Linux writes at most 2 GB in a call.
+            written += os.pwrite(self._file.fileno(), content[written:].data, start + written)
         return np.frombuffer(self._memory, array.dtype, array.size, start).reshape(array.shape)
 
     def close(self) -> None:
