@@ -193,7 +193,7 @@ def test_export_takes_every_flag_of_the_command():
 def test_imports_stay_light():
     script = (
         "import sys, berth; assert not {'numpy', 'pydantic'} & {*sys.modules};"
-        "import berth.cli.app, berth.api.server;"
+        "import berth.cli.app, berth.api.server; berth.cli.app.make_app();"
         "print({'berth.files', 'ijson', 'pyarrow', 'simplejson', 'transformers'} & {*sys.modules})"
     )
     outcome = run_berth("-c", script, command=[sys.executable])

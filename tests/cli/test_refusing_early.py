@@ -7,7 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from berth.cli.app import app
+from berth.cli.app import make_app
 from berth.errors import BerthError
 
 
@@ -96,11 +96,11 @@ def test_two_values_that_may_both_be_meant_are_refused(monkeypatch, arguments):
     monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
     flag = "--" + arguments.split("--")[1].replace("=", " ").split()[0]
     with pytest.raises(BerthError, match=f"^{flag} takes one value. Give it once[^AB]*$"):
-        CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
+        CliRunner().invoke(make_app(), arguments.split(), catch_exceptions=False)
 
 
 def test_no_repeated_flag_of_any_command_passes_in_silence(caplog):
-    for command in typer.main.get_command(app).commands.values():
+    for command in typer.main.get_command(make_app()).commands.values():
         for flag in command.params:
             if flag.param_type_name == "option" and not (flag.is_flag or flag.multiple):
                 caplog.clear()

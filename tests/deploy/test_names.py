@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from berth import __version__, errors
 from berth.api.settings import GatewaySettings
-from berth.cli.app import app
+from berth.cli.app import make_app
 from berth.engine.settings import Settings
 from tests.deploy.programs import CHART, PROJECT
 from tests.deploy.queries import DASHBOARD, RULES, TARGETS, server_with_every_metric
@@ -68,7 +68,7 @@ def test_queries_name_real_codes_and_count_every_5xx_as_a_failure():
 
 
 def test_flags_and_variables_are_real_settings():
-    commands = get_command(app).commands
+    commands = get_command(make_app()).commands
     flags = {name: {f for p in commands[name].params for f in p.opts} for name in commands}
     variables = {parameter.envvar for parameter in commands["serve"].params}
     variables.add("BERTH_REQUIRE_KERNELS")  # setup.py reads it.

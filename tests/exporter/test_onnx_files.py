@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 from typer.testing import CliRunner
 
-from berth.cli.app import app
+from berth.cli.app import make_app
 from berth.exporter.export import export
 from berth.exporter.plan import read_plan
 from berth.repository.layout import Repository
@@ -137,12 +137,13 @@ def test_the_decoder_runs_only_on_the_masks(published):
     assert [node.op_type for node in graph.node if decoder.input[0] in node.output] == ["Gather"]
 
 
-def test_a_chinese_pair_from_the_command_line(repo):
+def test_a_chinese_pair_from_the_command_line(repo, monkeypatch):
+    monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
     flags = f"--task classification --labels 不同,相同 --casing uncased --repo {repo}".split()
     flags += ["--tokenizer", str(FIXTURES / "vocab.txt"), "--outputs", "fetch_name_0"]
     flags += ["--inputs", "input_ids,token_type_ids"]
     CliRunner().invoke(
-        app, ["export", str(fixture_file("paddle_ernie")), *flags], catch_exceptions=False
+        make_app(), ["export", str(fixture_file("paddle_ernie")), *flags], catch_exceptions=False
     )
     with open_engine(repo) as engine:
         [result] = predictor(engine, "paddle_ernie")(PAIR)

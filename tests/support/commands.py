@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from berth.cli.app import app
+from berth.cli.app import make_app
 
 
 @pytest.fixture
@@ -16,7 +16,9 @@ def command(tiny_repo, tmp_path, monkeypatch):
 
     def command(*arguments):
         env = {"BERTH_REPO": str(tiny_repo), "BERTH_THREADS": "1"}
-        return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
+        return CliRunner().invoke(
+            make_app(), list(map(str, arguments)), env=env, catch_exceptions=False
+        )
 
     return command
 

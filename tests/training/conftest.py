@@ -6,7 +6,7 @@ import torch
 from typer.testing import CliRunner
 
 import berth
-from berth.cli.app import app
+from berth.cli.app import make_app
 from tests.support.checkpoints import make_checkpoint
 from tests.training.made_up import QUICK, rows, topic
 
@@ -54,7 +54,7 @@ def run(monkeypatch, tmp_path):
     monkeypatch.setattr("berth.cli.app.log_to_terminal", lambda: None)
 
     def run(line):
-        outcome = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        outcome = CliRunner().invoke(make_app(), shlex.split(line), catch_exceptions=False)
         assert outcome.exit_code == 0, outcome.output
         return outcome.stdout
 

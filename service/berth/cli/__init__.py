@@ -8,7 +8,8 @@ from berth.cli.huge_pages import restart_with_huge_pages
 
 # Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-_IS_SERVER = sys.argv[1:2] == ["serve"]  # It sizes the tokenizer's pool once it knows --threads.
+_COMMAND = "".join(sys.argv[1:2])
+_IS_SERVER = _COMMAND == "serve"  # It sizes the tokenizer's pool once it knows --threads.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", str(_IS_SERVER).lower())
 # transformers warns that torch is missing, which Berth does not need.
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -18,13 +19,13 @@ def main() -> None:
     if _IS_SERVER:
         restart_with_huge_pages()
 
-    from berth.cli.app import app
+    from berth.cli.app import make_app
     from berth.errors import BerthError
 
     # Leave through `finally` blocks, so that a terminated export clears its scratch files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        app(prog_name="berth")
+        make_app(_COMMAND)(prog_name="berth")
     except BerthError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

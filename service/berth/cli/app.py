@@ -1,41 +1,41 @@
 """The table of commands."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from berth import __version__
-from berth.cli.compare import compare
-from berth.cli.evaluate import evaluate
-from berth.cli.export import export
 from berth.cli.help import GroupedCommand
 from berth.cli.logs import log_to_terminal
-from berth.cli.models import models
-from berth.cli.predict import predict
-from berth.cli.releases import promote, rollback
-from berth.cli.remove import remove
-from berth.cli.serve import serve
-from berth.cli.train import train
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    export,
-    serve,
-    predict,
-    evaluate,
-    compare,
-    models,
-    promote,
-    rollback,
-    remove,
-    train,
-):
-    app.command(cls=GroupedCommand)(command)
+_MODULES = {
+    "export": "export",
+    "serve": "serve",
+    "predict": "predict",
+    "evaluate": "evaluate",
+    "compare": "compare",
+    "models": "models",
+    "promote": "releases",
+    "rollback": "releases",
+    "remove": "remove",
+    "train": "train",
+}
+
+
+def make_app(wanted: str = "") -> typer.Typer:
+    """With only the wanted command, if there is one, since a rollback must start quickly."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(berth)
+    for name in [wanted] if wanted in _MODULES else _MODULES:
+        module = import_module(f"berth.cli.{_MODULES[name]}")
+        app.command(cls=GroupedCommand)(getattr(module, name))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -44,7 +44,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def berth(
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show Berth's version.")
