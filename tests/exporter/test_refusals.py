@@ -128,6 +128,13 @@ def test_a_graph_that_differs_from_transformers_fails_a_check(assert_refused, mo
     assert_refused("transformers check failed")
 
 
+def test_a_repository_that_cannot_be_written_is_refused_first(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("berth.exporter.export.locate_checkpoint", lambda *_: pytest.fail("late"))
+    (tmp_path / "file").touch()
+    with pytest.raises(BerthError, match=r"cannot publish to .*Not a directory"):
+        export_to(tmp_path / "file/models", folder)
+
+
 def test_options_reach_the_manifest(repo, folder):
     export_to(
         repo, folder, labels="oui, non, peut-être", multi_label=True, max_length=32, version=7

@@ -9,6 +9,7 @@ from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import locate_checkpoint, locate_onnx, pinned_commit
 from berth.repository.layout import Reference, Repository
 from berth.repository.manifest import read_manifest, verify_checksums
+from berth.repository.publishing import check_writable
 from berth.repository.releases import read_release
 
 logger = logging.getLogger(__name__)
@@ -21,12 +22,15 @@ def export(
     commit = None if options.tokenizer else pinned_commit(options.source)
     if skip_if_current and commit and (current := _current(repository, options, commit)):
         return current
+    if not skip_if_current:  # Before a download. One that is up to date writes nothing.
+        check_writable(repository, options.reference.name)
     logger.info("Reading %s", options.source)
     locate = locate_onnx if options.is_onnx_file else locate_checkpoint
     found = locate(options.source, options.tokenizer)
     if skip_if_current and (current := _current(repository, options, found.source.revision)):
         return current
 
+    check_writable(repository, options.reference.name)
     if not (options.task or found.base):
         check_says_its_task(found.path)
     started = time.perf_counter()

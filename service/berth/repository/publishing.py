@@ -5,6 +5,7 @@ A staging folder exists only for the few renames that assemble a version.
 
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +18,17 @@ from berth.repository.triton_config import check_outputs_fit, config_with, rende
 from berth.repository.writing import STAGING, rename_durably, sole_writer, stage_bytes, stage_file
 
 _Ledger = TypeAdapter(dict[str, list[int]])
+
+
+def check_writable(repository: Repository, name: str) -> None:
+    for folder in (repository.root, repository.model_folder(name)):
+        nearest = next(p for p in (folder, *folder.parents) if p.is_symlink() or p.exists())
+        try:
+            TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise BerthError(
+                f"cannot publish to {folder}: {error.strerror}. Give another --repo."
+            ) from error
 
 
 def check_publishable(repository: Repository, wanted: Reference, manifest: Manifest) -> None:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from berth.errors import BerthError
 from berth.library.exporting import export
 from berth.repository.layout import Reference, Repository, check_name
 from berth.repository.manifest import Manifest
-from berth.repository.publishing import check_publishable
+from berth.repository.publishing import check_publishable, check_writable
 
 if TYPE_CHECKING:
     from berth.exporter.converters.base import ModelInfo
@@ -26,14 +26,7 @@ class Destination:
         model = self.repository.model_folder(check_name(self.name))
         if output.resolve().is_relative_to(model.resolve()):
             raise BerthError(f"{model} is for the published versions. Give another --output.")
-        for folder in (self.repository.root, model):
-            nearest = next(p for p in (folder, *folder.parents) if p.is_symlink() or p.exists())
-            try:
-                TemporaryFile(dir=nearest).close()
-            except OSError as error:
-                raise BerthError(
-                    f"cannot publish to {folder}: {error.strerror}. Give another --repo."
-                ) from error
+        check_writable(self.repository, self.name)
 
     def check_model(self, draft: Manifest, info: "ModelInfo") -> None:
         """Run those of export's checks that do not depend on the weights."""
