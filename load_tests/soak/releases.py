@@ -29,22 +29,28 @@ async def switching(texts: list[str]) -> list[Row]:
                 berth(*flags, repository=root) as server,
                 _load(server, texts, 4) as outcomes,
             ):
-                seconds = []
+                await _until_live(server, root, 1, "rollback")  # No promotion has left a standby.
+                promotions, rollbacks = [], []
                 for _ in range(_ROUNDS):
-                    seconds.append((await timed(_until_live(server, root, 1, "rollback")))[1])
-                    await _until_live(server, root, 2, "promote")
+                    promotions.append((await timed(_until_live(server, root, 2, "promote")))[1])
+                    rollbacks.append((await timed(_until_live(server, root, 1, "rollback")))[1])
                 rng = random.Random(0)
-                for command in ("rollback", "promote") * _ROUNDS:
-                    await _run(root, command, kill_after=rng.uniform(0.2, 1.2))
+                for command in ("promote", "rollback") * _ROUNDS:
+                    await _run(root, command, kill_after=rng.uniform(0.2, 1) * median(rollbacks))
             rows.append(
                 {
                     "Server": " ".join(flags) or "One process",
                     "Answered": str(sum(status == 200 for status, _ in outcomes)),
                     "Failed": str(sum(status != 200 for status, _ in outcomes)),
-                    "Rollback, s": f"{median(seconds):.1f} ({min(seconds):.1f}-{max(seconds):.1f})",
+                    "Promotion, s": _spread(promotions),
+                    "Rollback, s": _spread(rollbacks),
                 }
             )
     return rows
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.1f} ({min(seconds):.1f}-{max(seconds):.1f})"
 
 
 async def beside_a_shadow(texts: list[str]) -> list[Row]:

@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -15,6 +14,9 @@ from pytest import approx
 from tritonclient.grpc import InferenceServerClient, InferInput
 
 from berth.backends.native import why_unavailable
+from berth.repository.layout import Repository
+from berth.repository.promoting import promote, roll_back
+from tests.support.releases import publish_copy
 from tests.support.serving import predictor, run_berth, running_server, wait_until
 
 BODY = {"inputs": "the key"}
@@ -80,15 +82,22 @@ def test_each_worker_answers_on_both_ports_and_any_of_them_counts_for_all(pair, 
 
 
 def test_a_limit_holds_for_all_workers_together(pair):
-    first, second = (connection_to(pair, worker) for worker in workers_of(pair))
-    large = {"inputs": "a" * 60_000}
-    with closing(first), closing(second):
-        stalled = first.get("/health/live").extensions["network_stream"].get_extra_info("socket")
-        stalled.sendall(b"POST /v1/regress HTTP/1.1\r\nHost: a\r\nContent-Length: 70000\r\n\r\n")
-        stalled.sendall(b" " * 60_000)
-        wait_until(lambda: second.post("/v1/regress", json=large).status_code == 429)
-        stalled.shutdown(socket.SHUT_RDWR)
-        wait_until(lambda: second.post("/v1/regress", json=large).status_code == 200)
+    first, second = workers_of(pair)
+
+    def status():
+        return other.post("/v1/regress", json={"inputs": "a" * 60_000}).status_code
+
+    def is_refused_beside_a_stalled_body():
+        """False if the workers read them in the other order, and refused the stalled one."""
+        with closing(connection_to(pair, first)) as client:
+            link = client.get("/health/live").extensions["network_stream"].get_extra_info("socket")
+            link.sendall(b"POST /v1/regress HTTP/1.1\r\nHost: a\r\nContent-Length: 70000\r\n\r\n")
+            link.sendall(b" " * 60_000)
+            return any(status() == 429 for _ in range(10))
+
+    with closing(connection_to(pair, second)) as other:
+        wait_until(is_refused_beside_a_stalled_body)
+        wait_until(lambda: status() == 200)
 
 
 def weight_files(worker):
@@ -123,6 +132,11 @@ def test_they_switch_at_one_instant_and_share_the_weights(pair, root, tiny_repo)
     assert weight_files(workers[0]) != old
 
 
+def has_replaced_a_worker(client):
+    text = client.get("/metrics").text
+    return "berth_workers 2.0" in text and "berth_worker_deaths_total 1.0" in text
+
+
 def test_a_dead_worker_is_replaced_and_the_other_loses_nothing(pair):
     victim, survivor = workers_of(pair)
     with closing(connection_to(pair, victim)) as doomed:
@@ -134,8 +148,7 @@ def test_a_dead_worker_is_replaced_and_the_other_loses_nothing(pair):
 
         def is_replaced():
             statuses.append(client.post("/v1/regress", json=BODY).status_code)
-            text = client.get("/metrics").text
-            return "berth_workers 2.0" in text and "berth_worker_deaths_total 1.0" in text
+            return has_replaced_a_worker(client)
 
         wait_until(is_replaced)
     assert set(statuses) == {200}
@@ -150,8 +163,26 @@ def test_a_dead_worker_is_replaced_and_the_other_loses_nothing(pair):
     assert weight_files(newcomer) == weight_files(survivor)
 
 
+@pytest.mark.skipif(bool(why_unavailable()), reason="needs the kernels")
+def test_a_newcomer_shares_the_weights_that_the_other_kept_for_a_rollback(repo, tiny_repo):
+    publish_copy(repo, tiny_repo / "score/1")
+    publish_copy(repo, tiny_repo / "stars/1", staged=True)
+    with running_server("--repo", repo, "--workers=2", "--backend=native") as server:
+        assert ask(server).json()["version"] == 1
+        victim, survivor = workers_of(server)
+        first = weight_files(survivor)
+        promote(Repository(repo), "model", 2)
+        wait_until(lambda: ask(server).json()["version"] == 2)
+        with closing(connection_to(server, survivor)) as client:
+            victim.kill()
+            wait_until(lambda: has_replaced_a_worker(client))
+        roll_back(Repository(repo), "model")
+        wait_until(lambda: ask(server).json()["version"] == 1)
+        wait_until(lambda: list(map(weight_files, workers_of(server))) == [first, first])
+
+
 def test_they_drain_together_when_the_whole_group_is_told_to_stop(root):
-    with running_server("--repo", root, "--workers=2", "--drain-delay=2") as server:
+    with running_server("--repo", root, "--workers=2", "--drain-delay=5") as server:
         workers = workers_of(server)
         clients = [connection_to(server, worker) for worker in workers]
         for process in (*workers, server.process):

@@ -6,12 +6,14 @@ import shutil
 import threading
 from collections import Counter
 from copy import copy
+from functools import partial
 
 import numpy as np
 import pytest
 from pytest import approx
 from tritonclient.grpc import InferenceServerClient, InferInput
 
+from berth.engine import opener
 from berth.engine.trace import Trace
 from berth.errors import ModelNotFoundError, NotReadyError
 from berth.repository import publishing
@@ -170,6 +172,15 @@ def test_a_removal_of_another_model_holds_up_no_promotion(repository, tiny_repo)
         assert predictor(engine, "other")("a")
 
 
+def test_a_promotion_during_the_first_load_is_followed(repository, monkeypatch):
+    load_model = opener.load_model
+    monkeypatch.setattr(
+        opener, "load_model", lambda *a: promote(repository, "model", 2) and load_model(*a)
+    )
+    with open_engine(repository.root, poll_interval=3600) as engine:
+        wait_until(lambda: engine.catalog.find("model").version == 2)
+
+
 def test_a_staged_version_that_is_pinned_never_answers_for_the_live_one(repository):
     publishing.remove(repository, Reference("model", 1))
     with open_engine(repository.root, "model", "model@2") as engine:
@@ -226,6 +237,11 @@ def shadowed(engine, version="2"):
     return {outcome: count for outcome, count in counts.items() if count}
 
 
+def await_spare_capacity(engine):
+    """A worker frees its cores just after it has answered, and a copy would not wait for that."""
+    engine._shadows._has_spare_capacity = partial(wait_until, engine._shadows._has_spare_capacity)
+
+
 async def until(condition):
     return await asyncio.to_thread(wait_until, condition)
 
@@ -241,6 +257,7 @@ def test_a_shadow_is_compared_and_never_answers(repository, tiny_repo, files, ou
         assert await until(lambda: shadowed(engine, "3")) == {outcome: 2}
 
     with open_engine(repository.root, max_memory=budget) as engine:
+        await_spare_capacity(engine)
         asyncio.run(scenario())
 
 
@@ -258,6 +275,7 @@ def test_a_shadow_uses_its_own_tokenizer_for_every_option(repo, tiny_repo):
         shadow.tensorizer = spy = copy(shadow.tensorizer)
         tokenize = spy.tokenize
         spy.tokenize = lambda text, *rest: tokenized.append(text) or tokenize(text, *rest)
+        await_spare_capacity(engine)
         asyncio.run(scenario())
 
 
@@ -281,6 +299,7 @@ def test_a_shadow_that_hangs_or_fails_changes_no_reply(repository):
     with open_engine(repository.root, threads=1) as engine:
         speed = (shadow := engine.catalog.find("model@2")).seconds_per_token
         tap = Tap(shadow, fail)
+        await_spare_capacity(engine)
         asyncio.run(scenario())
         assert shadowed(engine).keys() == {"failed", "skipped"}
     assert set(policies) == {os.SCHED_IDLE}

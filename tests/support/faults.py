@@ -1,5 +1,6 @@
 """Stands between the padding adapter and a real runtime, to watch it or to break it."""
 
+import asyncio
 import threading
 from types import SimpleNamespace
 
@@ -47,3 +48,10 @@ class _AsGraph:
         for index, output in enumerate(outputs):
             padded[index, : len(output)] = output
         return padded
+
+
+def skip_ahead(seconds):
+    """Moves the event loop's clock, so that a deadline passes when the test says and no sooner."""
+    loop = asyncio.get_running_loop()
+    now = loop.time
+    loop.time = lambda: now() + seconds

@@ -98,7 +98,9 @@ class Engine:
         opener = Opener(repository, self._backend, settings, self.peers, self.metrics)
         self._cache = cache = ModelCache(catalog, opener)
         self.loader = Loader(catalog, opener, cache, wanted, trials=trials)
-        self.router = Router(repository, catalog, cache, settings.request_timeout)
+        self.router = Router(
+            repository, catalog, cache, self.loader.retired, settings.request_timeout
+        )
         self._encoders = ThreadPoolExecutor(settings.threads, "berth-encoder")
         self._large_encoders = ThreadPoolExecutor(-(-settings.threads // 4), "berth-large-encoder")
         self._scheduler = Scheduler(

@@ -67,6 +67,8 @@ class Route:
     """A canary's. A shadow has none."""
     pinned: tuple[Entry, ...] = ()
     """By `--model NAME@VERSION`, oldest first."""
+    previous: int | None = None
+    """The version that is worth keeping in memory for a rollback, if it is there."""
 
     @property
     def live(self) -> Entry | None:

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from berth.engine.cache import ModelCache
 from berth.engine.entry import Entry, Failure, Route
+from berth.engine.model import LoadedModel
 from berth.engine.opener import Opener, cause_of
+from berth.engine.retired import Retired
 from berth.errors import BerthError
 from berth.repository.layout import Reference
 from berth.repository.manifest import read_manifest
@@ -17,12 +19,13 @@ class Lineup:
         self,
         opener: Opener,
         cache: ModelCache,
+        retired: Retired,
         known: Iterable[Entry],
         earlier_failures: Mapping[Reference, Failure],
         *,
         trials: bool,
     ) -> None:
-        self._opener, self._cache, self._trials = opener, cache, trials
+        self._opener, self._cache, self._retired, self._trials = opener, cache, retired, trials
         self._repository, self._settings = opener.repository, opener.settings
         self._known = {entry.reference: entry for entry in known}
         self._earlier_failures = earlier_failures
@@ -47,10 +50,12 @@ class Lineup:
             self.failures[Reference(name)] = Failure("it is not in the repository")
             return Route(released_pins, pinned=pinned)
         lineage = self._lineage(name, release, serving) or released_pins
+        # Behind Triton there is no load to spare.
+        previous = None if self._settings.remote else release.replaced_by_promotion
         if not (self._trials and release.trial and lineage) or release.trial == lineage[0].version:
-            return Route(lineage, pinned=pinned)
+            return Route(lineage, pinned=pinned, previous=previous)
         trial = self._entry(Reference(name, release.trial))
-        return Route(lineage, trial, release.share if trial else 0, pinned)
+        return Route(lineage, trial, release.share if trial else 0, pinned, previous)
 
     def _pinned(self, reference: Reference, present: list[int]) -> Entry | None:
         if reference.version in present or reference in self._known:
@@ -83,6 +88,7 @@ class Lineup:
         """A known one goes on serving until another export stands in its folder, and loads."""
         name, version = reference.name, reference.version or 0
         folder, files = self._repository.version_folder(name, version), None
+        earlier = self.failures.get(reference) or self._earlier_failures.get(reference)
         if known := self._known.get(reference):
             with suppress(BerthError, OSError):
                 # The manifest holds the checksums of all the other files.
@@ -91,12 +97,10 @@ class Lineup:
         try:
             if self._settings.max_memory:
                 if (entry := self._cache.entry(reference)) is not known:
-                    self._cache.footprint(
-                        entry
-                    )  # So that a rollout stops at one that is too large.
+                    # So that a rollout stops at one that is too large.
+                    self._cache.footprint(entry)
             else:
                 files = self._repository.file_states(name, version)
-                earlier = self.failures.get(reference) or self._earlier_failures.get(reference)
                 if earlier and earlier.still_applies(files):
                     self.failures[reference] = earlier
                     return known
@@ -104,7 +108,7 @@ class Lineup:
             if unless_staged and entry.manifest.staged:  # Its manifest has only now arrived.
                 return None
             if not self._settings.max_memory:
-                entry.model = self._opener.open(entry, with_peers=True)
+                entry.model = self._load(entry, is_retry=bool(earlier and earlier.files == files))
         except Exception as error:  # One broken model must not stop the others.
             cause = cause_of(error)
             if known:
@@ -113,3 +117,10 @@ class Lineup:
             return known
         self._known[reference] = entry
         return entry
+
+    def _load(self, entry: Entry, *, is_retry: bool) -> LoadedModel:
+        if model := self._retired.revive(entry):
+            return model
+        if not is_retry:  # Or one broken version would end every standby.
+            self._retired.make_room()
+        return self._opener.open(entry, with_peers=True)

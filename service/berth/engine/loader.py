@@ -1,19 +1,16 @@
 """Keeps the catalog in step with the repository."""
 
-import gc
 import logging
 import threading
-import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from berth.backends.memory import release_free_memory
 from berth.engine.cache import ModelCache
 from berth.engine.catalog import Catalog
 from berth.engine.entry import Entry, Failure, Route
 from berth.engine.lineup import Lineup
-from berth.engine.model import LoadedModel
 from berth.engine.opener import Opener
 from berth.engine.polls import Polls, Removals
+from berth.engine.retired import Retired
 from berth.repository.layout import Reference
 from berth.repository.releases import Release
 
@@ -42,10 +39,12 @@ class Loader:
         self.catalog, self._opener, self._cache = catalog, opener, cache
         self._repository, self._wanted, self._trials = opener.repository, wanted, trials
         self._removals = Removals(self._repository, opener.settings.seconds_between_polls)
+        # Before the first load, so that a promotion during it is noticed.
+        self._polls = Polls(self._repository, opener.settings.seconds_between_polls)
         self._failures: dict[Reference, Failure] = {}
         self._prepared: tuple[dict[str, Route], dict[Reference, Failure]] = {}, {}
         self._replaced: Mapping[str, Route] | None = None
-        self._retired: list[weakref.ref[LoadedModel]] = []
+        self.retired = Retired(opener.metrics)
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="berth-loader", daemon=True)
 
@@ -111,29 +110,31 @@ class Loader:
         for old in _entries(before or {}):
             if old.reference not in after:
                 logger.info("Retired %s", old.reference)
+                if old.version == routes.get(old.name, Route()).previous:
+                    self.retired.keep(old)
+                else:
+                    self.retired.unload(old)
             elif after[old.reference] is not old:
                 logger.warning(
                     "Replaced %s: the repository now holds another export", old.reference
                 )
-            else:
-                continue
-            if old.model:
-                self._opener.metrics.count_unload(old.reference)
-                self._retired.append(weakref.ref(old.model))
+                self.retired.unload(old)
 
     def free_retired(self) -> None:
-        if self._retired:
-            gc.collect()  # The traceback of a failed request may still hold one.
-            self._retired = [model for model in self._retired if model() is not None]
-            release_free_memory()
+        self.retired.free(self.catalog.routes)
 
     def _prepare(self, only: Releases | None, unsettled: Collection[str] = ()) -> None:
         serving = self.catalog.routes
         known = [*_entries(serving), *_entries(self._prepared[0])]
-        lineup = Lineup(self._opener, self._cache, known, self._failures, trials=self._trials)
+        lineup = Lineup(
+            self._opener, self._cache, self.retired, known, self._failures, trials=self._trials
+        )
         wanted = self._wanted or [Reference(name) for name in only or self._repository.names()]
         routes = {name: route for name, route in serving.items() if name in unsettled}
-        for name in dict.fromkeys(reference.name for reference in wanted):
+        names = dict.fromkeys(reference.name for reference in wanted)
+        # A rollback must get the standby before another name's load makes room.
+        first = self.retired.standby and self.retired.standby.name
+        for name in sorted(names, key=lambda name: name != first):
             if self._stopping.is_set():
                 return
             if name not in routes and (only is None or name in only):
@@ -144,11 +145,10 @@ class Loader:
         self._prepared = routes, lineup.failures
 
     def _watch(self) -> None:
-        polls = Polls(self._repository, self._opener.settings.seconds_between_polls)
         if not self.catalog.has_started:
             self._poll()
-        while polls.tick and not self._stopping.wait(polls.tick):
-            if polls.is_due():
+        while self._polls.tick and not self._stopping.wait(self._polls.tick):
+            if self._polls.is_due():
                 self._poll()
 
     def _poll(self) -> None:

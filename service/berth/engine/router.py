@@ -9,6 +9,7 @@ from berth.engine.cache import ModelCache
 from berth.engine.catalog import Catalog, check_fits
 from berth.engine.entry import Entry
 from berth.engine.model import LoadedModel
+from berth.engine.retired import Retired
 from berth.engine.trace import Trace
 from berth.errors import BerthError, DeadlineExceededError, NotReadyError
 from berth.repository.layout import Reference, Repository
@@ -19,10 +20,15 @@ _START_POLL_SECONDS = 0.02
 
 class Router:
     def __init__(
-        self, repository: Repository, catalog: Catalog, cache: ModelCache, timeout: float
+        self,
+        repository: Repository,
+        catalog: Catalog,
+        cache: ModelCache,
+        retired: Retired,
+        timeout: float,
     ) -> None:
         self._repository, self._catalog, self._cache = repository, catalog, cache
-        self._timeout = timeout
+        self._retired, self._timeout = retired, timeout
 
     async def started(self, timeout: float = 0) -> None:
         """The ports open first, and a request that comes before the models waits for them."""
@@ -103,7 +109,8 @@ class Router:
             reference = Reference.parse(wanted)
         if not (reference and self._catalog.allows(reference.name)):
             return None
-        return self._cache.known(reference) or await asyncio.to_thread(self._read, reference)
+        entry = self._cache.known(reference) or await asyncio.to_thread(self._read, reference)
+        return entry and (self._retired.matching(entry) or entry)
 
     def _read(self, reference: Reference) -> Entry | None:
         """From the disk, since it may have been published since the last poll."""

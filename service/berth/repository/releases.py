@@ -53,6 +53,11 @@ class Release:
     def live(self) -> int | None:
         return next(iter(self.lineage), None)
 
+    @property
+    def replaced_by_promotion(self) -> int | None:
+        """The version before the live one, unless that went live by being published."""
+        return self.history[-2] if len(self.history) > 1 and not self.published else None
+
     def describe_trial(self) -> str:
         return f"canary {self.share * 100:g}%" if self.share else "shadow"
 

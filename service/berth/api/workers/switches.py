@@ -30,11 +30,11 @@ class Switches:
         for member in members:
             member.switch("stage", disputed, self._generation[0] + 1)
         self._generation[0] += 1
-        for member in members:
-            member.switch("commit")
+        standbys = {member.switch("commit") for member in members} - {None}
         self.serving, serving = members[0].switch("serving") or (self.serving, {})
         in_use: list[Any] = [*found, serving]
-        self._keep_only({key for each in in_use for keys in each.values() for key in keys})
+        fingerprints = {key for each in in_use for keys in each.values() for key in keys}
+        self._keep_only(fingerprints | standbys)
 
     def _prepare(self, members: Sequence[Member]) -> tuple[list[Any], set[str]]:
         """What each would serve, and the names that they disagree on."""

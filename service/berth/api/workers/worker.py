@@ -122,6 +122,8 @@ class Switching:
     def stage(self, disputed: Collection[str], generation: int) -> None:
         self._loader.stage(disputed, lambda: self._generation[0] >= generation)
 
-    def commit(self) -> None:
+    def commit(self) -> str | None:
+        """Returns the standby's fingerprint."""
         self._loader.commit()
         self._loader.free_retired()
+        return standby.fingerprint if (standby := self._loader.retired.standby) else None
