@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import berth  # noqa: F401  Turns telemetry off before any library is imported.
 
@@ -23,6 +24,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# It would also draw constants from the modules imported so far, which depend on the tests before.
+providers.is_local_module_file = lambda _: False
 
 LONG = {"max_position_embeddings": 514}
 TINY_MODELS = {
@@ -77,7 +80,7 @@ def tiny_repo(tmp_path_factory, checkpoints):
 
 @pytest.fixture(scope="session")
 def engine(tiny_repo):
-    with open_engine(tiny_repo) as engine:
+    with open_engine(tiny_repo, poll_interval=0) as engine:
         yield engine
 
 

@@ -18,8 +18,13 @@ POST = b"POST /v1/fill-mask HTTP/1.1\r\nHost: berth\r\n"
 
 @pytest.fixture(scope="module")
 def strict(tiny_repo):
-    limits = ["--read-timeout=1", "--max-json-depth=8"]
-    with running_server("--repo", tiny_repo, "--model=masks", *limits) as server:
+    with running_server("--repo", tiny_repo, "--model=masks", "--read-timeout=1") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def patient(tiny_repo):
+    with running_server("--repo", tiny_repo, "--model=masks", "--max-json-depth=8") as server:
         yield server
 
 
@@ -81,6 +86,10 @@ def test_a_grpc_message_that_never_comes_is_given_up(strict):
         assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
         ended.append(True)
         assert "--read-timeout" in call.details()
+
+
+def test_a_grpc_message_that_is_broken_or_missing_is_refused(patient):
+    with grpc.insecure_channel(patient.grpc_address) as channel:
         for message in (
             channel.unary_unary(INFER).future(b"\xff"),
             channel.stream_unary(INFER).future(iter([])),
@@ -88,22 +97,24 @@ def test_a_grpc_message_that_never_comes_is_given_up(strict):
             assert message.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
-@pytest.mark.parametrize(
-    "before", [b"", b"Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n0\r\n"], ids=["head", "trailers"]
-)
-def test_headers_without_end_are_refused(strict, before):
-    with connect(strict) as link:
-        link.sendall(POST + before)
-        strict.get("/health/live")
+@pytest.mark.parametrize("in_trailers", [False, True])
+def test_headers_without_end_are_refused(patient, in_trailers):
+    with connect(patient) as link:
+        link.sendall(POST)
+        if in_trailers:
+            link.sendall(
+                b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n0\r\n"
+            )
+            link.recv(1, socket.MSG_PEEK)  # What is read together with the body is not counted.
         link.sendall(b"X-Filler: " + b"a" * 65_536)
         assert reply_on(link)[0] == 431
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_only_brackets_outside_strings_are_nesting(strict, encoding):
+def test_only_brackets_outside_strings_are_nesting(patient, encoding):
     def error(body):
         content = json.dumps(body, ensure_ascii=False).encode(encoding)
-        return strict.post("/v1/fill-mask", content=content).json().get("error", "")
+        return patient.post("/v1/fill-mask", content=content).json().get("error", "")
 
     assert (
         error({"inputs": ['\\"[[[[[[[[[[ [MASK] \\', "孛孛孛孛孛孛孛孛孛{{{{{{{{{ [MASK]"]}) == ""
@@ -114,20 +125,20 @@ def test_only_brackets_outside_strings_are_nesting(strict, encoding):
     assert "JSON values" in error({"inputs": "[MASK]"} | dict.fromkeys(range(40_000), 0))
 
 
-def test_a_list_in_a_parameter_has_the_same_limits(strict):
+def test_a_list_in_a_parameter_has_the_same_limits(patient):
     body = {"inputs": [], "parameters": {"targets": json.dumps([[]] * 20_000)}}
-    assert "JSON values" in strict.post("/v2/models/masks/infer", json=body).json()["error"]
+    assert "JSON values" in patient.post("/v2/models/masks/infer", json=body).json()["error"]
 
 
 @pytest.mark.parametrize("split", [False, True])
-def test_an_offer_to_upgrade_is_ignored(strict, split):
+def test_an_offer_to_upgrade_is_ignored(patient, split):
     offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
     request = post({"inputs": "[MASK]"}).replace(POST, POST + offer)
-    with connect(strict) as link:
+    with connect(patient) as link:
         for _ in range(2):
             head, gap, body = request.partition(b"\r\n\r\n")
             link.sendall(head + gap + (b"" if split else body))
-            strict.get("/health/live")
+            patient.get("/health/live")
             link.sendall(body if split else b"")
             assert reply_on(link)[0] == 200
 

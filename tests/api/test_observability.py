@@ -83,7 +83,7 @@ def test_on_a_terminal_the_log_is_text(tiny_repo):
     flags = [f"--repo={tiny_repo}", "--model=stars", "--http-port=0", "--grpc-port=0"]
     with subprocess.Popen([*BERTH, "serve", *flags], stderr=theirs) as process:
         os.close(theirs)
-        first_line = wait_until(lambda: os.read(ours, 1000)).decode()
+        with open(ours) as terminal:
+            line = next(line for line in terminal if "Loaded" in line)
         process.kill()
-    os.close(ours)
-    assert re.match(r"\d\d:\d\d:\d\d INFO +Loaded stars@1", first_line)
+    assert re.match(r"\d\d:\d\d:\d\d INFO +Loaded stars@1", line)

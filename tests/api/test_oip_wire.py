@@ -181,16 +181,17 @@ def slow_repo(tmp_path_factory):
 
 REFLECT = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 LARGE = ["rain " * 126] * 1000
+IMPATIENT = httpx.Timeout(60, read=1)
 
 
 def leave_over_http(server, _):
     with pytest.raises(httpx.ReadTimeout):
-        server.post("/v1/classify", json={"inputs": LARGE}, timeout=1)
+        server.post("/v1/classify", json={"inputs": LARGE}, timeout=IMPATIENT)
 
 
 def leave_over_rest(server, _):
     with pytest.raises(httpx.ReadTimeout):
-        server.post("/v2/models/slow/infer", json={"inputs": [tensor(LARGE)]}, timeout=1)
+        server.post("/v2/models/slow/infer", json={"inputs": [tensor(LARGE)]}, timeout=IMPATIENT)
 
 
 def time_out_by_parameter(server, _):
@@ -224,6 +225,7 @@ def test_work_that_nobody_waits_for_leaves_the_queue(slow_repo, give_up):
         running_server("--repo", slow_repo, "--threads=1") as server,
         grpc.insecure_channel(server.grpc_address) as channel,
     ):
+        grpc.channel_ready_future(channel).result(60)
         give_up(server, channel)
         wait_until(
             lambda: server.metric("berth_requests_total") and not server.metric("berth_queue_rows")
@@ -246,7 +248,7 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
         left_open = channel.stream_stream(REFLECT)(never_ends)
         over_grpc = stub(channel).ModelInfer.future(typed_request("slow", LARGE[:500]))
         over_http = pool.submit(server.post, "/v1/classify", json={"inputs": LARGE[:200]})
-        wait_until(lambda: server.metric("berth_queue_rows") > 500)
+        wait_until(lambda: server.metric(("berth_queue_rows", "berth_batch_rows_sum")) > 600)
         server.process.send_signal(signal.SIGTERM)
         assert len(over_http.result().json()["results"]) == 200
         assert over_grpc.result().outputs[0].shape == [500]
@@ -257,9 +259,10 @@ def test_sigterm_finishes_what_both_listeners_accepted(slow_repo):
 
 def test_a_draining_server_is_not_ready_but_answers_and_then_closes_both_ports(slow_repo):
     with (
-        running_server("--repo", slow_repo, "--threads=1", "--drain-delay=3") as server,
+        running_server("--repo", slow_repo, "--threads=1", "--drain-delay=5") as server,
         grpc.insecure_channel(server.grpc_address) as channel,
     ):
+        assert health_of(channel) == SERVING
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: server.get("/health/ready").status_code == 503)
         assert (health_of(channel), health_of(channel, "liveness")) == (NOT_SERVING, SERVING)

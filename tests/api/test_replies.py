@@ -106,11 +106,11 @@ def crowded(tiny_repo):
 
 
 def send_large(address, wrap=lambda link: link, then=b""):
-    link = socket.socket()
+    link, body = socket.socket(), json.dumps(LARGE).encode()
     link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
     link.settimeout(60)
     link.connect(address)
-    link, body = wrap(link), json.dumps(LARGE).encode()
+    link = wrap(link)
     link.sendall(
         b"POST /v1/answer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body + then
     )

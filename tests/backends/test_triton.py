@@ -276,7 +276,6 @@ def test_load_spreads_to_a_new_replica_and_survives_a_lost_or_hung_one(triton, r
             return client.get_inference_statistics("score").model_stats[0].execution_count
 
     monkeypatch.setattr(socket, "getaddrinfo", growing_name)
-    monkeypatch.setattr("berth.backends.triton_pool._POLL_TIMEOUT_SECONDS", 2)
     first, second, third = (triton(repo, host=f"127.0.0.{n}", port=port).start() for n in (1, 2, 3))
     with gateway(repo, f"localhost:{port}") as engine:
         score = predictor(engine, "score")

@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import re
-import resource
 import shutil
 import signal
 import subprocess
@@ -367,16 +366,11 @@ def piped(tiny_repo, tmp_path):
     started = []
 
     def piped(*flags, lines, **streams):
-        arguments = [*BERTH, "predict", "score", f"--repo={tiny_repo}", *flags]
+        # A shell's background job ignores SIGINT, and its children inherit that.
+        command = ["env", "--default-signal=INT", *BERTH]
+        arguments = [*command, "predict", "score", f"--repo={tiny_repo}", *flags]
         streams = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        process = subprocess.Popen(
-            arguments,
-            cwd=tmp_path,
-            bufsize=0,
-            # A shell's background job ignores SIGINT, and its children inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            **streams,
-        )
+        process = subprocess.Popen(arguments, cwd=tmp_path, bufsize=0, **streams)
         started.append(process)
         process.stdin.write("".join(f"{line}\n" for line in lines).encode())
         return process
@@ -402,8 +396,7 @@ def test_a_run_survives_signals_and_a_full_disk(piped, tmp_path, tiny_repo):
         arguments = ["predict", "score", f"--repo={tiny_repo}", *flags]
         return run_berth(*arguments, input="\n".join(lines), cwd=tmp_path, **options)
 
-    limit = (journal.stat().st_size + 500,) * 2
-    full = resume(lines, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    full = resume(lines, command=["prlimit", f"--fsize={journal.stat().st_size + 500}", *BERTH])
     assert full.stderr.endswith("carries on.\nError: File too large: out.csv.partial\n")
     assert os.listdir(tmp_path) == [journal.name]
     assert resume(lines).returncode == 0

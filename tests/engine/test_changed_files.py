@@ -134,6 +134,7 @@ def test_the_bytes_that_were_verified_are_the_ones_loaded(repo, backend, monkeyp
 @pytest.mark.parametrize("wanted", [[], ["tickets@1"]], ids=["newest", "pinned"])
 def test_an_export_into_a_removed_repository_is_served(repo, checkpoints, wanted, caplog):
     with open_engine(repo, *wanted, poll_interval=0.02) as engine:
+        (repo / LEDGER_FILE).unlink()  # Or a stall of 20 ms would count as `berth remove`.
         shutil.rmtree(repo)
         export_to(repo, checkpoints["stars"], name="tickets")
         wait_until(lambda: score_of(engine) == approx(STARS))

@@ -29,6 +29,7 @@ from berth.repository.manifest import read_manifest
 from berth.tasks.classification import Classification
 from tests.support.checkpoints import SENTENCES
 from tests.support.commands import rounded
+from tests.support.faults import skip_ahead
 from tests.support.parity import sample_inputs
 from tests.support.serving import ask, export_to, open_engine, predictor, running_server
 
@@ -190,10 +191,8 @@ def queued(engine):
 @pytest.mark.parametrize("error", [asyncio.CancelledError, DeadlineExceededError])
 def test_a_second_pass_leaves_the_queue_with_its_request(rechecking, error):
     async def scenario():
-        timeout = 1 if error is DeadlineExceededError else None
-        task, second = await leave_a_second_pass_waiting(rechecking, timeout=timeout)
-        if not timeout:
-            task.cancel()
+        task, second = await leave_a_second_pass_waiting(rechecking, timeout=50)
+        skip_ahead(50) if error is DeadlineExceededError else task.cancel()
         with pytest.raises(error):
             await task
         await until(lambda: not queued(rechecking))

@@ -15,7 +15,7 @@ from berth.repository.manifest import Limits
 from berth.tasks.classification import Classification
 from berth.tasks.logits import softmax
 from berth.text.tensorizer import Tensorizer
-from tests.support.faults import Tap
+from tests.support.faults import Tap, skip_ahead
 from tests.support.foreign import export_fixture, varied
 from tests.support.parity import numbers_in
 from tests.support.serving import ask, open_engine, predictor, wait_until
@@ -128,11 +128,12 @@ def test_a_cancelled_request_never_runs(engine):
 
 
 def test_a_request_past_its_deadline_is_dropped(tiny_repo):
-    with open_engine(tiny_repo, "topics", request_timeout=0.2) as engine:
+    with open_engine(tiny_repo, "topics", request_timeout=100) as engine:
         tap = tap_into(engine)
 
         async def scenario():
             first, [waiting] = await queue_behind_a_held_run(engine, tap, [POISON])
+            skip_ahead(100)
             return await asyncio.gather(first, waiting, return_exceptions=True)
 
         outcomes = asyncio.run(scenario())

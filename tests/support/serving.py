@@ -3,10 +3,13 @@
 import asyncio
 import os
 import re
+import ssl
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -63,12 +66,27 @@ def wait_until(condition, seconds=60):
     return outcome
 
 
+class _PoolForEachThread(httpx.BaseTransport):
+    """In a shared pool, one thread can take another's reply for a disconnect, and close it."""
+
+    def __init__(self):
+        # The server closes an idle connection after 5 s, which a request must not meet.
+        limits, tls = httpx.Limits(keepalive_expiry=2), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=tls, limits=limits))
+
+    def handle_request(self, request):
+        return self._pools[threading.get_ident()].handle_request(request)
+
+    def close(self):
+        for pool in self._pools.values():
+            pool.close()
+
+
 class Server(httpx.Client):
     def __init__(self, process, log_path):
         self.process, self._log_path = process, log_path
-        super().__init__(
-            base_url=wait_until(self._announced_url, 180), timeout=120, trust_env=False
-        )
+        url = wait_until(self._announced_url, 180)
+        super().__init__(base_url=url, timeout=120, trust_env=False, transport=_PoolForEachThread())
 
     @property
     def log(self):
@@ -106,6 +124,9 @@ def running_server(*arguments, command=BERTH, env=None, **options):
         try:
             with Server(process, Path(log.name)) as server:
                 yield server
+        except Exception as error:
+            error.add_note(f"The end of the server's log:\n{Path(log.name).read_text()[-3000:]}")
+            raise
         finally:
             process.kill()
             process.wait()

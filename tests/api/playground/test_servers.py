@@ -52,8 +52,8 @@ def test_a_new_server_with_a_key_behind_a_proxy(play, tiny_repo, repo):
         add_versions(tiny_repo / "tags", repo, "odd", [MARKUP, "plain"])
         wait_until(lambda: len(server.get("/v1/models", headers=WITH_KEY).json()["data"]) == 2)
         play.look_again()
+        expect(play["#model option"]).to_have_text(["odd", "odd@1 (pinned)", "odd@2 (live)"])
         play.wait()
-        assert play.texts("#model option") == ["odd", "odd@1 (pinned)", "odd@2 (live)"]
         assert play.texts("#failed li") == ["lost: it is not in the repository"]
         play.choose("odd@1")
         page.reload()
