@@ -173,10 +173,12 @@ def test_a_removal_of_another_model_holds_up_no_promotion(repository, tiny_repo)
 
 
 def test_a_promotion_during_the_first_load_is_followed(repository, monkeypatch):
-    load_model = opener.load_model
-    monkeypatch.setattr(
-        opener, "load_model", lambda *a: promote(repository, "model", 2) and load_model(*a)
-    )
+    def promote_and_load(*arguments):
+        monkeypatch.undo()
+        promote(repository, "model", 2)
+        return opener.load_model(*arguments)
+
+    monkeypatch.setattr(opener, "load_model", promote_and_load)
     with open_engine(repository.root, poll_interval=3600) as engine:
         wait_until(lambda: engine.catalog.find("model").version == 2)
 
