@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -54,12 +55,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in longest)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or every unloaded model costs a walk through torch's and transformers' objects.
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _own_environment(tmp_path_factory):
     """No test, and no process that it starts, writes to the user's cache or repository."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BERTH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("BERTH_REPO", raising=False)
+        patch.delenv("GLIBC_TUNABLES", raising=False)  # So that servers start as a user's do.
         yield
 
 
