@@ -1,5 +1,7 @@
 """The `berth` command. Each subcommand imports its heavy libraries only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -22,6 +24,7 @@ def main() -> None:
     from berth.cli.app import make_app
     from berth.errors import BerthError
 
+    atexit.register(gc.freeze)  # Collecting at exit takes over a second once torch is imported.
     # Leave through `finally` blocks, so that a terminated export clears its scratch files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
