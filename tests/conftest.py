@@ -55,8 +55,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in longest)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Or every unloaded model costs a walk through torch's and transformers' objects.
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Or every collection walks through torch's and transformers' objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

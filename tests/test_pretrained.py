@@ -1,12 +1,15 @@
 """Real checkpoints from the hub, end to end."""
 
 import shutil
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from berth.exporter.plan import read_plan
+from berth.repository.manifest import read_manifest
 from tests.support.checkpoints import SENTENCES
 from tests.support.oracle import Oracle
 from tests.support.parity import (
@@ -21,57 +24,68 @@ from tests.support.serving import export_to, open_engine, predictor, run_berth
 pytestmark = pytest.mark.hub
 
 PLAN = Path(__file__).parents[1] / "model_repo/models.toml"
-SOURCES = {options.name: options.source for options in read_plan(PLAN)} | {
+PLANNED = {options.name: options.source for options in read_plan(PLAN)}
+OTHERS = {
     "nli": "cross-encoder/nli-MiniLM2-L6-H768",
     "bert": "google-bert/bert-base-uncased",
     "roberta": "FacebookAI/roberta-base",
     "chinese": "google-bert/bert-base-chinese",
 }
+SOURCES = PLANNED | OTHERS
+NAMES = [*PLANNED, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
 
 
 @pytest.fixture(scope="module")
 def real_repo(tmp_path_factory):
     root = tmp_path_factory.mktemp("real_repo")
-    with pytest.MonkeyPatch.context() as patch:
-        # Export's own comparison with transformers would repeat the one below.
-        patch.setattr("berth.exporter.converters.direct.is_installed", lambda _: False)
-        for name, source in SOURCES.items():
-            export_to(root, source, name=name)
     yield root
     shutil.rmtree(root)
 
 
 @pytest.fixture(scope="module")
-def engine(real_repo):
-    with open_engine(real_repo) as engine:
-        yield engine
+def real(real_repo):
+    """Gives a model's predictor, and exports it the first time."""
+
+    @cache
+    def real(name):
+        with pytest.MonkeyPatch.context() as patch:
+            # Export's own comparison with transformers would repeat the one below.
+            patch.setattr("berth.exporter.converters.direct.is_installed", lambda _: False)
+            export_to(real_repo, SOURCES[name], name=name)
+        return predictor(engines.enter_context(open_engine(real_repo, name)), name)
+
+    with ExitStack() as engines:
+        yield real
+    real.cache_clear()
 
 
-@pytest.mark.parametrize("name", SOURCES)
-def test_answers_equal_transformers(engine, name):
-    manifest = engine.catalog.find(name).manifest
+@pytest.mark.parametrize("name", NAMES)
+def test_answers_equal_transformers(real, real_repo, name):
+    predict, manifest = real(name), read_manifest(real_repo / name / "1")
     oracle = Oracle(manifest.source.id, manifest.task)
     assert manifest.limits.max_length == (256 if name == "embeddings" else 512)
-    assert_matches_transformers(predictor(engine, name), oracle, manifest.task, 512)
+    assert_matches_transformers(predict, oracle, manifest.task, 512)
 
 
-@pytest.mark.parametrize("name", SOURCES)
-def test_an_answer_does_not_depend_on_its_neighbours(engine, name):
-    inputs = sample_inputs(engine.catalog.find(name).manifest.task)
-    predict = predictor(engine, name)
+@pytest.mark.parametrize("name", NAMES)
+def test_an_answer_does_not_depend_on_its_neighbours(real, real_repo, name):
+    predict = real(name)
+    inputs = sample_inputs(read_manifest(real_repo / name / "1").task)
     alone = [predict(item) for item in inputs]
     assert numbers_in(predict(inputs)) == approx(numbers_in(alone), abs=1e-5)
 
 
-def test_a_second_run_of_the_plan_needs_no_network_and_no_cache(real_repo, tmp_path):
+def test_a_second_run_of_the_plan_needs_no_network_and_no_cache(real, real_repo, tmp_path):
+    for name in PLANNED:
+        real(name)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     outcome = run_berth("export", "--plan", PLAN, "--repo", real_repo, env=offline)
     assert (outcome.returncode, outcome.stderr.count("is up to date")) == (0, 6)
 
 
-def test_every_aggregation_equals_transformers(engine):
+def test_every_aggregation_equals_transformers(real):
     oracle = Oracle("dslim/bert-base-NER", "token_classification")
-    assert_same_entities(predictor(engine, "entities"), oracle, ["none", "average", "max"])
+    assert_same_entities(real("entities"), oracle, ["none", "average", "max"])
 
 
 @pytest.mark.parametrize(
@@ -87,26 +101,29 @@ def test_every_aggregation_equals_transformers(engine):
     ],
     ids=["pieces", "far", "seam"],
 )
-def test_entities_are_whole_and_found_once(engine, text, places):
-    [result] = predictor(engine, "entities")(text)
+def test_entities_are_whole_and_found_once(real, text, places):
+    [result] = real("entities")(text)
     assert [(e["label"], e["text"]) for e in result["entities"]] == [("LOC", p) for p in places]
 
 
-def test_zero_shot_equals_transformers(engine):
-    assert_same_zero_shot(predictor(engine, "nli"), Oracle(SOURCES["nli"], "classification"))
+@pytest.mark.slow
+def test_zero_shot_equals_transformers(real):
+    assert_same_zero_shot(real("nli"), Oracle(SOURCES["nli"], "classification"))
 
 
-def test_roberta_reads_512_tokens(engine):
-    results = predictor(engine, "nli")([" rain" * 510, " rain" * 511, "rain " * 600])
+@pytest.mark.slow
+def test_roberta_reads_512_tokens(real):
+    results = real("nli")([" rain" * 510, " rain" * 511, "rain " * 600])
     assert [result["truncated"] for result in results] == [False, True, True]
 
 
-def test_an_answer_after_many_windows(engine):
+def test_an_answer_after_many_windows(real):
     context = "Nothing happened. " * 300 + "The  key\n\n\nis   under the mat."
-    [result] = predictor(engine, "answers")({"question": "Where is the key?", "context": context})
+    [result] = real("answers")({"question": "Where is the key?", "context": context})
     assert result["answers"][0]["text"] == "under the mat"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "filled"),
     [
@@ -116,28 +133,30 @@ def test_an_answer_after_many_windows(engine):
         ("chinese", "北京是[MASK]国的首都。", "北京是中国的首都。"),
     ],
 )
-def test_masks_of_either_spelling_are_filled(engine, name, text, filled):
-    [result] = predictor(engine, name)(text)
+def test_masks_of_either_spelling_are_filled(real, name, text, filled):
+    [result] = real(name)(text)
     written = [text[mask["start"] : mask["end"]] for mask in result["masks"]]
     assert written == (["[MASK]"] if filled else ["<mask>", "[MASK]"])
     assert filled in (None, result["text"])
     assert "  " not in result["text"]
 
 
-def test_a_target_after_a_space_means_the_token_with_that_space(engine):
-    fill, text = predictor(engine, "roberta"), "The capital of France is [MASK]."
+@pytest.mark.slow
+def test_a_target_after_a_space_means_the_token_with_that_space(real):
+    fill, text = real("roberta"), "The capital of France is [MASK]."
     best = fill(text, top_k=1)[0]["masks"]
     assert fill(text, targets=["Paris"])[0]["masks"] == best
 
 
-def test_int8_passes_its_gate_and_ignores_its_neighbours(repo, engine):
+@pytest.mark.slow
+def test_int8_passes_its_gate_and_ignores_its_neighbours(repo, real):
     export_to(repo, SOURCES["sentiment"], name="small", precision="int8")
     texts = [" ".join(SENTENCES[:3])[:length] for length in range(1, 160)]
     with open_engine(repo) as reduced:
         predict = predictor(reduced, "small")
         together, alone = predict(texts), [predict(text) for text in texts]
     assert numbers_in(together) == approx(numbers_in(alone), abs=1e-6)
-    exact = predictor(engine, "sentiment")(texts)
+    exact = real("sentiment")(texts)
     assert sum(
         a["label"] == b["label"] for a, b in zip(together, exact, strict=True)
     ) >= 0.95 * len(texts)

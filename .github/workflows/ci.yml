@@ -23,6 +23,7 @@ jobs:
           TORCH_INDEX: ${{ vars.TORCH_INDEX }}
         if: vars.TORCH_INDEX
       - run: .ci/run
+      - run: make test-slow
 
   wheel:
     runs-on: ubuntu-24.04
