@@ -20,12 +20,11 @@ serve: $(VENV)/.serve
 test-environment: $(VENV)/.dev .venv-transformers4/.installed $(NVIDIA_WHEELS)
 
 # Huge pages spare the page faults of exporting and loading real models.
-test: test-environment
+test test-slow: test-environment
 	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
-		$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
+		$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(MARKS) $(ARGS)
 
-test-slow:
-	$(MAKE) test ARGS='-m slow $(ARGS)'
+test-slow: MARKS := -m slow
 
 # On a machine with an NVIDIA GPU. onnxruntime-gpu replaces onnxruntime, so it has its own environment.
 test-gpu:

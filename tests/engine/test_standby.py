@@ -121,6 +121,16 @@ def test_only_the_latest_is_kept(engine, repository):
     assert latest()
 
 
+def test_the_end_of_a_trial_leaves_it_alone(engine, repository):
+    replace(engine, repository)
+    start_trial(repository, "model", 1, 0.5)
+    poll(engine)
+    latest = replace(engine, repository, "other")
+    roll_back(repository, "model")
+    poll(engine)
+    assert latest()
+
+
 def test_a_plain_export_keeps_nothing(engine, repository, tiny_repo):
     promote(repository, "model", 1)
     first = weakref.ref(engine.catalog.find("model"))

@@ -107,10 +107,11 @@ class Loader:
             if said != _describe((before or {}).get(name, Route())) and (before or route.trial):
                 logger.info("%s: %s", name, said)
         after = {entry.reference: entry for entry in _entries(routes)}
+        were_live = {route.live for route in (before or {}).values()}
         for old in _entries(before or {}):
             if old.reference not in after:
                 logger.info("Retired %s", old.reference)
-                if old.version == routes.get(old.name, Route()).previous:
+                if old in were_live and old.version == routes.get(old.name, Route()).previous:
                     self.retired.keep(old)
                 else:
                     self.retired.unload(old)

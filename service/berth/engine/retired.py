@@ -46,7 +46,7 @@ class Retired:
         return standby.model if standby else None
 
     def make_room(self) -> None:
-        """Before the loader loads, so that the standby adds nothing to a switch's peak."""
+        """Before the loader loads, to lower the peak. Workers' shared weights go only after it."""
         self._drop_standby()
         self._collect()
 
