@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from load_tests import models
+from load_tests.report import spread
 from load_tests.soak.servers import SENTIMENT, Berth, Row, Send, berth, expect, timed
 
 _ROUNDS = 10
@@ -42,15 +43,11 @@ async def switching(texts: list[str]) -> list[Row]:
                     "Server": " ".join(flags) or "One process",
                     "Answered": str(sum(status == 200 for status, _ in outcomes)),
                     "Failed": str(sum(status != 200 for status, _ in outcomes)),
-                    "Promotion, s": _spread(promotions),
-                    "Rollback, s": _spread(rollbacks),
+                    "Promotion, s": spread(promotions, ".1f"),
+                    "Rollback, s": spread(rollbacks, ".1f"),
                 }
             )
     return rows
-
-
-def _spread(seconds: list[float]) -> str:
-    return f"{median(seconds):.1f} ({min(seconds):.1f}-{max(seconds):.1f})"
 
 
 async def beside_a_shadow(texts: list[str]) -> list[Row]:

@@ -15,6 +15,7 @@ from berth.exporter.options import ExportOptions
 from tests.support.serving import export_to, run_berth, running_server
 
 FREE_PORTS = {"BERTH_HTTP_PORT": "0", "BERTH_GRPC_PORT": "0"}
+COMMANDS = typer.main.get_command(make_app()).commands
 
 
 def test_export_list_and_remove(tmp_path, checkpoints):
@@ -81,16 +82,9 @@ def test_a_taken_port_is_named(tiny_repo, flag):
 
 
 def test_every_serve_flag_is_a_variable():
-    flags = [
-        p
-        for p in typer.main.get_command(make_app()).commands["serve"].params
-        if p.name != "sources"
-    ]
+    flags = [p for p in COMMANDS["serve"].params if p.name != "sources"]
     assert [flag.envvar for flag in flags] == [f"BERTH_{flag.name.upper()}" for flag in flags]
     assert "port" not in [flag.name for flag in flags]  # Kubernetes sets BERTH_PORT itself.
-
-
-COMMANDS = typer.main.get_command(make_app()).commands
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -27,10 +27,11 @@ def export(
     logger.info("Reading %s", options.source)
     locate = locate_onnx if options.is_onnx_file else locate_checkpoint
     found = locate(options.source, options.tokenizer)
-    if skip_if_current and (current := _current(repository, options, found.source.revision)):
-        return current
+    if skip_if_current:
+        if current := _current(repository, options, found.source.revision):
+            return current
+        check_writable(repository, options.reference.name)
 
-    check_writable(repository, options.reference.name)
     if not (options.task or found.base):
         check_says_its_task(found.path)
     started = time.perf_counter()
