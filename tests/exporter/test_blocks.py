@@ -13,8 +13,9 @@ from berth.exporter.onnx.builder import Graph
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.operations import NodeWriter
 from berth.exporter.onnx.packing import Packing
+from berth.model import forward
 from berth.model.families.base import ACTIVATIONS
-from berth.model.spec import Attention, Embeddings, Linear, Norm, Table
+from berth.model.spec import Attention, Embeddings, Head, Linear, Norm, Table
 from berth.repository.manifest import TensorSpec
 
 SHAPES = [(1, 1), (1, 7), (3, 16), (33, 5)]
@@ -67,9 +68,15 @@ def affine(name, *shape):
     return Linear(name, weight.numpy(), torch.randn(shape[0]).numpy())
 
 
-def writer(g, mask, heads=1, size=1, in_blocks=False, **inputs):
-    packing = Packing(g, mask, heads, size)
-    return NodeWriter(Matmuls(g), {"attention_mask": mask, **inputs}, packing, in_blocks=in_blocks)
+def writer(g, mask, in_blocks=False, **inputs):
+    packing = Packing(g, mask)
+    return NodeWriter(
+        Matmuls(g),
+        {"attention_mask": mask, **inputs},
+        packing,
+        Head((), "masks"),
+        in_blocks=in_blocks,
+    )
 
 
 def apply(layer, x):
@@ -126,12 +133,12 @@ def test_embeddings_add_words_positions_and_by_default_segment_zero(check, shape
 
 def test_gather_keeps_only_real_tokens(check, mask):
     ids = torch.randint(50, mask.shape)
-    check(lambda g, mask, ids: Packing(g, mask, 1, 1).gather(ids), [mask, ids], ids[mask == 1])
+    check(lambda g, mask, ids: Packing(g, mask).gather(ids), [mask, ids], ids[mask == 1])
 
 
 def test_spread_puts_real_tokens_back(check, mask):
     x, real = torch.randn(*mask.shape, 5), mask == 1
-    check(lambda g, mask, x: Packing(g, mask, 1, 1).spread(x), [mask, x[real]], x, real.numpy())
+    check(lambda g, mask, x: Packing(g, mask).spread(x), [mask, x[real]], x, real.numpy())
 
 
 def test_neighbours_are_zero_outside_a_row(check, mask):
@@ -175,12 +182,12 @@ def torch_attention(x, mask, attention):
 @pytest.mark.parametrize("in_blocks", [False, True])
 def test_attention(check, monkeypatch, mask, heads, size, window, in_blocks):
     monkeypatch.setattr("berth.exporter.onnx.attention._BLOCK_SCORES", 40)
-    monkeypatch.setattr("berth.exporter.onnx.attention._LOCAL_BLOCK_QUERIES", 2)
+    monkeypatch.setattr("berth.exporter.onnx.attention._MASKED_BLOCK_QUERIES", 2)
     x, real = torch.randn(*mask.shape, heads * size), mask == 1
     attention = random_attention(heads, size, window)
 
     def block(g, mask, x):
-        return writer(g, mask, heads, size, in_blocks).attend(x, attention)
+        return forward.attention(writer(g, mask, in_blocks), x, attention)
 
     check(block, [mask, x[real]], torch_attention(x, mask, attention)[real])
 
@@ -194,6 +201,6 @@ def test_attention_from_a_few_positions(check, mask, heads, size, picks, window)
     expected = torch_attention(x, mask, attention)[torch.arange(len(x))[:, None], positions]
 
     def block(g, mask, x, positions):
-        return writer(g, mask, heads, size, mask_positions=positions).attend(x, attention, "masks")
+        return forward.attention(writer(g, mask, mask_positions=positions), x, attention, True)
 
     check(block, [mask, x[mask == 1], positions], expected.flatten(0, 1))

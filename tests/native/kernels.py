@@ -62,6 +62,6 @@ def reference(steps, x, lengths=None, masks=None):
     """The same in float64, one sequence at a time."""
     outputs = []
     for index, ids in enumerate(_rows_of(x, lengths)):
-        ops = NumpyOperations(ids, 0 * ids, masks[index] if masks else ())
+        ops = NumpyOperations(ids, 0 * ids, masks[index] if masks else [0])
         outputs.append(steps(ops, ops.embed(as_embeddings(x))))
     return np.concatenate(outputs)

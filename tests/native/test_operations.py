@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from berth.model import spec
+from berth.model import forward, spec
 from berth.model.quantize import Quantization
 from tests.native.kernels import batch_of, every_instruction_set, native, record, reference, seeded
 from tests.support.encoders import MAX_LENGTH, normal, random_linear, random_position
@@ -28,23 +28,27 @@ thread_counts = st.sampled_from([1, 3])
     st.integers(1, 40) | st.just(64),
     st.none() | st.integers(0, 40),
     st.sampled_from([None, "first", "masks"]),
+    st.booleans(),
+    st.integers(1, 3),
     thread_counts,
 )
-@example(0, [MAX_LENGTH], 1, 64, None, None, 1)
-def test_attention(isa, kind, seed, lengths, heads, size, window, picks, threads):
+@example(0, [MAX_LENGTH], 1, 64, None, None, False, 1, 1)
+@example(0, [MAX_LENGTH, 3], 2, 64, None, None, True, 2, 3)
+def test_attention(isa, kind, seed, lengths, heads, size, window, picks, causal, group, threads):
     rng = np.random.default_rng(seed)
     size += size % 2 if kind == "rotary" else 0
-    layers = [random_linear(rng, 21, heads * size) for _ in range(4)]
-    attention = spec.Attention(*layers, heads, random_position(rng, kind, heads, size), window)
+    layers = [random_linear(rng, 21, heads * size * times) for times in (group, 1, 1, 1)]
+    position = random_position(rng, kind, heads * group, size)
+    attention = spec.Attention(*layers, heads * group, position, window, causal)
     masks = [list(rng.integers(0, length, rng.integers(0, 15))) for length in lengths]
     masks = masks if picks == "masks" else None
 
     def steps(ops, x):
-        return ops.attend(x, attention, picks)
+        return forward.attention(ops, x, attention, bool(picks))
 
     x = normal(rng, sum(lengths), 21)
     actual = native(isa, steps, x, lengths, masks, threads)
-    np.testing.assert_allclose(actual, reference(steps, x, lengths, masks), atol=1e-4)
+    np.testing.assert_allclose(actual, reference(steps, x, lengths, masks), atol=3e-4)
 
 
 @pytest.mark.parametrize("size", [1e3, 1e6])
@@ -52,19 +56,24 @@ def test_huge_scores_pick_one_key(isa, size):
     identity = spec.Linear("identity", np.eye(40, dtype=np.float32))
     attention = spec.Attention(identity, identity, identity, identity, heads=1)
     x = np.eye(40, dtype=np.float32) * size
-    np.testing.assert_allclose(native(isa, lambda o, x: o.attend(x, attention), x), x, atol=1e-6)
+    np.testing.assert_allclose(
+        native(isa, lambda o, x: o.attend(x, x, x, attention), x), x, atol=1e-6
+    )
 
 
 @seeded
-@given(seeds, ragged, widths, st.booleans(), st.sampled_from([0, 100]), thread_counts)
-def test_norm(isa, seed, lengths, width, has_bias, mean, threads):
+@given(
+    seeds, ragged, widths, st.booleans(), st.booleans(), st.sampled_from([0, 100]), thread_counts
+)
+@pytest.mark.parametrize("heads", [1, 3])
+def test_norm(isa, heads, seed, lengths, width, has_bias, rms, mean, threads):
     rng = np.random.default_rng(seed)
-    norm = spec.Norm("norm", normal(rng, width), normal(rng, width) if has_bias else None, 0.1)
+    norm = spec.Norm("norm", normal(rng, width), normal(rng, width) if has_bias else None, 0.1, rms)
 
     def steps(ops, x):
         return ops.norm(x, norm)
 
-    x = normal(rng, sum(lengths), width) + mean
+    x = normal(rng, sum(lengths), heads * width) + mean
     actual = native(isa, steps, x, lengths, threads=threads)
     np.testing.assert_allclose(actual, reference(steps, x, lengths), atol=5e-6 * (1 + mean))
 
@@ -75,7 +84,7 @@ def test_norm(isa, seed, lengths, width, has_bias, mean, threads):
         lambda ops, x: ops.pool(x, spec.Pool(spec.Pooling.__args__)),
         lambda ops, x: ops.normalize(x),
         lambda ops, x: ops.neighbours(x, 5),
-        lambda ops, x: ops.pick(x, "first"),
+        lambda ops, x: ops.pick(x),
     ],
     ids=["pool", "normalize", "neighbours", "pick"],
 )

@@ -14,6 +14,7 @@ from tests.support.encoders import random_encoder
 
 CASES = [
     ("rotary", None, torch.float32),
+    ("decoder", "last", torch.bfloat16),
     ("bias", None, torch.float16),
     ("buckets", "masks", torch.float16),
 ]
@@ -41,7 +42,7 @@ def main(capability):
 
     triton.JITFunction.__getitem__ = compiling
     for position, picks, dtype in CASES:
-        precision = "fp16" if dtype == torch.float16 else "fp32"
+        precision = {torch.float16: "fp16", torch.bfloat16: "bf16"}.get(dtype, "fp32")
         encoder = random_encoder(position, precision, picks, width=3 * 64)
         run(encoder, FusedKernels(has_flash=False), rows_of(5), dtype=dtype)
     print(json.dumps(list(kernels.values())))

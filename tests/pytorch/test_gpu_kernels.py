@@ -52,12 +52,15 @@ def test_a_plan_reads_nothing_back_so_a_graph_can_capture_it(position, monkeypat
         output = run(encoder, fused.FusedKernels(True), rows_of(9), ROOMY, torch.float16, "meta")
     assert output.shape == (ROOMY.rows, 6 * 48)
     operators = {event.name for event in profile.events()}
-    assert ("aten::_flash_attention_forward" in operators) == (position in (None, "rotary"))
+    assert ("aten::_flash_attention_forward" in operators) == (
+        position in (None, "rotary", "decoder")
+    )
     assert "torch_attn::_varlen_attn" not in operators  # It may choose cuDNN.
 
 
 @pytest.mark.parametrize("window", [None, 0, 64])
-def test_flash_attention_gets_the_arguments_that_varlen_attn_would_give_it(window, monkeypatch):
+@pytest.mark.parametrize("causal", [False, True])
+def test_flash_attention_gets_the_arguments_that_varlen_attn_would(window, causal, monkeypatch):
     schema, calls = torch.ops.aten._flash_attention_forward.default._schema, []
 
     def record(*positional, **named):
@@ -78,8 +81,20 @@ def test_flash_attention_gets_the_arguments_that_varlen_attn_would_give_it(windo
         torch.tensor([0, 3, 7, 7], dtype=torch.int32),
         -1 if window is None else window,
     )
-    fused._flash_attention(q, k, v, SimpleNamespace(cu_seqlens=cu_seqlens, longest=4), window)
-    varlen_attn(q, k, v, cu_seqlens, cu_seqlens, 4, 4, scale=1.0, window_size=(reach, reach))
+    fused._flash_attention(
+        q, k, v, SimpleNamespace(cu_seqlens=cu_seqlens, longest=4), window, causal
+    )
+    varlen_attn(
+        q,
+        k,
+        v,
+        cu_seqlens,
+        cu_seqlens,
+        4,
+        4,
+        scale=1.0,
+        window_size=(reach, 0 if causal else reach),
+    )
     ours, torchs = calls
     assert ours == torchs
 

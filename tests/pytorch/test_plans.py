@@ -30,7 +30,7 @@ class Poisoning(Kernels):
 
 
 @pytest.mark.parametrize("position", POSITIONS)
-@pytest.mark.parametrize("picks", [None, "first", "masks"])
+@pytest.mark.parametrize("picks", [None, "first", "last", "masks"])
 @pytest.mark.parametrize("shape", [None, ROOMY], ids=["exact", "roomy"])
 def test_spare_room_changes_no_row(position, picks, shape):
     encoder, rows = random_encoder(position, picks=picks), rows_of(1, 290, 7, 33)

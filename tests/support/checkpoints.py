@@ -28,6 +28,7 @@ TOKENIZER_KINDS = {
     "xlm-roberta": "sentencepiece",
     "camembert": "sentencepiece",
 }
+DECODERS = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text")
 # Whose tokenizer each of the others borrows.
 TOKENIZER_OF = {
     "albert": "bert",
@@ -36,6 +37,7 @@ TOKENIZER_OF = {
     "modernbert": "roberta",
     "mpnet": "roberta",
     "nomic_bert": "bert",
+    **dict.fromkeys(DECODERS, "roberta"),
 }
 DEBERTA_V3 = {
     "relative_attention": True,
@@ -51,6 +53,17 @@ OWN_VALUES = {
     "ernie": {"use_task_id": True},
     # One layer of each kind, and a window that most texts outgrow.
     "modernbert": {"global_attn_every_n_layers": 2, "local_attention": 8},
+    "llama": {"num_key_value_heads": 2},
+    "mistral": {"num_key_value_heads": 1, "sliding_window": 9},
+    "qwen2": {"num_key_value_heads": 2},
+    "qwen3": {"num_key_value_heads": 2, "head_dim": 14},
+    "gemma3_text": {
+        "num_key_value_heads": 1,
+        "head_dim": 10,
+        "query_pre_attn_scalar": 7,
+        "sliding_window": 9,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
 }
 MODEL_CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,
@@ -60,6 +73,7 @@ MODEL_CLASSES = {
     "token_classification": transformers.AutoModelForTokenClassification,
     "embedding": transformers.AutoModel,
     "sparse_embedding": transformers.AutoModelForMaskedLM,
+    "language_model": transformers.AutoModelForCausalLM,
     None: transformers.AutoModel,
 }
 

@@ -1,12 +1,15 @@
 """Small encoders with random weights, made with numpy alone."""
 
+from itertools import count
+
 import numpy as np
 
 from berth.model import spec
 from berth.model.quantize import Quantization
 
 MAX_LENGTH = 300
-POSITIONS = [None, "rotary", "bias", "buckets"]
+POSITIONS = [None, "rotary", "bias", "buckets", "decoder"]
+"""The last is rotary too, with all else that only decoders have."""
 
 
 def normal(rng, *shape, scale=1.0):
@@ -15,7 +18,7 @@ def normal(rng, *shape, scale=1.0):
 
 def random_linear(rng, inputs, outputs, **fields):
     weight = normal(rng, outputs, inputs, scale=inputs**-0.5)
-    return spec.Linear("layer", weight, **{"bias": normal(rng, outputs)} | fields)
+    return spec.Linear(f"layer {weight[0, 0]}", weight, **{"bias": normal(rng, outputs)} | fields)
 
 
 def random_position(rng, kind, heads, size):
@@ -34,15 +37,29 @@ def random_position(rng, kind, heads, size):
 
 
 def random_encoder(position=None, precision="fp32", picks=None, width=36):
-    rng = np.random.default_rng(0)
+    rng, numbers = np.random.default_rng(0), count()
 
     def linear(inputs=width, outputs=width, **fields):
         return random_linear(rng, inputs, outputs, role=spec.Role.ATTENTION, **fields)
 
-    def norm():
-        return spec.Norm("norm", 1 + normal(rng, width, scale=0.1), normal(rng, width), 1e-5)
+    def norm(size=width):
+        rms = position == "decoder"
+        weight, bias = 1 + normal(rng, size, scale=0.1), None if rms else normal(rng, size)
+        return spec.Norm(f"norm {next(numbers)}", weight, bias, 1e-5, rms)
+
+    def decoder_layer():
+        size = width // 3
+        layers = linear(outputs=4 * size), linear(outputs=2 * size), linear(outputs=2 * size)
+        rotary, norms = random_position(rng, "rotary", 4, size), (norm(size), norm(size))
+        attention = spec.Attention(*layers, linear(4 * size), 4, rotary, None, True, *norms)
+        block = spec.FeedForward(
+            linear(outputs=70), linear(70), linear(outputs=70, activation="silu")
+        )
+        return spec.Layer(attention, norm(), block, norm(), True, None, norm(), norm())
 
     def layer():
+        if position == "decoder":
+            return decoder_layer()
         shared = random_position(rng, position, 3, width // 3)
         is_modern = position == "rotary"
         window = 9 if is_modern else None
@@ -52,7 +69,7 @@ def random_encoder(position=None, precision="fp32", picks=None, width=36):
         taps = spec.Convolution(linear(3 * width), 3, norm()) if position == "buckets" else None
         return spec.Layer(attention, norm(), block, norm(), is_modern, taps)
 
-    tables = [spec.Table("", normal(rng, rows, width)) for rows in (50, 2, MAX_LENGTH)]
+    tables = [spec.Table(f"table {rows}", normal(rng, rows, width)) for rows in (50, 2, MAX_LENGTH)]
     head = spec.Head((random_linear(rng, width, 5),), picks)
     encoder = spec.Encoder(spec.Embeddings(*tables, (norm(),)), (layer(), layer()), norm(), head)
     if precision == "fp32":

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import erf, expit, softmax
 
 from berth.model.forward import forward
-from berth.model.spec import Disentangled, DistanceBias, Rotary
+from berth.model.spec import Disentangled, DistanceBias
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -15,23 +15,26 @@ ACTIVATIONS = {
     "tanh": np.tanh,
 }
 POOLINGS = {
-    "cls": lambda x: x[0],
-    "max": lambda x: x.max(0),
-    "mean": lambda x: x.mean(0),
-    "mean_sqrt_len_tokens": lambda x: x.sum(0) / len(x) ** 0.5,
-    "weightedmean": lambda x: np.average(x, 0, np.arange(len(x)) + 1),
-    "lasttoken": lambda x: x[-1],
+    "cls": lambda x, ranks: x[0],
+    "max": lambda x, ranks: x.max(0),
+    "mean": lambda x, ranks: x.mean(0),
+    "mean_sqrt_len_tokens": lambda x, ranks: x.sum(0) / len(x) ** 0.5,
+    "weightedmean": lambda x, ranks: np.average(x, 0, ranks),
+    "lasttoken": lambda x, ranks: x[-1],
 }
 
 
 def run_row(encoder, ids, segments, masks=()):
-    return forward(NumpyOperations(ids, segments, masks), encoder).astype(np.float32)
+    head = encoder.head
+    last = max([0, *(place for place, token in enumerate(ids) if token != head.pad_id)])
+    picks = {"masks": masks, "last": [last]}.get(head.picks, [0])
+    return forward(NumpyOperations(ids, segments, picks), encoder).astype(np.float32)
 
 
 class NumpyOperations:
-    def __init__(self, ids, segments, masks):
+    def __init__(self, ids, segments, picks):
         self._ids, self._segments = np.asarray(ids), np.asarray(segments)
-        self._picks = {"first": [0], "masks": list(masks), None: list(range(len(ids)))}
+        self._picks = list(picks)
 
     def embed(self, embeddings):
         places = np.arange(len(self._ids))
@@ -50,21 +53,37 @@ class NumpyOperations:
         y = ACTIVATIONS[layer.activation](x @ weight.T + (0 if layer.bias is None else layer.bias))
         return y * (1 if gate is None else gate) + (0 if residual is None else residual)
 
-    def norm(self, x, norm):
-        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + norm.epsilon)
-        return x * norm.weight + (0 if norm.bias is None else norm.bias)
+    def project(self, x, layers):
+        return [self.linear(x, layer) for layer in layers]
 
-    def attend(self, x, attention, picks=None):
-        q, k, v = (
-            self.linear(x, layer).reshape(len(x), attention.heads, -1).swapaxes(0, 1)
-            for layer in (attention.query, attention.key, attention.value)
-        )
-        position, places = attention.position, np.arange(len(x))
-        distances = places[:, None] - places
-        if isinstance(position, Rotary):
-            turns = np.exp(1j * places[:, None] * position.frequencies)
-            pairs = ((a + 1j * b) * turns for a, b in (np.split(y, 2, -1) for y in (q, k)))
-            q, k = (np.concatenate([pair.real, pair.imag], -1) for pair in pairs)
+    def norm(self, x, norm):
+        y = x.reshape(len(x), x.shape[1] // len(norm.weight), len(norm.weight))
+        y = y if norm.rms else y - y.mean(-1, keepdims=True)
+        y = y / np.sqrt((y**2).mean(-1, keepdims=True) + norm.epsilon)
+        return (y * norm.weight + (0 if norm.bias is None else norm.bias)).reshape(x.shape)
+
+    def add(self, x, residual):
+        return x + residual
+
+    def concat(self, parts):
+        return np.hstack(parts)
+
+    def _places(self, picked):
+        return np.array(self._picks, int) if picked else np.arange(len(self._ids))
+
+    def rotate(self, x, rotary, picked=False):
+        half = len(rotary.frequencies)
+        heads = x.reshape(len(x), x.shape[1] // (2 * half), 2 * half)
+        turns = np.exp(1j * self._places(picked)[:, None, None] * rotary.frequencies)
+        pairs = (heads[..., :half] + 1j * heads[..., half:]) * turns
+        return np.concatenate([pairs.real, pairs.imag], -1).reshape(x.shape)
+
+    def attend(self, q, k, v, attention, picked=False):
+        shape, size = q.shape, attention.head_size
+        q, k, v = (y.reshape(len(y), y.shape[1] // size, size).swapaxes(0, 1) for y in (q, k, v))
+        k, v = (y.repeat(len(q) // len(y), 0) for y in (k, v))
+        position = attention.position
+        distances = self._places(picked)[:, None] - self._places(False)
         scores = q @ k.mT
         if isinstance(position, DistanceBias):
             scores += position.bias[:, distances + position.bias.shape[1] // 2]
@@ -74,13 +93,33 @@ class NumpyOperations:
             scores += np.einsum("hjd,hijd->hij", k, position.queries[:, buckets])
         if attention.window is not None:
             scores[:, abs(distances) > attention.window] = -np.inf
-        return self.pick((softmax(scores, -1) @ v).swapaxes(0, 1).reshape(len(x), -1), picks)
+        if attention.causal:
+            scores[:, distances < 0] = -np.inf
+        if attention.skips_marked:
+            scores[..., self._segments == 1] = -np.inf
+        return (softmax(scores, -1) @ v).swapaxes(0, 1).reshape(shape)
 
-    def pick(self, x, picks):
-        return x[self._picks[picks]]
+    def attend_folded(self, q, x, attention):
+        return self.attend(q, *self.project(x, (attention.key, attention.value)), attention, True)
+
+    def pick(self, x):
+        return x[self._picks]
+
+    def lstm(self, x, step):
+        size = step.state_weight.shape[2]
+        output, marked = np.zeros((len(x), 2, size)), np.flatnonzero(self._segments[self._picks])
+        for side, order in enumerate((marked, marked[::-1])):
+            state = cell = np.zeros(size)
+            for at in order:
+                sums = step.input_weight[side] @ x[at] + step.state_weight[side] @ state
+                write, read, keep, new = np.split(sums + step.bias[side], 4)
+                cell = expit(keep) * cell + expit(write) * np.tanh(new)
+                output[at, side] = state = expit(read) * np.tanh(cell)
+        return output.reshape(len(x), 2 * size)
 
     def pool(self, x, pool):
-        return np.concatenate([POOLINGS[mode](x) for mode in pool.modes])[None]
+        kept = np.flatnonzero((self._segments != 1) | (not pool.skips_marked))
+        return np.concatenate([POOLINGS[mode](x[kept], kept + 1) for mode in pool.modes])[None]
 
     def splade(self, x, step):
         weights = np.log1p(np.maximum(self.linear(x, step.decoder), 0))

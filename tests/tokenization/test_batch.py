@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.backends.picks import Picker
 from berth.tokenization.batch import TokenBatch, finite_sequences
 from berth.tokenization.tensorizer import TokenSequence, pack
 
@@ -16,7 +17,7 @@ def packed(lists, with_masks):
 
 
 def fields(batch):
-    arrays = batch.input_ids, batch.cu_seqlens, batch.types(), *batch.read_positions()
+    arrays = batch.input_ids, batch.cu_seqlens, batch.types(), *Picker("masks").positions(batch)
     return [array.tolist() for array in arrays]
 
 

@@ -110,7 +110,7 @@ class Backend(ABC):
 
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
         """The memory that a version takes, loaded and while it loads, over its files' size."""
-        return (2.2, 3.2) if manifest.precision == "fp16" else (1.5, 2.6)
+        return (2.2, 3.2) if manifest.precision in ("fp16", "bf16") else (1.5, 2.6)
 
     def close(self) -> None:  # noqa: B027  Most hold nothing to close.
         """Called once no session runs any more."""

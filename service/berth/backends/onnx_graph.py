@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from berth.errors import BerthError, clip
+from berth.model.spec import BFLOAT16
 from berth.repository.contents import Contents
 from berth.repository.layout import GRAPH_FILE
 
@@ -29,6 +30,11 @@ class OnnxGraph:
         own = list(self._model.graph.initializer)
         for tensor in filter(uses_external_data, find_all(self._model, onnx.TensorProto)):
             data = _external_data(tensor, contents)
+            if tensor.data_type == onnx.TensorProto.BFLOAT16:
+                # Runtimes take no array of bf16, so it is widened here.
+                tensor.data_type = onnx.TensorProto.FLOAT
+                del self._model.graph.value_info[:]
+                data = data.view(BFLOAT16).astype(np.float32).view(np.uint8)
             if tensor.data_type in _PLAIN_TYPES and any(tensor is other for other in own):
                 dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
                 self.weights[tensor.name] = data.view(dtype).reshape(tensor.dims)

@@ -14,7 +14,7 @@ from berth.tokenization.batch import TokenBatch, cumulative
 
 _STORED_VALUES = 64
 # Other CPUs round differently, and in int8 one rounding can move a value by a whole step.
-_TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
+_TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1, "int8": 1e-1}
 # An embedding's values are far below 1, so its error is a share of this many times the largest.
 _EMBEDDING_SCALE = 3
 

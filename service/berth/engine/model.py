@@ -26,6 +26,7 @@ from berth.tasks import TASKS, AnyTask, task_of_version
 from berth.tasks.base import Request, validate
 from berth.tasks.defaults import Options, resolve
 from berth.tasks.limits import RequestBudget
+from berth.tokenization.chat import ChatTensorizer
 from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 from berth.tokenization.tokenizer import parse_tokenizer
 
@@ -239,7 +240,8 @@ def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
 
 
 def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
-    return Tensorizer(parse_tokenizer(tokenizer.decode()), **_tensorizer_options(manifest))
+    kind = ChatTensorizer if manifest.tokenizing.chat else Tensorizer
+    return kind(parse_tokenizer(tokenizer.decode()), **_tensorizer_options(manifest))
 
 
 def _tensorizer_options(manifest: Manifest) -> dict[str, Any]:
@@ -247,5 +249,5 @@ def _tensorizer_options(manifest: Manifest) -> dict[str, Any]:
         "max_length": manifest.limits.max_length,
         "pad_id": manifest.special_tokens.pad_id,
         "input_names": [spec.name for spec in manifest.inputs],
-        **manifest.tokenizing.model_dump(),
+        **manifest.tokenizing.model_dump(exclude_none=True),
     }

@@ -43,7 +43,7 @@ def manifest_of(
         limits=limits,
         attention_length=info.attention_length,
         special_tokens=info.tokenizer.special_tokens,
-        tokenizing=info.tokenizer.tokenizing(config.cross_encoder.prompt),
+        tokenizing=info.tokenizer.tokenizing(config.cross_encoder.prompt, config.chat),
         inputs=[TensorSpec(name=n, dtype="int64", shape=shape(per)) for n, per in inputs.items()],
         outputs=[output],
     )

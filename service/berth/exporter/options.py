@@ -57,14 +57,16 @@ class _Declared(BaseModel):
     labels: Annotated[Names, _model("Class names, in the outputs' order.", metavar="A,B")] = None
     multi_label: Annotated[bool, _model("Score each label on its own.")] = False
     precision: Annotated[
-        Literal["fp32", "fp16", "int8"], _precision("fp32 (the default), fp16 or int8.")
+        Literal["fp32", "fp16", "bf16", "int8"],
+        _precision("fp32 (the default), fp16, bf16 or int8."),
     ] = "fp32"
     recheck: Annotated[bool, _precision("With int8: run close calls again in fp32.")] = False
     target: Annotated[
         Literal["onnx", "tensorrt"], _precision("onnx (the default), or tensorrt, on a GPU.")
     ] = "onnx"
     validation_file: Annotated[
-        PathLike | None, _precision("Rows to judge fp16 or int8 on, against fp32.", metavar="FILE")
+        PathLike | None,
+        _precision("Rows to judge a reduced precision on, against fp32.", metavar="FILE"),
     ] = Field(default=None, alias="validate")
     min_agreement: Annotated[
         float | None, _precision("The share of answers that must equal fp32's."), Field(ge=0, le=1)
@@ -101,11 +103,13 @@ class ExportOptions(_Declared):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.precision == "fp32" and (self.validation_file or self.min_agreement is not None):
-            raise ValueError("--validate and --min-agreement need --precision fp16 or int8")
+            raise ValueError("--validate and --min-agreement need --precision fp16, bf16 or int8")
         if self.recheck and self.precision != "int8":
             raise ValueError("--recheck needs --precision int8")
         if (self.precision, self.target) == ("int8", "tensorrt"):
             raise ValueError("--precision int8 is for CPUs only. For TensorRT, use fp16")
+        if (self.precision, self.target) == ("bf16", "tensorrt"):
+            raise ValueError("--precision bf16 is for --backend torch. For TensorRT, use fp16")
         return self
 
     def check(self) -> None:

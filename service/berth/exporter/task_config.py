@@ -7,10 +7,11 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.exporter.options import SHORTEST_LIMIT
+from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.checkpoint import LABELS_ARE_LOST, Checkpoint
-from berth.exporter.sources.cross_encoder import CrossEncoder, read_cross_encoder
+from berth.exporter.sources.cross_encoder import CrossEncoder
 from berth.exporter.sources.layout import adapters_below
-from berth.exporter.sources.sentence_config import has_pooling, is_splade
+from berth.exporter.sources.sentence_config import has_logit_score, has_pooling, is_splade
 from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.splade import splade_settings
 from berth.exporter.sources.weights import missing_head, saved_class
@@ -49,6 +50,10 @@ class TaskConfig:
     def lowercase(self) -> bool:
         return (self.sentence_modules or self.cross_encoder).lowercase
 
+    @property
+    def chat(self) -> Chat | None:
+        return (self.sentence_modules or self.cross_encoder).chat
+
 
 def read_task_config(
     checkpoint: Checkpoint, options: TaskOptions, longest_by_default: int | None = None
@@ -68,9 +73,13 @@ def read_task_config(
     if task.head is heads.SPLADE:
         modules, width = splade_settings(checkpoint.folder), config.vocab_size
     if task.head is heads.SEQUENCE:
-        cross = read_cross_encoder(checkpoint.folder, config.to_dict())
+        cross = checkpoint.cross_encoder
+    named = config.id2label
+    if cross.logit_score:
+        _check_logit_score(checkpoint, task)
+        width, named = 1, {0: "score"}
     each_alone = config.problem_type == MULTI_LABEL or (cross.sigmoid and width > 1)
-    labels, multi_label = name_outputs(task, options, config.id2label, multi_label=each_alone)
+    labels, multi_label = name_outputs(task, options, named, multi_label=each_alone)
     if labels and not options.labels:
         check_label_tables(config.id2label, config.label2id)
         if len(labels) > 1 and not multi_label and getattr(config, LABELS_ARE_LOST, False):
@@ -109,6 +118,8 @@ def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
     fitting = [task for task in TASKS.values() if saved_as.endswith(task.head.saved_as)]
     if is_splade(checkpoint.folder):
         return _task_of(heads.SPLADE)
+    if has_logit_score(checkpoint.folder):
+        return TASKS["regression"]
     if has_pooling(checkpoint.folder):
         # Many such folders name a class whose head they lack, or keep the head of pretraining.
         if fitting and fitting[0].head is not heads.MASK and checkpoint.has(fitting[0].head):
@@ -151,6 +162,16 @@ def _check_splade(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
     if task.head is heads.SPLADE and not checkpoint.family:
         raise BerthError(
             f"{task.name} needs Berth's own graph, and this model can only be traced, "
+            f"since {checkpoint.why_traced}."
+        )
+
+
+def _check_logit_score(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
+    if not task.has_one_output:
+        raise BerthError(f"a yes/no reranker is served by --task regression, not {task.name}.")
+    if not checkpoint.family:
+        raise BerthError(
+            "a yes/no reranker needs Berth's own graph, and this model can only be traced, "
             f"since {checkpoint.why_traced}."
         )
 

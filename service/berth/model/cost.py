@@ -2,6 +2,7 @@
 
 import math
 
+from berth.model.lengths import LONGEST_ROW
 from berth.model.spec import Encoder
 
 
@@ -20,12 +21,14 @@ def _matmul_work(encoder: Encoder) -> int:
 
 def attention_length(encoder: Encoder) -> int:
     """The length of a row whose attention is as much work as its matmuls with weights."""
+    if not encoder.layers:
+        return LONGEST_ROW
     attentions = (layer.attention for layer in encoder.layers)
-    per_pair = sum(2 * len(a.query.weight) for a in attentions if a.window is None)
+    per_pair = sum((2 - a.causal) * len(a.query.weight) for a in attentions if a.window is None)
     return max(1, _matmul_work(encoder) // max(per_pair, 1))
 
 
 def longest_within(encoder: Encoder, work: int) -> int:
     """The longest row that takes no more than `work` multiply-adds."""
-    even = attention_length(encoder)
-    return int((math.sqrt(1 + 4 * work / _matmul_work(encoder) / even) - 1) * even / 2)
+    even, per_token = attention_length(encoder), max(_matmul_work(encoder), 1)
+    return int((math.sqrt(1 + 4 * work / per_token / even) - 1) * even / 2)

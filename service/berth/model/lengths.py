@@ -5,6 +5,8 @@ from typing import Any
 LONGEST_ROW = 32768
 """Tokens in a row of a model that has no limit of its own."""
 
+_FIXED = ("default", "linear", "llama3")
+
 
 def has_position_limit(config: Any) -> bool:
     """Whether a longer row would leave the table of positions, or change the rotary frequencies.
@@ -17,4 +19,4 @@ def has_position_limit(config: Any) -> bool:
     if not (rope := hasattr(declared, "rope_parameters") and config.rope_parameters):
         return True
     by_layer_type = [value for value in rope.values() if isinstance(value, dict)]
-    return any(one.get("rope_type") not in ("default", "linear") for one in by_layer_type or [rope])
+    return any(one.get("rope_type") not in _FIXED for one in by_layer_type or [rope])

@@ -1,9 +1,9 @@
 """What a runtime implements, for one batch. States are packed: `[tokens, width]`, no padding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool, Splade
+from berth.model.spec import Attention, Embeddings, Linear, Lstm, Norm, Pool, Rotary, Splade
 
 T = TypeVar("T")
 
@@ -15,13 +15,29 @@ class Operations(Protocol[T]):
     def linear(self, x: T, layer: Linear, *, gate: T | None = None, residual: T | None = None) -> T:
         """The layer's output, times `gate`, plus `residual`."""
 
+    def project(self, x: T, layers: Sequence[Linear]) -> Sequence[T]:
+        """Several layers of one input, which a runtime may run as one matmul."""
+
     def norm(self, x: T, norm: Norm) -> T: ...
 
-    def attend(self, x: T, attention: Attention, picks: str | None = None) -> T:
-        """Self-attention within each row, up to its output layer. Only `picks` are queries."""
+    def add(self, x: T, residual: T) -> T:
+        """The sum, which a runtime may write over `x`."""
 
-    def pick(self, x: T, picks: str) -> T:
-        """Each row's `first` token, or its `masks`."""
+    def concat(self, parts: Sequence[T]) -> T: ...
+
+    def rotate(self, x: T, rotary: Rotary, picked: bool = False) -> T:
+        """Each head of each token, or of each pick, turned by its position."""
+
+    def attend(self, q: T, k: T, v: T, attention: Attention, picked: bool = False) -> T:
+        """Attention within each row, with its masks and its terms for relative positions."""
+
+    def attend_folded(self, q: T, x: T, attention: Attention) -> T:
+        """Attention from the picks to the keys and values of `x`, which need not be computed."""
+
+    def pick(self, x: T) -> T:
+        """The tokens that the head reads."""
+
+    def lstm(self, x: T, step: Lstm) -> T: ...
 
     def pool(self, x: T, pool: Pool) -> T: ...
 

@@ -6,11 +6,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from berth.model.spec import Encoder, Floats, Int8, Linear, Role, Table
+from berth.model.spec import BFLOAT16, Encoder, Floats, Int8, Linear, Role, Table
 
 # Without VNNI, x86 adds two products in 16 bits and saturates: 2 * 255 * 64 just fits.
 _WEIGHT_STEPS = 64
 SMALLEST_RANGE = 1e-6
+
+Reduced = Literal["fp16", "bf16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Channels:
 
 @dataclass(frozen=True)
 class Quantization:
-    precision: Literal["fp16", "int8"]
+    precision: Reduced
     roles: Collection[Role]
     seen: Mapping[str, Channels] | None = None
     """By layer. With it, int8's inputs are smoothed."""
@@ -41,9 +43,9 @@ class Quantization:
         return self.precision == "fp16" and Role.FFN_DOWN in self.roles
 
     def encoder(self, encoder: Encoder) -> Encoder:
-        last = encoder.layers[-1].attention
-        # Folded into a few queries, these cost next to nothing.
-        kept = (last.key, last.value) if encoder.head.picks and last.can_fold else ()
+        kept: tuple[Linear, ...] = ()
+        if encoder.head.picks and (last := encoder.layers[-1].attention).can_fold:
+            kept = last.key, last.value  # Folded into a few queries, they cost next to nothing.
 
         def reduced(part: Any) -> Any:
             if isinstance(part, Linear):
@@ -63,14 +65,18 @@ class Quantization:
         return result
 
     def table(self, table: Table) -> Table:
-        return replace(table, weight=table.weight.astype(np.float16))
+        return replace(table, weight=table.weight.astype(self._half))
 
     def linear(self, layer: Linear) -> Linear:
         if layer.role not in self.roles:
             return layer
-        if self.precision == "fp16":
-            return replace(layer, weight=layer.weight.astype(np.float16))
+        if self.precision != "int8":
+            return replace(layer, weight=layer.weight.astype(self._half))
         return _rounded(layer) if self.seen is None else _smoothed(layer, self.seen[layer.name])
+
+    @property
+    def _half(self) -> np.dtype[Any]:
+        return BFLOAT16 if self.precision == "bf16" else np.dtype(np.float16)
 
 
 def _rounded(layer: Linear) -> Linear:

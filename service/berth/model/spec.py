@@ -1,15 +1,22 @@
-"""An encoder as data. Versions store it, so a field is only ever added, and with a default."""
+"""An encoder as data. Versions store it, so a field is only ever added, and with a default.
+
+A token is *marked* if its `token_type_ids` value is 1. Models that read one text have no other use
+for that input, so there it tells which tokens some steps are to skip or to read.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Array = NDArray[Any]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
@@ -68,10 +75,13 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Norm:
+    """LayerNorm or RMSNorm. One that is narrower than its input is applied to each head."""
+
     name: str
     weight: Floats
     bias: Floats | None
     epsilon: float
+    rms: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +95,8 @@ class Pool:
     """From each row's tokens to one vector. Several modes are joined."""
 
     modes: tuple[Pooling, ...]
+    skips_marked: bool = False
+    """Whether marked tokens, such as a prompt's, are left out. They must come before the rest."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +124,31 @@ class Splade:
         return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-Step = Linear | Norm | Pool | Normalize | Splade
+@dataclass(frozen=True, eq=False)
+class Lstm:
+    """A bidirectional LSTM over each row's marked picks, which must follow one another.
+
+    The other picks get zeros. Each array holds the forward direction and then the backward, with
+    the gates in ONNX's order: input, output, forget, cell.
+    """
+
+    name: str
+    input_weight: Floats
+    """`[2, 4 * size, inputs]`"""
+    state_weight: Floats
+    """`[2, 4 * size, size]`"""
+    bias: Floats
+    """`[2, 4 * size]`"""
+
+
+@dataclass(frozen=True, eq=False)
+class Branches:
+    """Several heads on one input, with their outputs side by side."""
+
+    heads: tuple["Head", ...]
+
+
+Step = Linear | Norm | Pool | Normalize | Splade | Lstm | Branches
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,23 +202,36 @@ Position = Rotary | DistanceBias | Disentangled
 @dataclass(frozen=True, eq=False)
 class Attention:
     query: Linear
-    """Already scaled, so that the scores need not be."""
+    """Already scaled, here or in `query_norm`, so that the scores need not be."""
     key: Linear
+    """With fewer heads than the query, each serves a group of neighbouring query heads."""
     value: Linear
     output: Linear
     heads: int
     position: Position | None = None
     window: int | None = None
     """The farthest that a key may be from its query."""
+    causal: bool = False
+    """Whether a query sees no key after itself."""
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+    skips_marked: bool = False
+    """Whether marked tokens, such as ColBERT's padding, are no keys. They must end their row."""
 
     @property
     def head_size(self) -> int:
         return len(self.query.weight) // self.heads
 
     @property
+    def key_heads(self) -> int:
+        return len(self.key.weight) // self.head_size
+
+    @property
     def can_fold(self) -> bool:
         """Whether a few queries can attend without any token's key or value being computed."""
-        return self.position is None and self.window is None
+        has_mask = self.window is not None or self.causal or self.skips_marked
+        has_more = self.position or self.query_norm or self.key_norm
+        return not (has_mask or has_more) and self.key_heads == self.heads
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,13 +261,18 @@ class Layer:
     pre_norm: bool = False
     """Whether a block's norm is of its input, and not of its sum with the residual."""
     convolution: Convolution | None = None
+    attention_output_norm: Norm | None = None
+    """Gemma's: of a block's output, before the residual is added."""
+    feed_forward_output_norm: Norm | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
     steps: tuple[Step, ...]
-    picks: Literal["first", "masks"] | None = None
+    picks: Literal["first", "last", "masks"] | None = None
     """The only tokens that it reads, and so the only ones that the last layer computes."""
+    pad_id: int | None = None
+    """If given, `last` is the last token with another id, as in transformers' classifiers."""
 
 
 @dataclass(frozen=True, eq=False)

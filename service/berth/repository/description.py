@@ -44,7 +44,11 @@ def write_description(
             entry |= {"values": part.tolist()} if offset is None else {"offset": offset}
         else:
             entry = {"kind": type(part).__name__}
-            entry |= {field.name: plain(getattr(part, field.name)) for field in fields(part)}
+            # Defaults are left out, so that an earlier release can run what needs no new field.
+            own = ((field, getattr(part, field.name)) for field in fields(part))
+            entry |= {
+                field.name: plain(value) for field, value in own if value is not field.default
+            }
         seen[id(part)] = len(seen)
         return entry
 

@@ -65,6 +65,10 @@ class Tokenizing(BaseModel):
     """Whether a special token typed in a text is read as ordinary characters."""
     prompt: str = ""
     """A cross-encoder's default prompt, which goes before the first text."""
+    chat: list[str | tuple[int, bool]] | None = None
+    """A chat template around the inputs, as `Template` in tokenization/chat.py describes it."""
+    prompted_chat: list[str | tuple[int, bool]] | None = None
+    """An embedder's chat template for a request that has a prompt."""
 
 
 class Vectors(BaseModel):
@@ -158,8 +162,9 @@ class Manifest(BaseModel):
         return len(self.outputs[0].shape) == 2
 
     def storing(self, defaults: dict[str, Any], prompts: dict[str, str]) -> Self:
-        """A copy with these defaults and prompts, which a reader of format 1 would ignore."""
-        needed = 2 if defaults or prompts else 1
+        """A copy with these defaults and prompts, in the oldest format that holds it."""
+        # A reader of format 1 would ignore each of these, and give other answers.
+        needed = 2 if defaults or prompts or self.tokenizing.chat else 1
         return self.model_copy(update={"format": needed, "defaults": defaults, "prompts": prompts})
 
     def was_made_from(self, revision: str, settings: dict[str, JsonValue]) -> bool:

@@ -16,7 +16,7 @@ VECTOR_TASKS = ("embedding", "sparse_embedding")
 
 # Distances are shares of the vectors' length, and go by the precision that the probes were run in.
 # That of fp32 and fp16 lets a checkpoint be saved again in bf16, and no training pass.
-_MAX_DISTANCE = {"fp32": 0.03, "fp16": 0.03}
+_MAX_DISTANCE = {"fp32": 0.03, "fp16": 0.03, "bf16": 0.03}
 _MAX_INT8_DISTANCE = 0.12
 _FEWEST_VALUES = 8
 

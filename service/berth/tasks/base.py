@@ -229,7 +229,7 @@ class PackedTask(Task[ItemT, RequestT, ResultT]):
         return _PLAIN_RESULT_BYTES
 
     def preprocess(self, request: RequestT, budget: RequestBudget) -> Prepared[ResultT]:
-        texts = self.whole_texts(request) or ()
+        texts = (self.tensorizer.encodes_batches and self.whole_texts(request)) or ()
         packed, count = self._pack(texts, request, budget), len(request.inputs)
         if packed and len(packed.inputs) == count:
             return Prepared(packed)

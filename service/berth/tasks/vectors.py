@@ -50,7 +50,8 @@ class VectorTask(Task[TextOrTokens, RequestT, ResultT]):
     ) -> Reading:
         """The rows of one input. `usual` is the aggregate for a request that names none."""
         tensorizer = self.tensorizer.cutting(request.truncation_side)
-        prompt, room = tensorizer.prompt + request.prompt_for(self.manifest), tensorizer.room(1)
+        tensorizer, prompt = tensorizer.with_prompt(request.prompt_for(self.manifest))
+        room = tensorizer.room(1)
         text, given = (item, None) if isinstance(item, str) else ("", self._after(prompt, item))
         if not request.always_splits:
             row = tensorizer.fit(given or tensorizer.tokenize_to_cut(prompt + text, room))

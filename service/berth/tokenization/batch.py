@@ -45,12 +45,6 @@ class TokenBatch:
         own = self.token_type_ids
         return np.zeros(len(self.input_ids), np.int64) if own is None else own
 
-    def read_positions(self) -> tuple[Integers, Integers]:
-        """The positions that a head reads, and how many in each sequence: its masks, or token 0."""
-        if self.mask_positions is None:
-            return np.zeros(len(self), np.int64), np.ones(len(self), np.int64)
-        return self.mask_positions, self.mask_counts
-
     def output_bounds(self, *, per_sequence: bool) -> Integers:
         """Where each sequence's part of a model's output starts, and where the last one ends.
 

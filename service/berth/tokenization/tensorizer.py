@@ -110,7 +110,14 @@ class _Template:
 
 
 class Tensorizer:
-    """Safe to share between threads: once made, it never changes its tokenizer."""
+    """Safe to share between threads: once made, it never changes its tokenizer.
+
+    A model needs a token to read. So where a tokenizer adds no special tokens, as many decoders'
+    do not, an empty text is read as one pad token.
+    """
+
+    encodes_batches = True
+    """Whether `encode_batch` gives the sequences that `encode` would."""
 
     def __init__(
         self,
@@ -148,6 +155,9 @@ class Tensorizer:
         `characters` is the work that they are, as `Task.characters` counts it.
         """
         encodings = self._encoder.encode(inputs, characters)
+        if not self._templates[1].special_count:
+            for encoding in encodings:
+                encoding.pad(1, pad_id=self._pad_id)
         cu_seqlens = cumulative(list(map(len, encodings)))
 
         def flat(field: str) -> Integers:
@@ -175,6 +185,10 @@ class Tensorizer:
         fresh._known, fresh._knows_offsets = {}, True
         return fresh
 
+    def with_prompt(self, prompt: str) -> tuple["Tensorizer", str]:
+        """For a request's prompt: the tensorizer to use, and the text to put before each input."""
+        return self, self.prompt + prompt
+
     def cutting(self, side: str | None) -> "Tensorizer":
         """One that truncates on `side`. None is the model's own."""
         if side is None:
@@ -193,7 +207,11 @@ class Tensorizer:
 
     def join(self, *texts: Tokens) -> TokenSequence:
         """Put special tokens around one text or two, which must fit."""
-        return self._templates[len(texts)].fill(texts)
+        row = self._templates[len(texts)].fill(texts)
+        if len(row):
+            return row
+        ids = np.array([self._pad_id])
+        return TokenSequence(ids, 0 * ids, np.zeros((1, 2), np.int64), np.array([SPECIAL]))
 
     def tokenize_to_cut(self, text: str, limit: int) -> Tokens:
         """Like `tokenize`, from the end of the text that `cut` keeps."""

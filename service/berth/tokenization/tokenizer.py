@@ -30,6 +30,8 @@ class Tokens:
 
     ids: Integers
     offsets: Integers
+    text: str | None = None
+    """The whole text, where a chat template needs it. A part of the tokens has none."""
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
@@ -44,7 +46,8 @@ class Tokens:
         return len(self.ids)
 
     def __getitem__(self, span: slice) -> "Tokens":
-        return Tokens(self.ids[span], self.offsets[span])
+        ids = self.ids[span]
+        return Tokens(ids, self.offsets[span], self.text if len(ids) == len(self.ids) else None)
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(np.append(self.ids, other.ids), np.vstack([self.offsets, other.offsets]))

@@ -123,7 +123,7 @@ def _featurizer(
         max_length=length,
         pad_id=saved.special_tokens.pad_id,
         input_names=[name for name, taken in optional.items() if taken],
-        **saved.tokenizing().model_dump(),
+        **saved.tokenizing().model_dump(exclude_none=True),
     )
     # There is no graph yet. This is all of a manifest that a task reads.
     manifest = Manifest.model_construct(

@@ -57,7 +57,13 @@ class Plan:
         keep: Callable[[Array], Array] | None = None,
     ) -> int:
         """`keep` copies the packed weights to where they are to stay."""
-    def norm(self, x: int, weight: Floats, bias: Floats | None, epsilon: float, /) -> int: ...
+    def norm(
+        self, x: int, weight: Floats, bias: Floats | None, epsilon: float, rms: bool, /
+    ) -> int: ...
+    def add(self, x: int, residual: int, /) -> int: ...
+    def concat(self, parts: Sequence[int], /) -> int: ...
+    def lstm(self, gates: int, forward: Floats, backward: Floats, /) -> int:
+        """`gates` has the inputs' share of both directions' gates. The weights are the states'."""
     def rotate(self, x: int, rope_cache: Floats, /) -> int: ...
     def attend(
         self,
@@ -66,6 +72,8 @@ class Plan:
         v: int,
         heads: int,
         window: int | None = None,
+        causal: bool = False,
+        skips_marked: bool = False,
         bias: Floats | None = None,
         buckets: NDArray[np.int32] | None = None,
         bucket_keys: Floats | None = None,
@@ -75,7 +83,7 @@ class Plan:
         self, q: int, x: int, heads: int, key: Floats, value: Floats, value_bias: Floats | None, /
     ) -> int: ...
     def pick(self, x: int, /) -> int: ...
-    def pool(self, x: int, modes: Sequence[Pooling], /) -> int: ...
+    def pool(self, x: int, modes: Sequence[Pooling], skips_marked: bool, /) -> int: ...
     def splade(
         self,
         x: int,

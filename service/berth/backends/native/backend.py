@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from berth.backends.base import Backend, Floats, Session, Version
 from berth.backends.native import why_unavailable
+from berth.backends.picks import Picker
 from berth.backends.settings import BackendSettings
 from berth.errors import BerthError
 from berth.repository.description import read_description
@@ -33,7 +34,7 @@ class NativeBackend(Backend):
         return NativeSession(version, self._pool)
 
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
-        held = 2.05 if manifest.precision == "fp16" else 1.05
+        held = 2.05 if manifest.precision in ("fp16", "bf16") else 1.05
         if int(manifest.outputs[0].shape[-1]) > _WIDEST_HEAD:
             held *= 1.5  # Tied to the embeddings, the decoder is stored once and held twice.
         return held, held + 1
@@ -50,12 +51,12 @@ class NativeSession(Session):
         fastest = _core.instruction_sets()[0]
         with _keeping(version) as keep:
             self._plan = record_plan(encoder, manifest.limits.max_length, fastest, keep)
-        self._pool = pool
+        self._pool, self._picker = pool, Picker.of(encoder.head)
         # Without this input, the graph reads every token as of type 0.
         self._has_token_types = any(spec.name == "token_type_ids" for spec in manifest.inputs)
 
     def run(self, batch: TokenBatch, *, intra_op: bool = False) -> Floats:
-        ids, (positions, counts) = batch.input_ids, batch.read_positions()
+        ids, (positions, counts) = batch.input_ids, self._picker.positions(batch)
         types = batch.types() if self._has_token_types else 0 * ids
         packed = _core.Batch(ids, types, batch.lengths, positions, counts)
         return self._plan.run(packed, self._pool if intra_op else None)

@@ -1,6 +1,6 @@
 """An encoder's operations, recorded as a plan that the C++ core runs in one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from berth.backends.native import _core
 from berth.errors import BerthError, first_line
 from berth.model.forward import forward
 from berth.model.spec import (
+    BFLOAT16,
     Array,
     Attention,
     Disentangled,
@@ -17,6 +18,7 @@ from berth.model.spec import (
     Embeddings,
     Encoder,
     Linear,
+    Lstm,
     Norm,
     Pool,
     Position,
@@ -47,17 +49,17 @@ class Recorder:
     def __init__(self, plan: _core.Plan, max_length: int, keep: Keep | None = None) -> None:
         self._plan, self._keep = plan, keep
         # Layers share their positions. A cached method would be a cycle, and keep the plan alive.
-        self._turns, self._tables = (
+        self._rope_cache, self._tables = (
             cache(partial(Rotary.rope_cache, length=max_length)),
             cache(_tables_of),
         )
 
     def embed(self, embeddings: Embeddings) -> int:
         segments, positions = (
-            table.weight.copy() if table else None
+            _readable(table.weight).copy() if table else None
             for table in (embeddings.segments, embeddings.positions)
         )
-        words = (self._keep or np.ndarray.copy)(embeddings.words.weight)
+        words = (self._keep or np.ndarray.copy)(_readable(embeddings.words.weight))
         return self._plan.embed(words, segments, positions, embeddings.pad_id)
 
     def linear(
@@ -68,23 +70,39 @@ class Recorder:
             x, activation=activation, gate=gate, residual=residual, **self._weights(layer)
         )
 
+    def project(self, x: int, layers: Sequence[Linear]) -> list[int]:
+        return [self.linear(x, layer) for layer in layers]  # The core packs `x` once for them all.
+
     def norm(self, x: int, norm: Norm) -> int:
-        return self._plan.norm(x, norm.weight, norm.bias, norm.epsilon)
+        return self._plan.norm(x, norm.weight, norm.bias, norm.epsilon, norm.rms)
 
-    def attend(self, x: int, attention: Attention, picks: str | None = None) -> int:
-        plan, key, value, heads = self._plan, attention.key, attention.value, attention.heads
-        if picks and attention.can_fold:
-            q = self.linear(plan.pick(x), attention.query)
-            return plan.attend_folded(q, x, heads, key.weight, value.weight, value.bias)
-        k, v = self._turned(self.linear(x, key), attention), self.linear(x, value)
-        q = self._turned(self.linear(plan.pick(x) if picks else x, attention.query), attention)
-        return plan.attend(q, k, v, heads, attention.window, **self._tables(attention.position))
+    def add(self, x: int, residual: int) -> int:
+        return self._plan.add(x, residual)
 
-    def pick(self, x: int, picks: str) -> int:
+    def concat(self, parts: Sequence[int]) -> int:
+        return self._plan.concat(parts)
+
+    def rotate(self, x: int, rotary: Rotary, picked: bool = False) -> int:
+        return self._plan.rotate(x, self._rope_cache(rotary))
+
+    def attend(self, q: int, k: int, v: int, attention: Attention, picked: bool = False) -> int:
+        masks = attention.window, attention.causal, attention.skips_marked
+        tables = self._tables(attention.position)
+        return self._plan.attend(q, k, v, attention.heads, *masks, **tables)
+
+    def attend_folded(self, q: int, x: int, attention: Attention) -> int:
+        key, value = attention.key, attention.value
+        return self._plan.attend_folded(q, x, attention.heads, key.weight, value.weight, value.bias)
+
+    def pick(self, x: int) -> int:
         return self._plan.pick(x)
 
+    def lstm(self, x: int, step: Lstm) -> int:
+        gates = self._plan.linear(x, np.concatenate(step.input_weight), step.bias.ravel())
+        return self._plan.lstm(gates, *step.state_weight)
+
     def pool(self, x: int, pool: Pool) -> int:
-        return self._plan.pool(x, [_core.Pooling[mode] for mode in pool.modes])
+        return self._plan.pool(x, [_core.Pooling[mode] for mode in pool.modes], pool.skips_marked)
 
     def splade(self, x: int, step: Splade) -> int:
         sums = {"max": False, "sum": True}[step.mode]
@@ -103,14 +121,15 @@ class Recorder:
         int8 = vars(layer.int8) | {"input_floor": layer.input_floor} if layer.int8 else {}
         return {"weight": _widened(layer.weight), "bias": layer.bias, "keep": self._keep, **int8}
 
-    def _turned(self, x: int, attention: Attention) -> int:
-        rotary = attention.position
-        return self._plan.rotate(x, self._turns(rotary)) if isinstance(rotary, Rotary) else x
-
 
 def _widened(weight: Array) -> Array:
-    """A CPU multiplies fp16 in fp32."""
-    return weight.astype(np.float32) if weight.dtype == np.float16 else weight
+    """A CPU multiplies fp16 and bf16 in fp32."""
+    return weight.astype(np.float32) if weight.dtype == np.float16 else _readable(weight)
+
+
+def _readable(array: Array) -> Array:
+    """The core reads no bf16."""
+    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
 
 
 def _tables_of(position: Position | None) -> dict[str, Any]:

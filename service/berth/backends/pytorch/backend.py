@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 _FIRST_FOR_GPUS = Release("2.11")
 # Ampere. Neither the Triton language nor flash attention supports an older GPU.
 _MIN_COMPUTE_CAPABILITY = (8, 0)
+_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class TorchBackend(Backend):
@@ -55,7 +56,7 @@ class TorchBackend(Backend):
         # Without this input, the graph reads every token as of type 0.
         has_token_types = any(spec.name == "token_type_ids" for spec in manifest.inputs)
         packer = Packer(encoder, max_length, has_token_types)
-        dtype = torch.float16 if manifest.precision == "fp16" else torch.float32
+        dtype = _DTYPES.get(manifest.precision, torch.float32)
         runner = self.runner(plan, packer, dtype, max_length)
         return TorchSession(version, packer, runner, dtype)
 
@@ -73,6 +74,8 @@ class TorchCudaBackend(TorchBackend):
         super().__init__(settings)
         self.slots = 2  # One batch is packed, or decoded, while another runs.
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        torch.backends.cudnn.allow_tf32 = False
         self.device = torch.device("cuda", settings.device_index)
         has_flash = torch.backends.cuda.is_flash_attention_available()
         self.kernels, self._gpu = FusedKernels(has_flash), Gpu(self.device)
@@ -80,7 +83,8 @@ class TorchCudaBackend(TorchBackend):
     def runner(self, plan: Plan, packer: Packer, dtype: torch.dtype, max_length: int) -> PlanRunner:
         runner = CudaRunner(plan, self._gpu, dtype)
         shapes = bucket_shapes(self.max_batch_tokens, self.max_batch_size, max_length)
-        runner.capture(shapes, packer.pack(TokenBatch(np.zeros(1, np.int64), np.arange(2))))
+        if plan.can_be_captured:
+            runner.capture(shapes, packer.pack(TokenBatch(np.zeros(1, np.int64), np.arange(2))))
         return runner
 
 

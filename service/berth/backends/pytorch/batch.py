@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from berth.backends.picks import Picker
 from berth.errors import BerthError
 from berth.model.spec import Encoder
 from berth.tokenization.batch import TokenBatch, cumulative
@@ -115,7 +116,7 @@ class Packer:
             for table in (embeddings.words, embeddings.segments, embeddings.positions)
         )
         self._pad_id, self._max_length = embeddings.pad_id, max_length
-        self._has_token_types, self._picks_masks = has_token_types, encoder.head.picks == "masks"
+        self._has_token_types, self._picker = has_token_types, Picker.of(encoder.head)
 
     def pack(self, batch: TokenBatch) -> Packed:
         ids, cu_seqlens, lengths = batch.input_ids, batch.cu_seqlens, batch.lengths
@@ -125,9 +126,7 @@ class Packer:
         if self._pad_id is not None:
             counted = cumulative(ids != self._pad_id)
             table_positions = (counted[1:] - counted[starts]) * (ids != self._pad_id) + self._pad_id
-        output_indices, counts = (
-            batch if self._picks_masks else TokenBatch(ids, cu_seqlens)
-        ).read_positions()
+        output_indices, counts = self._picker.positions(batch)
         for name, values, limit in (
             ("row's length", lengths - 1, self._max_length),
             ("token id", ids, self._words),

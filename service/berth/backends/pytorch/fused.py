@@ -16,11 +16,17 @@ class FusedKernels(Kernels):
         self._has_flash = has_flash
 
     def add_norm(
-        self, x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None, eps: float
+        self,
+        x: Tensor,
+        residual: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        eps: float,
+        rms: bool,
     ) -> Tensor:
         output, width = torch.empty_like(x), x.shape[1]
         gpu_kernels.add_norm[len(x),](
-            x, residual, weight, bias, output, eps, width, _power_of_two(width)
+            x, residual, weight, bias, output, eps, rms, width, _power_of_two(width)
         )
         return output
 
@@ -35,11 +41,11 @@ class FusedKernels(Kernels):
         self, q: Tensor, k: Tensor, v: Tensor, batch: Batch, picked: bool, terms: ScoreTerms
     ) -> Tensor:
         _, heads, size = q.shape
-        is_half = q.dtype == torch.float16
+        is_half = q.dtype in (torch.float16, torch.bfloat16)
         fits_flash = is_half and size % 8 == 0 and size <= 256
         # Flash attention would place a row's picks at its end, and knows no bias.
         if self._has_flash and fits_flash and not picked and not terms.has_bias:
-            return _flash_attention(q, k, v, batch, terms.window)
+            return _flash_attention(q, k, v, batch, terms.window, terms.causal)
         output = q.new_empty(q.shape)
         channels = max(_power_of_two(size), _SMALLEST_TILE)
         # Larger tiles would not fit the shared memory of every GPU.
@@ -56,6 +62,7 @@ class FusedKernels(Kernels):
             batch.cu_seqlens,
             batch.cu_outputs if picked else batch.cu_seqlens,
             batch.output_indices if picked else None,
+            terms.marks,
             terms.bias,
             terms.buckets,
             terms.by_query,
@@ -63,10 +70,13 @@ class FusedKernels(Kernels):
             len(q),
             len(k),
             q_stride=q.stride(0),
-            kv_stride=k.stride(0),
+            k_stride=k.stride(0),
+            v_stride=v.stride(0),
             heads=heads,
+            group=heads // k.shape[1],
             size=size,
             window=terms.window,
+            causal=terms.causal,
             distance_count=0 if by_distance is None else by_distance.shape[-1],
             bucket_count=0 if by_bucket is None else by_bucket.shape[-1],
             tile_queries=queries,
@@ -77,7 +87,9 @@ class FusedKernels(Kernels):
         return output
 
 
-def _flash_attention(q: Tensor, k: Tensor, v: Tensor, batch: Batch, window: int | None) -> Tensor:
+def _flash_attention(
+    q: Tensor, k: Tensor, v: Tensor, batch: Batch, window: int | None, causal: bool
+) -> Tensor:
     """Variable-length flash attention, through the operator that `varlen_attn` wraps.
 
     From torch 2.14, `varlen_attn` prefers cuDNN on an H100, which can be slower and is not known
@@ -93,11 +105,11 @@ def _flash_attention(q: Tensor, k: Tensor, v: Tensor, batch: Batch, window: int 
         max_q=batch.longest,
         max_k=batch.longest,
         dropout_p=0.0,
-        is_causal=False,
+        is_causal=causal and window is None,
         return_debug_mask=False,
         scale=1.0,
         window_size_left=reach,
-        window_size_right=reach,
+        window_size_right=0 if causal else reach,
     )[0]
     return output
 

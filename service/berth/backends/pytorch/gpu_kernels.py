@@ -13,6 +13,7 @@ def add_norm(
     bias: tensor | None,
     output: tensor,
     eps: float,
+    rms: constexpr,
     width: constexpr,
     tile: constexpr,
 ) -> None:
@@ -23,7 +24,9 @@ def add_norm(
     if residual is not None:
         total += tl.load(residual + at, real, 0.0).to(tl.float32)
         tl.store(x + at, total, real)
-    centred = tl.where(real, total - tl.sum(total) / width, 0.0)
+    centred = total
+    if not rms:
+        centred = tl.where(real, total - tl.sum(total) / width, 0.0)
     normed = centred / tl.sqrt(tl.sum(centred * centred) / width + eps)
     normed *= tl.load(weight + channels, real, 0.0)
     if bias is not None:
@@ -63,6 +66,7 @@ def attend(
     cu_seqlens: tensor,
     cu_queries: tensor,
     output_indices: tensor | None,
+    marks: tensor | None,
     bias: tensor | None,
     buckets: tensor | None,
     by_query: tensor | None,
@@ -70,10 +74,13 @@ def attend(
     query_count: int,
     key_count: int,
     q_stride: constexpr,
-    kv_stride: constexpr,
+    k_stride: constexpr,
+    v_stride: constexpr,
     heads: constexpr,
+    group: constexpr,
     size: constexpr,
     window: constexpr,
+    causal: constexpr,
     distance_count: constexpr,
     bucket_count: constexpr,
     tile_queries: constexpr,
@@ -92,12 +99,16 @@ def attend(
     tokens = queries
     if output_indices is not None:
         tokens = tl.load(output_indices + queries, is_query, 0)
-    elif window is not None:
-        key_start = tl.maximum(key_start, first_query - window)
-        key_end = tl.minimum(key_end, first_query + tile_queries + window)
+    else:
+        if window is not None:
+            key_start = tl.maximum(key_start, first_query - window)
+            key_end = tl.minimum(key_end, first_query + tile_queries + window)
+        if causal:
+            key_end = tl.minimum(key_end, first_query + tile_queries)
 
     channels = tl.arange(0, tile_channels)[None, :]
     in_head, is_channel = head * size + channels, channels < size
+    in_key_head = head // group * size + channels
     query_rows = queries[:, None].to(tl.int64)
     q_tile = tl.load(q + query_rows * q_stride + in_head, is_query[:, None] & is_channel, 0.0)
     # Not -inf, which would give NaN while a window has hidden every key so far.
@@ -106,14 +117,18 @@ def attend(
     mixed = tl.zeros([tile_queries, tile_channels], tl.float32)
     for start in range(key_start, key_end, tile_keys):
         keys = start + tl.arange(0, tile_keys)
-        at, is_key = keys[:, None].to(tl.int64) * kv_stride + in_head, keys < key_end
-        k_tile = tl.load(k + at, is_key[:, None] & is_channel, 0.0)
+        key_rows, is_key = keys[:, None].to(tl.int64), keys < key_end
+        if marks is not None:
+            is_key &= tl.load(marks + keys, is_key, 0) != 1
+        k_tile = tl.load(k + key_rows * k_stride + in_key_head, is_key[:, None] & is_channel, 0.0)
         # The default precision would round fp32 to TF32.
         scores = tl.dot(q_tile, tl.trans(k_tile), input_precision="ieee")
         distances = tokens[:, None] - keys[None, :]
         seen = is_query[:, None] & is_key[None, :]
         if window is not None:
             seen &= tl.abs(distances) <= window
+        if causal:
+            seen &= distances >= 0
         distances += distance_count // 2
         if bias is not None:
             scores += tl.load(bias + head * distance_count + distances, seen, 0.0)
@@ -128,7 +143,7 @@ def attend(
         scores = tl.where(seen, scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         fade, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
-        v_tile = tl.load(v + at, is_key[:, None] & is_channel, 0.0)
+        v_tile = tl.load(v + key_rows * v_stride + in_key_head, is_key[:, None] & is_channel, 0.0)
         mixed = tl.dot(
             weights.to(v_tile.dtype), v_tile, mixed * fade[:, None], input_precision="ieee"
         )

@@ -18,6 +18,9 @@ class ScoreTerms:
     """What is added to `q @ k`. Distances are laid out as in `DistanceBias`."""
 
     window: int | None = None
+    causal: bool = False
+    marks: Tensor | None = None
+    """`[tokens]`. A key that is 1 here is hidden."""
     bias: Tensor | None = None
     """`[heads, distances]`"""
     buckets: Tensor | None = None
@@ -29,17 +32,25 @@ class ScoreTerms:
 
     @property
     def has_bias(self) -> bool:
-        return self.bias is not None or self.buckets is not None
+        return any(term is not None for term in (self.marks, self.bias, self.buckets))
 
 
 class Kernels:
     def add_norm(
-        self, x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None, eps: float
+        self,
+        x: Tensor,
+        residual: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        eps: float,
+        rms: bool,
     ) -> Tensor:
         """The norm of the sum. `x` is left holding the sum."""
         total = x.float() if residual is None else x.float() + residual
         if residual is not None:
             x.copy_(total)
+        if rms:
+            return functional.rms_norm(total, weight.shape, weight, eps).to(x.dtype)
         return functional.layer_norm(total, weight.shape, weight, bias, eps).to(x.dtype)
 
     def rotate(self, x: Tensor, position_ids: Tensor, rope_cache: Tensor) -> None:
@@ -51,26 +62,31 @@ class Kernels:
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, batch: Batch, picked: bool, terms: ScoreTerms
     ) -> Tensor:
-        """Each is `[tokens, heads, size]`, but `q` has only the picks if `picked`."""
+        """Each is `[tokens, heads, size]`, but `q` has only the picks if `picked`.
+
+        `k` and `v` may have fewer heads.
+        """
         output = torch.zeros_like(q, memory_format=torch.contiguous_format)
         position_ids = batch.position_ids[batch.output_indices] if picked else batch.position_ids
         cu_queries = batch.cu_outputs if picked else batch.cu_seqlens
         spans = (pairwise(cu_seqlens.tolist()) for cu_seqlens in (cu_queries, batch.cu_seqlens))
         for (first, last), row in zip(*spans, strict=True):
-            keys = slice(*row)
             for start in range(first, last, _QUERIES_AT_ONCE):
                 queries = slice(start, min(start + _QUERIES_AT_ONCE, last))
+                keys = slice(row[0], queries.stop if terms.causal and not picked else row[1])
                 a, b, c = (x.transpose(0, 1)[None].float() for x in (q[queries], k[keys], v[keys]))
                 bias = _bias(
                     terms, position_ids[queries, None] - batch.position_ids[keys], queries, keys
                 )
-                mixed = functional.scaled_dot_product_attention(a, b, c, bias, scale=1.0)
+                mixed = functional.scaled_dot_product_attention(
+                    a, b, c, bias, scale=1.0, enable_gqa=True
+                )
                 output[queries] = mixed[0].transpose(0, 1)
         return output
 
 
 def _bias(terms: ScoreTerms, distances: Tensor, queries: slice, keys: slice) -> Tensor | None:
-    if not terms.has_bias and terms.window is None:
+    if not (terms.has_bias or terms.causal) and terms.window is None:
         return None
     bias = torch.zeros(1, *distances.shape, device=distances.device)
     if terms.bias is not None:
@@ -83,4 +99,8 @@ def _bias(terms: ScoreTerms, distances: Tensor, queries: slice, keys: slice) -> 
             bias = bias + terms.by_key[:, keys].mT.take_along_dim(buckets, 1)
     if terms.window is not None:
         bias = bias.masked_fill(distances.abs() > terms.window, -torch.inf)
+    if terms.causal:
+        bias = bias.masked_fill(distances < 0, -torch.inf)
+    if terms.marks is not None:
+        bias = bias.masked_fill(terms.marks[keys] == 1, -torch.inf)
     return bias[None]

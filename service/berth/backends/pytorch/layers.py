@@ -10,7 +10,7 @@ from torch.nn import functional
 from berth.backends.pytorch.batch import Batch
 from berth.backends.pytorch.kernels import Kernels
 from berth.backends.pytorch.weights import Weights
-from berth.model.spec import Linear, Norm, Pooling
+from berth.model.spec import Linear, Norm, Pool, Pooling
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -47,15 +47,19 @@ class AddNorm:
     def __init__(self, norm: Norm, weights: Weights, kernels: Kernels) -> None:
         self._weight, self._epsilon = weights.shared(norm.weight), float(norm.epsilon)
         self._bias = None if norm.bias is None else weights.shared(norm.bias)
-        self._kernels = kernels
+        self._rms, self._kernels = bool(norm.rms), kernels
 
     def __call__(self, batch: Batch, x: Tensor, residual: Tensor | None) -> Tensor:
+        shape, size = x.shape, len(self._weight)
+        if residual is None and shape[1] % size == 0:
+            x = x.reshape(-1, size).contiguous()  # It may be for each head.
         # The fused kernel would read past the end of a shorter array.
         if any(v.shape != x.shape[1:] for v in (self._weight, self._bias) if v is not None) or (
             residual is not None and residual.shape != x.shape
         ):
             raise ValueError("a norm does not fit its input")
-        return self._kernels.add_norm(x, residual, self._weight, self._bias, self._epsilon)
+        terms = self._weight, self._bias, self._epsilon, self._rms
+        return self._kernels.add_norm(x, residual, *terms).view(shape)
 
 
 def embed(tables: Sequence[Tensor | None], batch: Batch) -> Tensor:
@@ -81,8 +85,17 @@ def pick(batch: Batch, x: Tensor) -> Tensor:
     return x.index_select(0, batch.output_indices)
 
 
-def pool(modes: Sequence[Pooling], batch: Batch, x: Tensor) -> Tensor:
-    return torch.cat([_pooled(mode, batch, x).float() for mode in modes], 1)
+def columns(part: slice, batch: Batch, x: Tensor) -> Tensor:
+    return x[:, part]
+
+
+def concat(batch: Batch, *parts: Tensor) -> Tensor:
+    return torch.cat([part.float() for part in parts], 1)
+
+
+def pool(step: Pool, batch: Batch, x: Tensor) -> Tensor:
+    marks = (batch.token_type_ids == 1)[:, None] if step.skips_marked else None
+    return torch.cat([_pooled(mode, batch, x, marks).float() for mode in step.modes], 1)
 
 
 def splade(
@@ -104,20 +117,24 @@ def _reduced(batch: Batch, x: Tensor, how: str) -> Tensor:
     return torch.segment_reduce(x.float(), how, offsets=batch.cu_seqlens, unsafe=True)
 
 
-def _pooled(mode: Pooling, batch: Batch, x: Tensor) -> Tensor:
+def _pooled(mode: Pooling, batch: Batch, x: Tensor, marks: Tensor | None) -> Tensor:
+    """Tokens that are true in `marks` are left out."""
     reduced = partial(_reduced, batch)
-    if mode == "cls":  # A spare row may start past the last token.
-        return x.index_select(0, batch.cu_seqlens[:-1].clamp(max=len(x) - 1))
+    if mode == "cls":
+        firsts = batch.cu_seqlens[:-1]
+        firsts = firsts if marks is None else firsts + reduced(marks, "sum")[:, 0].int()
+        return x.index_select(0, firsts.clamp(max=len(x) - 1))  # A spare row may start past it.
     if mode == "lasttoken":
         return x.index_select(0, batch.cu_seqlens[1:] - 1)
-    if mode in ("max", "mean"):
+    if mode == "max":
+        return reduced(x if marks is None else x.masked_fill(marks, -torch.inf), mode)
+    if mode == "mean" and marks is None:
         return reduced(x, mode)
-    lengths = batch.cu_seqlens.diff()[:, None].float()
-    if mode == "mean_sqrt_len_tokens":
-        return reduced(x, "sum") / lengths.sqrt()
-    return reduced(x * (batch.position_ids[:, None] + 1).float(), "sum") / (
-        lengths * (lengths + 1) / 2
-    )
+    ranks = (batch.position_ids[:, None] + 1).float()
+    weights = ranks if mode == "weightedmean" else torch.ones_like(ranks)
+    weights = weights if marks is None else weights.masked_fill(marks, 0)
+    total = reduced(weights, "sum")
+    return reduced(x * weights, "sum") / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
 
 
 def normalize(batch: Batch, x: Tensor) -> Tensor:

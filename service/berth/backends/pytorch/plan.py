@@ -1,20 +1,32 @@
 """An encoder's operations, recorded as steps that hold their weights on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 
 from berth.backends.pytorch import layers
-from berth.backends.pytorch.attention import SelfAttention
+from berth.backends.pytorch.attention import SelfAttention, rotate
 from berth.backends.pytorch.batch import Batch
 from berth.backends.pytorch.kernels import Kernels
+from berth.backends.pytorch.lstm import MarkedLstm
 from berth.backends.pytorch.weights import Weights
 from berth.errors import BerthError, first_line
 from berth.model.forward import forward
-from berth.model.spec import Attention, Embeddings, Encoder, Linear, Norm, Pool, Splade
+from berth.model.spec import (
+    Attention,
+    Embeddings,
+    Encoder,
+    Linear,
+    Lstm,
+    Norm,
+    Pool,
+    Rotary,
+    Splade,
+)
 from berth.repository.layout import DESCRIPTION_FILE
 
 
@@ -37,11 +49,12 @@ class Plan:
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             raise BerthError(f"{DESCRIPTION_FILE} is damaged: {first_line(error)}") from error
         self._steps = recorder.steps
+        self.can_be_captured = not any(isinstance(s.function, MarkedLstm) for s in self._steps)
+        """Whether a run reads nothing back from a GPU, as a CUDA graph requires."""
         self._last_reader = {at: i for i, step in enumerate(self._steps) for at in step.inputs}
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> Tensor:
-        """Only queues work on a GPU, and reads nothing back, so a CUDA graph can capture it."""
         values: dict[int | None, Tensor] = {}
         for index, step in enumerate(self._steps):
             values[index] = step.function(batch, *map(values.get, step.inputs))
@@ -67,7 +80,16 @@ class Recorder:
         self, x: int, layer: Linear, *, gate: int | None = None, residual: int | None = None
     ) -> int:
         y = self._add(layers.Dense(layer, self._weights), x, gate)
-        return y if residual is None else self._add(layers.add, y, residual)
+        return y if residual is None else self.add(y, residual)
+
+    def project(self, x: int, layers: Sequence[Linear]) -> list[int]:
+        return self._columns(self.linear(x, Linear.joined(layers, layers[0].weight.dtype)), *layers)
+
+    def add(self, x: int, residual: int) -> int:
+        return self._add(layers.add, x, residual)
+
+    def concat(self, parts: Sequence[int]) -> int:
+        return self._add(layers.concat, *parts)
 
     def norm(self, x: int, norm: Norm) -> int:
         layer = layers.AddNorm(norm, self._weights, self._kernels)
@@ -79,17 +101,28 @@ class Recorder:
         self.steps[x] = Step(layers.same, (term,))
         return self._add(layer, x, residual)
 
-    def attend(self, x: int, attention: Attention, picks: str | None = None) -> int:
-        layer = SelfAttention(
-            attention, bool(picks), self._max_length, self._weights, self._kernels
-        )
-        return self._add(layer, x)
+    def rotate(self, x: int, rotary: Rotary, picked: bool = False) -> int:
+        rope_cache = self._weights.rope_cache(rotary, self._max_length)
+        return self._add(partial(rotate, self._kernels, rope_cache, picked), x)
 
-    def pick(self, x: int, picks: str) -> int:
+    def attend(self, q: int, k: int, v: int, attention: Attention, picked: bool = False) -> int:
+        layer = SelfAttention(attention, picked, self._max_length, self._weights, self._kernels)
+        return self._add(layer, q, k, v)
+
+    def attend_folded(self, q: int, x: int, attention: Attention) -> int:
+        """Not folded, since a GPU gains little by it."""
+        joined = Linear.joined((attention.key, attention.value), attention.query.weight.dtype)
+        k, v = self._columns(self.linear(x, joined), attention.key, attention.value)
+        return self.attend(q, k, v, attention, picked=True)
+
+    def pick(self, x: int) -> int:
         return self._add(layers.pick, x)
 
+    def lstm(self, x: int, step: Lstm) -> int:
+        return self._add(MarkedLstm(step, self._weights), x)
+
     def pool(self, x: int, pool: Pool) -> int:
-        return self._add(partial(layers.pool, pool.modes), x)
+        return self._add(partial(layers.pool, pool), x)
 
     def splade(self, x: int, step: Splade) -> int:
         decoder = layers.Dense(step.decoder, self._weights)
@@ -103,6 +136,10 @@ class Recorder:
 
     def per_token(self, x: int, block: Callable[[int], int]) -> int:
         return block(x)
+
+    def _columns(self, joined: int, *parts: Linear) -> list[int]:
+        bounds = pairwise(accumulate((len(part.weight) for part in parts), initial=0))
+        return [self._add(partial(layers.columns, slice(*own)), joined) for own in bounds]
 
     def _add(self, function: Callable[..., Tensor], *inputs: int | None) -> int:
         self.steps.append(Step(function, inputs))

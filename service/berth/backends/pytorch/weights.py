@@ -4,17 +4,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from berth.model.spec import Array, Rotary
+from berth.model.spec import BFLOAT16, Array, Rotary
 
 
 class Weights:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self.device = device
         self._shared: dict[object, Tensor] = {}
         self._arrays: list[Array] = []  # Kept, so that no other array gets their addresses.
 
     def copy(self, array: Array) -> Tensor:
-        return torch.from_numpy(np.array(array, order="C")).to(self._device)
+        if array.dtype == BFLOAT16:  # torch does not know numpy's.
+            return self.copy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(np.array(array, order="C")).to(self.device)
 
     def shared(self, array: Array) -> Tensor:
         """Once for all who read the same memory, as layers do their positions' tables."""

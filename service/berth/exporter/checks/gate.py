@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from berth.exporter.checks.verdict import (
     judge_rechecking,
 )
 from berth.exporter.converters.base import Converter
-from berth.model.quantize import Channels, Quantization
+from berth.model.quantize import Channels, Quantization, Reduced
 from berth.repository.layout import DESCRIPTION_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Reference
 from berth.repository.manifest import Check, Manifest
 from berth.tasks import AnyTask
@@ -45,7 +45,7 @@ _GRAPH_BACKEND = "onnxruntime"
 
 @dataclass(frozen=True)
 class Goal:
-    precision: Literal["fp16", "int8"]
+    precision: Reduced
     min_agreement: float
     recheck: bool = False
 

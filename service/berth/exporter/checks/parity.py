@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 # As shares of the largest logit. Rounding stays a hundred times lower; a wrong graph is far above.
 _TRANSFORMERS_TOLERANCE = 5e-4
 # Reduced precision can turn a difference in the last bit into one of a whole step.
-_RAGGED_TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3, "int8": 2e-2}
+_RAGGED_TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3, "bf16": 1e-4, "int8": 2e-2}
 
 # Never change these: versions are compared by their probes, in repository/vector_spaces.py.
 _TEXTS = [

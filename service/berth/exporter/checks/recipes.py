@@ -25,6 +25,7 @@ RECIPES = {
         Recipe("smoothed, part fp32", _ROBUST, 0.65, smoothed=True),
     ],
     "fp16": [Recipe("plain", _ALL, 0.5), Recipe("part fp32", _ROBUST, 0.7)],
+    "bf16": [Recipe("plain", _ALL, 0.5)],
 }
 
 

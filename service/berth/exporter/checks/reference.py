@@ -7,7 +7,7 @@ from berth.backends.base import Feeds, Floats
 from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.splade import SpladeConfig, read_splade
-from berth.exporter.sources.torch_models import load_model
+from berth.exporter.sources.torch_models import load_language_model, load_model
 from berth.model.spec import Linear
 from berth.tasks import TASKS, heads
 
@@ -19,14 +19,24 @@ class TransformersModel:
         self._modules = checkpoint.sentence_modules if TASKS[task].head is heads.POOLING else None
         self._splade = read_splade(checkpoint.folder) if TASKS[task].head is heads.SPLADE else None
         strict = not checkpoint.family  # A family checks the weights itself.
-        self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
+        is_scored = TASKS[task].head is heads.SEQUENCE
+        self._score = checkpoint.cross_encoder.logit_score if is_scored else None
+        if self._score:
+            self.model = load_language_model(checkpoint.folder, checkpoint.config)
+        else:
+            self.model = load_model(checkpoint.folder, checkpoint.config, task, strict=strict)
 
     def run(self, feeds: Feeds) -> Floats:
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
         masks = tensors.pop("mask_positions", None)
+        only_last = {"logits_to_keep": 1} if self._score else {}
         with torch.inference_mode():
-            output = self.model(**tensors, return_dict=True)
-        if self._modules:
+            output = self.model(**tensors, **only_last, return_dict=True)
+        if score := self._score:
+            logits = output.logits[:, -1, [score.true_token_id]]
+            if score.false_token_id is not None:
+                logits = logits - output.logits[:, -1, [score.false_token_id]]
+        elif self._modules:
             logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
         elif self._splade:
             logits = _term_weights(output.logits, self._splade)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,8 @@ from berth.backends.base import Feeds
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError, clip, first_line
 from berth.exporter.converters.base import ModelInfo
+from berth.exporter.options import SHORTEST_LIMIT
+from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.tokenizer.samples import Texts, long_texts, misread_text, short_texts
 from berth.repository.layout import TOKENIZER_FILE
 from berth.repository.manifest import Check, Manifest
@@ -29,6 +31,7 @@ class TextReference:
             manifest,
             info.config.lowercase,
         )
+        self._chat, self._prompt = info.config.chat, info.config.cross_encoder.prompt
 
     def short_inputs(self) -> Iterator[Texts]:
         # Lowercasing the text beforehand would change a typed special token too.
@@ -42,14 +45,11 @@ class TextReference:
     def feeds(self, text: str, pair: str | None, masks: Sequence[int] = ()) -> Feeds:
         """`masks` are the places at which to put the mask token."""
         manifest = self._manifest
-        texts = [part for part in (manifest.tokenizing.prompt + text, pair) if part is not None]
-        encoded = self.saved.reference(
-            *(part.lower() if self._lowercase else part for part in texts),
-            truncation=True,
-            max_length=manifest.limits.max_length,
-            return_token_type_ids=True,
-            return_attention_mask=True,
-        )
+        encoded = self._in_chat(self._chat, text, pair) if self._chat else self._plain(text, pair)
+        if not encoded["input_ids"]:
+            encoded = {"input_ids": [manifest.special_tokens.pad_id]}
+        count = len(encoded["input_ids"])
+        encoded = {"attention_mask": [1] * count, "token_type_ids": [0] * count} | encoded
         names = [spec.name for spec in manifest.inputs if spec.name in encoded]
         feeds = {name: np.array([encoded[name]], np.int64) for name in names}
         if masks:
@@ -57,7 +57,32 @@ class TextReference:
             feeds["mask_positions"] = np.array([masks], np.int64)
         return feeds
 
+    def _plain(self, text: str, pair: str | None) -> dict[str, list[int]]:
+        texts = [part for part in (self._prompt + text, pair) if part is not None]
+        encoded = self.saved.reference(
+            *(part.lower() if self._lowercase else part for part in texts),
+            truncation=True,
+            max_length=self._manifest.limits.max_length,
+            return_token_type_ids=True,
+        )
+        return dict(encoded)
+
+    def _in_chat(self, chat: Chat, text: str, pair: str | None) -> dict[str, list[int]]:
+        """As sentence-transformers truncates: the row is cut, and gets the template's end back."""
+
+        def ids_of(text: str, pair: str | None) -> list[int]:
+            rendered = chat.render(self.saved.reference, text, pair, self._prompt)
+            rendered = rendered.lower() if self._lowercase else rendered
+            return list(self.saved.reference.encode(rendered, add_special_tokens=False))
+
+        ids, limit = ids_of(text, pair), self._manifest.limits.max_length
+        backwards = zip(ids_of("0", "0")[::-1], ids_of("1 2", "1 2")[::-1], strict=False)
+        ending = [a for a, _ in takewhile(lambda both: both[0] == both[1], backwards)][::-1]
+        return {"input_ids": ids if len(ids) <= limit else [*ids[: limit - len(ending)], *ending]}
+
     def _of_the_task(self, inputs: Iterator[Texts]) -> Iterator[Texts]:
+        if self._chat and self._chat.is_pair:  # A long query would cost the reference its document.
+            return (("Where?", pair or text) for text, pair in inputs)
         takes_pairs = len(TASKS[self._manifest.task].fields) > 1
         return (texts for texts in inputs if takes_pairs or texts[1] is None)
 
@@ -67,8 +92,18 @@ def add_tokenizer(folder: Path, manifest: Manifest, info: ModelInfo) -> AnyTask:
     tokenizer = info.tokenizer.for_task(manifest.task, lowercase=info.config.lowercase)
     (folder / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
     tensorizer = load_tensorizer(folder, manifest)
+    if manifest.tokenizing.chat:
+        _check_chat(tensorizer, manifest)
     manifest.checks.append(_check(tensorizer, TextReference(info, manifest)))
     return info.config.task(manifest, tensorizer)
+
+
+def _check_chat(tensorizer: Tensorizer, manifest: Manifest) -> None:
+    if (room := tensorizer.room(2)) < SHORTEST_LIMIT:
+        least = tensorizer.max_length - room + SHORTEST_LIMIT
+        raise BerthError(f"with its chat template, the model needs --max-length {least} or more.")
+    for prompt in manifest.all_prompts.values():
+        tensorizer.with_prompt(prompt)
 
 
 def _check(tensorizer: Tensorizer, reference: TextReference) -> Check:

@@ -10,6 +10,7 @@ from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.task_config import TaskOptions, read_task_config
 from berth.extras import is_installed
 from berth.model.cost import attention_length, longest_within
+from berth.model.lengths import LONGEST_ROW
 from berth.model.quantize import Quantization
 from berth.repository.description import write_description
 from berth.repository.manifest import Limits, Manifest
@@ -23,7 +24,7 @@ _LEAST_CHECKED = 576
 class Direct:
     def __init__(self, checkpoint: Checkpoint, options: TaskOptions, layout: str) -> None:
         self._checkpoint = checkpoint
-        config = read_task_config(checkpoint, options)
+        config = read_task_config(checkpoint, options, LONGEST_ROW)
         self._encoder = checkpoint.encoder(config.task.head)
         self.info = ModelInfo(
             checkpoint.config.model_type,

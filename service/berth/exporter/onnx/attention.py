@@ -4,113 +4,128 @@ Inside, queries, keys and values are padded: `[batch, heads, sequence, head_size
 """
 
 from functools import cache
+from typing import NamedTuple
 
-from berth.exporter.onnx.builder import HALF, Value
+from berth.exporter.onnx.builder import Value
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.packing import Packing, hide_unless
 from berth.exporter.onnx.positions import Positions
-from berth.model.spec import Attention, Disentangled, DistanceBias, Linear, Position, Rotary
+from berth.model.spec import Attention, Disentangled, DistanceBias, Position
 
 # A block of queries has at most this many scores: 16 MB.
 _BLOCK_SCORES = 4 * 1024 * 1024
-_LOCAL_BLOCK_QUERIES = 128
+_MASKED_BLOCK_QUERIES = 128
+
+
+class _Keys(NamedTuple):
+    k: Value
+    v: Value
+    position_ids: Value
+    bias: Value
+    """`[batch, 1, 1, sequence]`: it hides what no query sees, such as the padding."""
 
 
 class SelfAttention:
-    def __init__(self, matmuls: Matmuls, packing: Packing, *, in_blocks: bool) -> None:
-        self._g, self._linear, self._packing = matmuls.g, matmuls.linear, packing
-        self._matmuls, self._in_blocks = matmuls, in_blocks
-        self._positions = Positions(self._g)
-        self._bias = cache(self._make_bias)  # Layers that are alike share theirs.
+    def __init__(
+        self,
+        matmuls: Matmuls,
+        packing: Packing,
+        positions: Positions,
+        token_type_ids: Value | None,
+        *,
+        in_blocks: bool,
+    ) -> None:
+        self._g, self._matmuls, self._packing = matmuls.g, matmuls, packing
+        self._positions, self._token_type_ids = positions, token_type_ids
+        self._in_blocks = in_blocks
+        # Layers that are alike share theirs.
+        self._bias, self._key_bias = cache(self._make_bias), cache(self._make_key_bias)
 
-    def of_all(self, x: Value, attention: Attention) -> Value:
-        """`[tokens, hidden]` in and out."""
-        packing, position_ids = self._packing, self._packing.position_ids
-        q, k, v = self._heads_of(x, attention.query, attention.key, attention.value)
-        q, k = self._turned(q, position_ids, attention), self._turned(k, position_ids, attention)
+    def of_all(self, q: Value, k: Value, v: Value, attention: Attention) -> Value:
+        """`[tokens, width]` in and out."""
+        packing, shape = self._packing, (attention.heads, attention.head_size)
+        q, keys = packing.split_heads(q, *shape), self._keys(k, v, attention)
         if self._in_blocks:
-            return packing.merge_heads(self._mix_in_blocks(q, k, v, attention))
-        return packing.merge_heads(self._mix(q, k, v, attention, position_ids))
+            return packing.merge_heads(self._mix_in_blocks(q, keys, attention), *shape)
+        return packing.merge_heads(self._mix(q, packing.position_ids, keys, attention), *shape)
 
-    def of_few(self, x: Value, attention: Attention, position_ids: Value) -> Value:
-        """Attention from the tokens at `position_ids`, `[batch, n]`: `[batch * n, hidden]`."""
-        g, op, heads, size = self._g, self._g.op, attention.heads, attention.head_size
-        q = self._linear(self._packing.pick(x, position_ids), attention.query)
-        if attention.can_fold:
-            return self._folded(q, x, attention)
-        q = op.Reshape(q, op.Concat(op.Shape(position_ids), g.integers([heads, size]), axis=0))
-        q = self._turned(op.Transpose(q, perm=[0, 2, 1, 3]), position_ids, attention)
-        mixed = self._mix(q, *self._keys_and_values(x, attention), attention, position_ids)
-        return op.Reshape(op.Transpose(mixed, perm=[0, 2, 1, 3]), [-1, heads * size])
-
-    def _keys_and_values(self, x: Value, attention: Attention) -> tuple[Value, Value]:
-        k, v = self._heads_of(x, attention.key, attention.value)
-        return self._turned(k, self._packing.position_ids, attention), v
-
-    def _heads_of(self, x: Value, *layers: Linear) -> list[Value]:
-        g, op, matmuls = self._g, self._g.op, self._matmuls
-        if g.state_type != HALF:  # One matmul gains a CPU nothing.
-            return [self._packing.split_heads(self._linear(x, layer)) for layer in layers]
-        joined, bias = matmuls.joined(x, layers), matmuls.joined_bias(layers)
-        parts = g.split(op.Add(joined, bias) if bias else joined, len(layers), axis=1)
-        return list(map(self._packing.split_heads, parts))
-
-    def _turned(self, x: Value, position_ids: Value, attention: Attention) -> Value:
-        rotary = attention.position
-        return self._positions.rotate(x, position_ids, rotary) if isinstance(rotary, Rotary) else x
-
-    def _mix(
+    def of_few(
         self, q: Value, k: Value, v: Value, attention: Attention, position_ids: Value
     ) -> Value:
-        """Over all of a row's keys, with a bias that is worked out once for all layers."""
-        keys = self._packing.position_ids, self._packing.attention_bias
-        return self._weighted(q, k, v, attention, position_ids, *keys)
+        """Attention from the tokens at `position_ids`, `[batch, n]`: `[batch * n, width]`."""
+        g, op, heads, size = self._g, self._g.op, attention.heads, attention.head_size
+        q = op.Reshape(q, op.Concat(op.Shape(position_ids), g.integers([heads, size]), axis=0))
+        q = op.Transpose(q, perm=[0, 2, 1, 3])
+        mixed = self._mix(q, position_ids, self._keys(k, v, attention), attention)
+        return op.Reshape(op.Transpose(mixed, perm=[0, 2, 1, 3]), [-1, heads * size])
 
-    def _mix_in_blocks(self, q: Value, k: Value, v: Value, attention: Attention) -> Value:
+    def _keys(self, k: Value, v: Value, attention: Attention) -> _Keys:
+        packing = self._packing
+        k, v = (packing.split_heads(x, attention.key_heads, attention.head_size) for x in (k, v))
+        return _Keys(k, v, packing.position_ids, self._key_bias(attention.skips_marked))
+
+    def _mix_in_blocks(self, q: Value, keys: _Keys, attention: Attention) -> Value:
         g, packing, window = self._g, self._packing, attention.window
+        is_masked = window is not None or attention.causal
 
         def block(indices: Value) -> Value:
-            op, keys = g.op, [k, v, packing.position_ids, packing.attention_bias]
-            if window is not None:  # A local layer reads only the keys near its block.
-                start = op.Max(
-                    op.Sub(op.Slice(indices, [0], [1]), g.integers(window)), g.integers(0)
-                )
-                stop = op.Add(op.Gather(indices, [-1]), g.integers(window + 1))
-                keys = [
-                    op.Slice(x, start, stop, [a]) for x, a in zip(keys, (2, 2, 1, 3), strict=True)
-                ]
+            op, seen = g.op, keys
+            if is_masked:  # A block reads only the keys that one of its queries sees.
+                start, after = g.integers([0]), 0 if attention.causal else window or 0
+                if window is not None:
+                    start = op.Max(op.Sub(op.Slice(indices, [0], [1]), g.integers(window)), start)
+                stop = op.Add(op.Gather(indices, [-1]), g.integers(after + 1))
+                axes = zip(keys, (2, 2, 1, 3), strict=True)
+                seen = _Keys(*(op.Slice(x, start, stop, [axis]) for x, axis in axes))
             queries, position_ids = op.Gather(q, indices, axis=2), op.Unsqueeze(indices, [0])
-            return self._weighted(queries, keys[0], keys[1], attention, position_ids, *keys[2:])
+            return self._mix(queries, position_ids, seen, attention)
 
-        most = g.integers(_LOCAL_BLOCK_QUERIES)
+        most = g.integers(_MASKED_BLOCK_QUERIES)
         if window is None:
-            scores_of_a_query = g.op.Mul(
-                g.op.Size(packing.attention_bias), g.integers(attention.heads)
-            )
-            most = g.op.Max(g.op.Div(g.integers(_BLOCK_SCORES), scores_of_a_query), g.integers(1))
+            scores_of_a_query = g.op.Mul(g.op.Size(keys.bias), g.integers(attention.heads))
+            room = g.op.Max(g.op.Div(g.integers(_BLOCK_SCORES), scores_of_a_query), g.integers(1))
+            most = g.op.Min(room, most) if is_masked else room
         stacked = g.in_blocks(packing.length, most, block)
         joined = g.op.Reshape(
             g.op.Transpose(stacked, perm=[1, 2, 0, 3, 4]), [0, 0, -1, attention.head_size]
         )
         return g.op.Slice(joined, [0], g.op.Unsqueeze(packing.length, [0]), [2])
 
-    def _weighted(
-        self, q: Value, k: Value, v: Value, attention: Attention, position_ids: Value, *keys: Value
-    ) -> Value:
-        """`keys` are their positions, and the bias that hides their padding."""
+    def _mix(self, q: Value, position_ids: Value, keys: _Keys, attention: Attention) -> Value:
         op, position = self._g.op, attention.position
-        k = op.Transpose(k, perm=[0, 1, 3, 2])
-        scores = op.MatMul(q, k)
+        k = op.Transpose(keys.k, perm=[0, 1, 3, 2])
+        scores = self._by_group(q, k, attention)
         if isinstance(position, Disentangled):
-            scores = self._positions.add_disentangled(scores, q, k, position, position_ids, keys[0])
+            places = position_ids, keys.position_ids
+            scores = self._positions.add_disentangled(scores, q, k, position, *places)
         by_distance = position if isinstance(position, DistanceBias) else None
-        bias = self._bias(by_distance, attention.window, position_ids, *keys)
-        return op.MatMul(op.Softmax(op.Add(scores, bias), axis=-1), v)
+        bias = self._bias(by_distance, attention.window, attention.causal, position_ids, *keys[2:])
+        return self._by_group(op.Softmax(op.Add(scores, bias), axis=-1), keys.v, attention)
+
+    def _by_group(self, x: Value, shared: Value, attention: Attention) -> Value:
+        """`x @ shared`. A group's heads are stacked as more rows, so `shared` is not repeated."""
+        g, op = self._g, self._g.op
+        if attention.key_heads == attention.heads:
+            return op.MatMul(x, shared)
+
+        def in_heads(x: Value, heads: int) -> Value:
+            shape = op.Concat(g.integers([0, heads, -1]), op.Shape(x, start=3), axis=0)
+            return op.Reshape(x, shape)
+
+        return in_heads(op.MatMul(in_heads(x, attention.key_heads), shared), attention.heads)
+
+    def _make_key_bias(self, skips_marked: bool) -> Value:
+        g, op, bias = self._g, self._g.op, self._packing.attention_bias
+        if not (skips_marked and self._token_type_ids):
+            return bias
+        is_marked = op.Unsqueeze(op.Equal(self._token_type_ids, g.integers(1)), [1, 2])
+        return hide_unless(g, op.Not(is_marked), bias)
 
     def _make_bias(
         self,
         position: Position | None,
         window: int | None,
+        causal: bool,
         position_ids: Value,
         keys: Value,
         bias: Value,
@@ -118,13 +133,15 @@ class SelfAttention:
         g, op = self._g, self._g.op
         if isinstance(position, DistanceBias):
             bias = op.Add(bias, self._positions.bias(position, position_ids, keys))
+        distances = self._positions.distances(position_ids, keys)
         if window is not None:
-            distances = op.Abs(self._positions.distances(position_ids, keys))
-            bias = hide_unless(g, op.LessOrEqual(distances, g.integers(window)), bias)
+            bias = hide_unless(g, op.LessOrEqual(op.Abs(distances), g.integers(window)), bias)
+        if causal:
+            bias = hide_unless(g, op.GreaterOrEqual(distances, g.integers(0)), bias)
         return bias
 
-    def _folded(self, q: Value, x: Value, attention: Attention) -> Value:
-        """With so few queries, no token's key or value need be computed.
+    def folded(self, q: Value, x: Value, attention: Attention) -> Value:
+        """Attention from so few queries that no token's key or value need be computed.
 
         q(Kx + b) is (qK)x plus a constant that softmax ignores, and the weighted sum of Vx + b is
         V(weighted sum of x) + b.

@@ -93,9 +93,9 @@ class Graph:
             return operator(x, axes=[axis], **attributes)
         return operator(x, self.integers([axis]), **attributes)
 
-    def split(self, x: Value, parts: int, axis: int) -> Sequence[Value]:
+    def split(self, x: Value, sizes: Sequence[int], axis: int) -> Sequence[Value]:
         split: Callable[..., Any] = self.op.Split
-        return list(split(x, axis=axis, _outputs=parts))
+        return list(split(x, self.integers(sizes), axis=axis, _outputs=len(sizes)))
 
     def size(self, x: Value, axis: int) -> Value:
         return self.op.Gather(self.op.Shape(x), self.integers(axis))

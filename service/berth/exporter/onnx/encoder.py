@@ -15,11 +15,9 @@ _LONGEST_WITHOUT_BLOCKS = 1024
 
 def write_encoder(matmuls: Matmuls, encoder: Encoder, manifest: Manifest) -> None:
     """Fill the empty graph of `matmuls`."""
-    g, attention = matmuls.g, encoder.layers[0].attention
+    g = matmuls.g
     inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
-    packing = LAYOUTS[manifest.layout](
-        g, inputs["attention_mask"], attention.heads, attention.head_size
-    )
+    packing = LAYOUTS[manifest.layout](g, inputs["attention_mask"])
     # TensorRT, which takes the padded graph, has a fused attention of its own.
     in_blocks = (
         manifest.layout == "unpadded" and manifest.limits.max_length > _LONGEST_WITHOUT_BLOCKS
@@ -27,7 +25,7 @@ def write_encoder(matmuls: Matmuls, encoder: Encoder, manifest: Manifest) -> Non
     # TensorRT fuses standard operators by itself, and does not know ONNX Runtime's.
     is_fused = g.state_type == HALF and manifest.layout == "unpadded"
     writer = (FusedWriter if is_fused else NodeWriter)(
-        matmuls, inputs, packing, in_blocks=in_blocks
+        matmuls, inputs, packing, encoder.head, in_blocks=in_blocks
     )
     x = g.cast(forward(writer, encoder), FLOAT)
     [output] = manifest.outputs

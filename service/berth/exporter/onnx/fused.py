@@ -3,6 +3,8 @@
 Its optimizer would not find them: it looks for padded states of three axes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from berth.exporter.onnx.builder import HALF, Value
@@ -10,7 +12,7 @@ from berth.exporter.onnx.operations import NodeWriter
 from berth.model.spec import Attention, Linear, Norm
 
 _WITH_BIAS = {"gelu": "BiasGelu", "gelu_tanh": "FastGelu"}
-_SUM = "berth.sum"
+_SUM, _PROJECTION = "berth.sum", "berth.projection"
 
 
 class FusedWriter(NodeWriter):
@@ -27,6 +29,11 @@ class FusedWriter(NodeWriter):
             total.meta[_SUM] = y, residual, bias
         return total
 
+    def project(self, x: Value, layers: Sequence[Linear]) -> Sequence[Value]:
+        parts = super().project(x, layers)
+        parts[0].meta[_PROJECTION] = x
+        return parts
+
     def norm(self, x: Value, norm: Norm) -> Value:
         if _SUM not in x.meta or norm.bias is None:
             return super().norm(x, norm)
@@ -34,13 +41,17 @@ class FusedWriter(NodeWriter):
         inputs = y, residual, *self._stored(norm), bias
         return self._g.fused("SkipLayerNormalization", *inputs, epsilon=norm.epsilon)
 
-    def attend(self, x: Value, attention: Attention, picks: str | None = None) -> Value:
+    def attend(
+        self, q: Value, k: Value, v: Value, attention: Attention, picked: bool = False
+    ) -> Value:
         # Given a bias, or a long row on a CPU, the operator would hold every score.
-        if picks or self._in_blocks or attention.position or attention.window is not None:
-            return super().attend(x, attention, picks)
-        g, packing, matmuls = self._g, self._packing, self._matmuls
+        if picked or self._in_blocks or not attention.can_fold:
+            return super().attend(q, k, v, attention, picked)
+        # From the projection's input, so that the operator adds the biases.
+        g, packing, matmuls, x = self._g, self._packing, self._matmuls, q.meta[_PROJECTION]
         layers = attention.query, attention.key, attention.value
-        q, k, v = g.split(packing.align_left(matmuls.joined(x, layers)), 3, axis=2)
+        joined = packing.align_left(matmuls.joined(x, layers))
+        q, k, v = g.split(joined, [len(layer.weight) for layer in layers], axis=2)
         inputs = q, k, v, matmuls.joined_bias(layers), packing.lengths
         mixed = g.fused("MultiHeadAttention", *inputs, num_heads=attention.heads, scale=1.0)
         packed = packing.from_left(mixed, attention.heads * attention.head_size)

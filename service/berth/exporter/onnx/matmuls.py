@@ -7,7 +7,7 @@ import numpy as np
 from berth.exporter.onnx.activations import ACTIVATIONS
 from berth.exporter.onnx.builder import FLOAT, HALF, Graph, Value
 from berth.model.quantize import SMALLEST_RANGE
-from berth.model.spec import Int8, Linear, Table
+from berth.model.spec import BFLOAT16, Int8, Linear, Table
 from berth.repository.manifest import TensorSpec
 
 _SYMMETRIC_ZERO = 128
@@ -32,7 +32,7 @@ class Matmuls:
         g, op = self.g, self.g.op
         if self.calibrating:
             self._watch(x, layer)
-        if layer.weight.dtype == np.float32:
+        if layer.weight.dtype in (np.float32, BFLOAT16):
             bias = [] if layer.bias is None else [g.weight(f"{layer.name}.bias", layer.bias)]
             stored = (self._cut(value, part) for value in (self.weight(layer), *bias))
             y = op.Gemm(g.cast(x, FLOAT), *stored, transB=1)
@@ -60,7 +60,9 @@ class Matmuls:
         return self.g.op.Concat(*map(self.bias, layers), axis=0)
 
     def weight(self, layer: Linear) -> Value:
-        return self.g.weight(f"{layer.name}.weight", layer.weight)
+        """Few runtimes multiply bf16, so the graph widens it. They do that once, as they load."""
+        stored = self.g.weight(f"{layer.name}.weight", layer.weight)
+        return self.g.op.Cast(stored, to=FLOAT) if layer.weight.dtype == BFLOAT16 else stored
 
     def bias(self, layer: Linear) -> Value:
         bias = np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias

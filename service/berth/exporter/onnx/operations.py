@@ -1,27 +1,37 @@
 """An encoder's operations as nodes."""
 
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, reduce
 
 import onnx_ir as ir
 
-from berth.exporter.onnx import pooling
+from berth.exporter.onnx import lstm, pooling
 from berth.exporter.onnx.attention import SelfAttention
-from berth.exporter.onnx.builder import FLOAT, Value
+from berth.exporter.onnx.builder import FLOAT, HALF, Value
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.packing import Packing
-from berth.model.spec import Attention, Embeddings, Linear, Norm, Pool, Splade
+from berth.exporter.onnx.positions import Positions
+from berth.model.spec import Attention, Embeddings, Head, Linear, Lstm, Norm, Pool, Rotary, Splade
 
 _BLOCK_TOKENS = 1024
 
 
 class NodeWriter:
     def __init__(
-        self, matmuls: Matmuls, inputs: Mapping[str, Value], packing: Packing, *, in_blocks: bool
+        self,
+        matmuls: Matmuls,
+        inputs: Mapping[str, Value],
+        packing: Packing,
+        head: Head,
+        *,
+        in_blocks: bool,
     ) -> None:
         """`in_blocks` keeps the memory of a long row in proportion to its length."""
         self._g, self._matmuls, self._inputs, self._packing = matmuls.g, matmuls, inputs, packing
-        self._attention = SelfAttention(matmuls, packing, in_blocks=in_blocks)
+        self._head, self._positions = head, Positions(self._g)
+        self._attention = SelfAttention(
+            matmuls, packing, self._positions, inputs.get("token_type_ids"), in_blocks=in_blocks
+        )
         # Calibration cannot see into a loop.
         self._in_blocks = in_blocks and not matmuls.calibrating
 
@@ -34,7 +44,7 @@ class NodeWriter:
                 lookup(embeddings.segments, gather(segments) if segments else g.integers([0]))
             )
         if embeddings.positions:
-            terms.append(lookup(embeddings.positions, gather(self._positions(embeddings.pad_id))))
+            terms.append(lookup(embeddings.positions, self._table_positions(embeddings.pad_id)))
         return g.cast(reduce(g.op.Add, terms))
 
     def linear(
@@ -45,25 +55,60 @@ class NodeWriter:
         y = self._g.op.Mul(y, gate) if gate else y
         return self._g.op.Add(y, residual) if residual else y
 
+    def project(self, x: Value, layers: Sequence[Linear]) -> Sequence[Value]:
+        g, matmuls = self._g, self._matmuls
+        if g.state_type != HALF:  # One matmul gains a CPU nothing.
+            return [matmuls.linear(x, layer) for layer in layers]
+        joined, bias = matmuls.joined(x, layers), matmuls.joined_bias(layers)
+        sizes = [len(layer.weight) for layer in layers]
+        return g.split(g.op.Add(joined, bias) if bias else joined, sizes, axis=1)
+
     def norm(self, x: Value, norm: Norm) -> Value:
-        x = self._g.cast(x)
-        return self._g.op.LayerNormalization(x, *self._stored(norm), axis=-1, epsilon=norm.epsilon)
+        g, op = self._g, self._g.op
+        if not norm.rms:
+            stored = self._stored(norm)
+            return op.LayerNormalization(g.cast(x), *stored, axis=-1, epsilon=norm.epsilon)
+        # In fp32, since the squares overflow fp16.
+        heads = op.Reshape(g.cast(x, FLOAT), [0, -1, len(norm.weight)])
+        root = op.Sqrt(op.Add(g.along("ReduceMean", op.Pow(heads, 2.0), -1), norm.epsilon))
+        scaled = op.Mul(op.Div(heads, root), g.weight(f"{norm.name}.weight", norm.weight))
+        return g.cast(op.Flatten(scaled, axis=1))
 
     def _stored(self, norm: Norm) -> list[Value]:
         g, parts = self._g, {"weight": norm.weight, "bias": norm.bias}
         return [g.cast(g.weight(f"{norm.name}.{n}", a)) for n, a in parts.items() if a is not None]
 
-    def attend(self, x: Value, attention: Attention, picks: str | None = None) -> Value:
-        if picks:
-            return self._attention.of_few(x, attention, self._output_positions(picks))
-        return self._attention.of_all(x, attention)
+    def add(self, x: Value, residual: Value) -> Value:
+        return self._g.op.Add(x, residual)
 
-    def pick(self, x: Value, picks: str) -> Value:
-        return self._packing.pick(x, self._output_positions(picks))
+    def concat(self, parts: Sequence[Value]) -> Value:
+        return self._g.op.Concat(*(self._g.cast(part, FLOAT) for part in parts), axis=1)
+
+    def rotate(self, x: Value, rotary: Rotary, picked: bool = False) -> Value:
+        position_ids = self._flat_picks if picked else self._packing.token_positions
+        return self._positions.rotate(x, position_ids, rotary)
+
+    def attend(
+        self, q: Value, k: Value, v: Value, attention: Attention, picked: bool = False
+    ) -> Value:
+        if picked:
+            return self._attention.of_few(q, k, v, attention, self._picks)
+        return self._attention.of_all(q, k, v, attention)
+
+    def attend_folded(self, q: Value, x: Value, attention: Attention) -> Value:
+        return self._attention.folded(q, x, attention)
+
+    def pick(self, x: Value) -> Value:
+        return self._packing.pick(x, self._picks)
+
+    def lstm(self, x: Value, step: Lstm) -> Value:
+        marks = self._g.op.GatherElements(self._inputs["token_type_ids"], self._picks, axis=1)
+        return lstm.over_marked(self._g, self._g.cast(x, FLOAT), marks, step)
 
     def pool(self, x: Value, pool: Pool) -> Value:
         states = self._g.cast(self._packing.spread(x), FLOAT)
-        return pooling.pool(self._g, states, self._inputs["attention_mask"], pool)
+        marks = self._inputs.get("token_type_ids") if pool.skips_marked else None
+        return pooling.pool(self._g, states, self._inputs["attention_mask"], pool, marks)
 
     def splade(self, x: Value, step: Splade) -> Value:
         g, op = self._g, self._g.op
@@ -103,13 +148,27 @@ class NodeWriter:
         )
         return g.op.Slice(g.op.Flatten(stacked, axis=2), [0], g.op.Unsqueeze(count, [0]))
 
-    def _output_positions(self, picks: str) -> Value:
-        """`[batch, picks]`"""
-        return self._packing.first_positions if picks == "first" else self._inputs["mask_positions"]
+    @cached_property
+    def _picks(self) -> Value:
+        """`[batch, picks]`: the positions that the head reads."""
+        g, op, head, inputs = self._g, self._g.op, self._head, self._inputs
+        if head.picks != "last":
+            is_first = head.picks == "first"
+            return self._packing.first_positions if is_first else inputs["mask_positions"]
+        candidates = op.Mul(inputs["attention_mask"], self._packing.position_ids)
+        if head.pad_id is not None:
+            is_pad = op.Equal(inputs["input_ids"], g.integers(head.pad_id))
+            candidates = op.Where(is_pad, g.integers(0), candidates)
+        return g.along("ReduceMax", candidates, 1)
 
-    def _positions(self, pad_id: int | None) -> Value:
+    @cached_property
+    def _flat_picks(self) -> Value:
+        return self._g.op.Reshape(self._picks, [-1])
+
+    def _table_positions(self, pad_id: int | None) -> Value:
         g, op, ids = self._g, self._g.op, self._inputs["input_ids"]
         if pad_id is None:
-            return op.Expand(self._packing.position_ids, op.Shape(ids))
+            return self._packing.token_positions
         counted = op.Cast(op.Not(op.Equal(ids, g.integers(pad_id))), to=ir.DataType.INT64)
-        return op.Add(op.Mul(op.CumSum(counted, g.integers(1)), counted), g.integers(pad_id))
+        positions = op.Add(op.Mul(op.CumSum(counted, g.integers(1)), counted), g.integers(pad_id))
+        return self._packing.gather(positions)

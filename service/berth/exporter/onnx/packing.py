@@ -1,6 +1,6 @@
 """Moves between a padded batch, `[batch, sequence, ...]`, and its real tokens, `[tokens, ...]`."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import onnx_ir as ir
@@ -22,9 +22,10 @@ def hide_unless(g: Graph, condition: Value, bias: Value) -> Value:
 class Packing:
     """Finds the real tokens once. Every move after that is a single Gather."""
 
-    def __init__(self, g: Graph, attention_mask: Value, heads: int, head_size: int) -> None:
+    def __init__(self, g: Graph, attention_mask: Value) -> None:
         self._g, self._mask = g, attention_mask
-        self.heads, self.head_size = heads, head_size
+        self._head_slices = cache(self._make_head_slices)
+        self._token_slices = cache(self._make_token_slices)
         self._is_real = g.op.Cast(attention_mask, to=ir.DataType.BOOL)
         self.length = g.size(attention_mask, 1)
         self.position_ids = g.op.Unsqueeze(g.axis_range(attention_mask, 1), [0])
@@ -45,6 +46,12 @@ class Packing:
         """`[tokens, width]` to `[batch * picks, width]`, for `[batch, picks]` positions."""
         op = self._g.op
         return op.Gather(x, op.Reshape(op.GatherElements(self._tokens, positions, axis=1), [-1]))
+
+    @cached_property
+    def token_positions(self) -> Value:
+        """`[tokens]`: each token's place in its row."""
+        op = self._g.op
+        return self.gather(op.Expand(self.position_ids, op.Shape(self._mask)))
 
     @cached_property
     def first_positions(self) -> Value:
@@ -87,16 +94,16 @@ class Packing:
         position_ids = op.CumSum(self._counted, g.integers(1), exclusive=1)
         return self.gather(op.Add(op.Sub(self.flat_indices, self.position_ids), position_ids))
 
-    def split_heads(self, x: Value) -> Value:
-        """`[tokens, hidden]` to `[batch, heads, sequence, head_size]`."""
+    def split_heads(self, x: Value, heads: int, size: int) -> Value:
+        """`[tokens, heads * size]` to `[batch, heads, sequence, size]`."""
         op = self._g.op
-        return op.Gather(op.Reshape(x, [-1, self.head_size]), self._head_slices)
+        return op.Gather(op.Reshape(x, [-1, size]), self._head_slices(heads))
 
-    def merge_heads(self, x: Value) -> Value:
-        """`[batch, heads, sequence, head_size]` to `[tokens, hidden]`."""
+    def merge_heads(self, x: Value, heads: int, size: int) -> Value:
+        """Undoes `split_heads`."""
         op = self._g.op
-        slices = op.Gather(op.Reshape(x, [-1, self.head_size]), self._token_slices)
-        return op.Reshape(slices, [-1, self.heads * self.head_size])
+        slices = op.Gather(op.Reshape(x, [-1, size]), self._token_slices(heads))
+        return op.Reshape(slices, [-1, heads * size])
 
     @cached_property
     def flat_indices(self) -> Value:
@@ -122,26 +129,25 @@ class Packing:
         running = op.Sub(op.CumSum(self._flat_mask, g.integers(0)), g.integers(1))
         return op.Reshape(running, op.Shape(self._mask))
 
-    @cached_property
-    def _head_slices(self) -> Value:
+    def _make_head_slices(self, heads: int) -> Value:
         """`[batch, heads, sequence]`: where each head's slice lies among the packed tokens'."""
         g, op = self._g, self._g.op
-        starts = op.Unsqueeze(op.Mul(self._tokens, g.integers(self.heads)), [1])
-        return op.Add(starts, op.Unsqueeze(self._head_range, [1]))
+        starts = op.Unsqueeze(op.Mul(self._tokens, g.integers(heads)), [1])
+        return op.Add(starts, op.Unsqueeze(self._head_range(heads), [1]))
 
-    @cached_property
-    def _token_slices(self) -> Value:
+    def _make_token_slices(self, heads: int) -> Value:
         """`[tokens, heads]`: where each real token's slices lie among the padded heads'."""
         g, op = self._g, self._g.op
         length = self.length
-        row_starts = op.Mul(g.axis_range(self._mask, 0), op.Mul(length, g.integers(self.heads)))
+        row_starts = op.Mul(g.axis_range(self._mask, 0), op.Mul(length, g.integers(heads)))
         starts = op.Add(op.Unsqueeze(row_starts, [1]), self.position_ids)
-        return op.Add(op.Unsqueeze(self.gather(starts), [1]), op.Mul(self._head_range, length))
+        return op.Add(
+            op.Unsqueeze(self.gather(starts), [1]), op.Mul(self._head_range(heads), length)
+        )
 
-    @cached_property
-    def _head_range(self) -> Value:
+    def _head_range(self, heads: int) -> Value:
         g = self._g
-        return g.op.Range(g.integers(0), g.integers(self.heads), g.integers(1))
+        return g.op.Range(g.integers(0), g.integers(heads), g.integers(1))
 
 
 class NoPacking(Packing):
@@ -154,14 +160,14 @@ class NoPacking(Packing):
         op = self._g.op
         return op.Reshape(x, op.Concat(op.Shape(self._mask), op.Shape(x, start=1), axis=0))
 
-    def split_heads(self, x: Value) -> Value:
+    def split_heads(self, x: Value, heads: int, size: int) -> Value:
         op = self._g.op
-        by_head = op.Reshape(self.spread(x), [0, 0, self.heads, self.head_size])
+        by_head = op.Reshape(self.spread(x), [0, 0, heads, size])
         return op.Transpose(by_head, perm=[0, 2, 1, 3])
 
-    def merge_heads(self, x: Value) -> Value:
+    def merge_heads(self, x: Value, heads: int, size: int) -> Value:
         op = self._g.op
-        return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [-1, self.heads * self.head_size])
+        return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [-1, heads * size])
 
     @cached_property
     def _tokens(self) -> Value:

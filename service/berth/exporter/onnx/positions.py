@@ -24,12 +24,13 @@ class Positions:
         return op.Sub(op.Unsqueeze(queries, [1, 3]), op.Unsqueeze(keys, [1, 2]))
 
     def rotate(self, x: Value, position_ids: Value, rotary: Rotary) -> Value:
+        """`x` is `[tokens, heads * head_size]`, and `position_ids` is `[tokens]`."""
         op, (cos, sin) = self._g.op, self._angles(position_ids, rotary)
-        half = [len(rotary.frequencies)]
-        swapped = op.Concat(
-            op.Slice(x, half, [2 * half[0]], [3]), op.Slice(x, [0], half, [3]), axis=3
-        )
-        return op.Add(op.Mul(x, cos), op.Mul(swapped, sin))
+        half = len(rotary.frequencies)
+        x = op.Reshape(x, [0, -1, 2 * half])
+        halves = op.Slice(x, [half], [2 * half], [2]), op.Slice(x, [0], [half], [2])
+        turned = op.Add(op.Mul(x, cos), op.Mul(op.Concat(*halves, axis=2), sin))
+        return op.Flatten(turned, axis=1)
 
     def bias(self, position: DistanceBias, queries: Value, keys: Value) -> Value:
         op = self._g.op
@@ -60,10 +61,10 @@ class Positions:
 
     def _make_angles(self, position_ids: Value, rotary: Rotary) -> tuple[Value, Value]:
         op = self._g.op
-        at = op.Unsqueeze(op.Cast(position_ids, to=ir.DataType.FLOAT), [1, 3])
+        at = op.Unsqueeze(op.Cast(position_ids, to=ir.DataType.FLOAT), [1, 2])
         angles = op.Mul(at, self._stored(rotary.frequencies))
         cos, sin = self._g.cast(op.Cos(angles)), self._g.cast(op.Sin(angles))
-        return op.Concat(cos, cos, axis=3), op.Concat(op.Neg(sin), sin, axis=3)
+        return op.Concat(cos, cos, axis=2), op.Concat(op.Neg(sin), sin, axis=2)
 
     def _by_distance(self, table: Array, queries: Value, keys: Value) -> Value:
         g, middle = self._g, np.shape(table)[-1] // 2

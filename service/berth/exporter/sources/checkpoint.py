@@ -8,19 +8,33 @@ from typing import Any
 import transformers
 
 from berth.errors import BerthError
+from berth.exporter.sources.chat import Chat
+from berth.exporter.sources.cross_encoder import (
+    CrossEncoder,
+    as_yes_no_reranker,
+    read_cross_encoder,
+)
 from berth.exporter.sources.layout import CONFIG, read_config
+from berth.exporter.sources.sentence_config import listed_modules
 from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
 from berth.exporter.sources.splade import read_splade
 from berth.exporter.sources.tokenizer.given import MOST_SPARE_TOKENS, check_borrowed, open_tokenizer
 from berth.exporter.sources.tokenizer.reading import read_tokenizer
 from berth.exporter.sources.tokenizer.releases import gives_token_types
 from berth.exporter.sources.tokenizer.saved import SavedTokenizer
-from berth.exporter.sources.weights import LOSSES, MissingWeightError, Placeholders, Weights
+from berth.exporter.sources.weights import (
+    LOSSES,
+    MissingWeightError,
+    Placeholders,
+    Weights,
+    saved_class,
+)
 from berth.extras import require_torch
 from berth.model.families import FAMILIES
 from berth.model.families.base import Family
 from berth.model.lengths import LONGEST_ROW, has_position_limit
-from berth.model.spec import Encoder, Head
+from berth.model.spec import Encoder, Head, Pooling
+from berth.repository.manifest import Vectors
 from berth.tasks import TASKS, heads
 
 LABELS_ARE_LOST = "berth_labels_are_lost"
@@ -29,7 +43,7 @@ LABELS_ARE_LOST = "berth_labels_are_lost"
 _USUAL_POSITIONS = 512
 # Saved by older releases of transformers, which now makes them anew.
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
-_TASK_HEADS = ("classifier", "pre_classifier", "pooler", "qa_outputs")
+_TASK_HEADS = ("classifier", "pre_classifier", "pooler", "qa_outputs", "score")
 
 
 @dataclass(frozen=True)
@@ -44,7 +58,22 @@ class Checkpoint:
 
     @cached_property
     def sentence_modules(self) -> SentenceModules:
-        return read_modules(self.folder, self.config.hidden_size)
+        if listed_modules(self.folder):
+            return read_modules(self.folder, self.config.hidden_size)
+        is_causal = self._is_language_model and getattr(self.config, "is_causal", True)
+        mode: Pooling = "lasttoken" if is_causal else "mean"
+        chat = Chat(is_pair=False) if self.tokenizer.reference.chat_template else None
+        return SentenceModules([mode], vectors=Vectors(pooling=[mode]), chat=chat)
+
+    @cached_property
+    def cross_encoder(self) -> CrossEncoder:
+        if self._is_language_model and not listed_modules(self.folder):
+            return as_yes_no_reranker(self.config.model_type, self.tokenizer.reference)
+        return read_cross_encoder(self.folder, self.config.to_dict())
+
+    @property
+    def _is_language_model(self) -> bool:
+        return saved_class(self.config).endswith("ForCausalLM")
 
     @cached_property
     def max_length(self) -> int:
@@ -106,6 +135,8 @@ class Checkpoint:
             return self.sentence_modules.head
         if kind is heads.SPLADE:
             return read_splade(self.folder).head(self._head(heads.MASK))
+        if kind is heads.SEQUENCE and self.family and (score := self.cross_encoder.logit_score):
+            return self.family.logit_head(score.true_token_id, score.false_token_id)
         head: Head = getattr(self.family, f"{kind.name}_head")()
         return head
 

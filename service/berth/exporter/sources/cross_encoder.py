@@ -3,14 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from berth.errors import BerthError, clip
-from berth.exporter.sources.sentence_config import encoder_config, is_cross_encoder, model_config
+from berth.exporter.sources.chat import QWEN3_RERANKER, Chat
+from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.sentence_config import (
+    Exact,
+    encoder_config,
+    has_logit_score,
+    is_cross_encoder,
+    listed_modules,
+    model_config,
+)
 
 # Berth gives a lone output raw (regress) and through a sigmoid (rerank), and several through a
 # softmax, or a sigmoid each.
 _ACTIVATIONS = {"Identity", "Sigmoid", "Softmax"}
+
+
+class LogitScore(Exact):
+    """A yes/no reranker's score: the next token's logit for one id, less that for the other."""
+
+    true_token_id: int
+    false_token_id: int | None = None
+    module_input_name: Literal["causal_logits"] = "causal_logits"
 
 
 @dataclass(frozen=True)
@@ -21,6 +38,8 @@ class CrossEncoder:
     lowercase: bool = False
     prompt: str = ""
     sigmoid: bool = False
+    chat: Chat | None = None
+    logit_score: LogitScore | None = None
 
 
 def read_cross_encoder(folder: Path, config: Mapping[str, Any]) -> CrossEncoder:
@@ -30,12 +49,30 @@ def read_cross_encoder(folder: Path, config: Mapping[str, Any]) -> CrossEncoder:
     if not is_cross_encoder(folder):
         return CrossEncoder(sigmoid=_is_sigmoid(activation))
     encoder, model = encoder_config(folder), model_config(folder)
+    scoring = folder / listed_modules(folder)[-1].path / "config.json"
     return CrossEncoder(
         max_length=encoder.max_seq_length,
         lowercase=encoder.do_lower_case,
         prompt=model.prompts.get(model.default_prompt_name or "") or "",
         sigmoid=_is_sigmoid(model.activation_fn or activation),
+        chat=encoder.chat(is_pair=True),
+        logit_score=read_json(LogitScore, scoring) if has_logit_score(folder) else None,
     )
+
+
+def as_yes_no_reranker(model_type: str, tokenizer: Any) -> CrossEncoder:
+    """A language model that has no files of sentence-transformers, as CrossEncoder would run it."""
+    chat, vocabulary = Chat(is_pair=True), tokenizer.get_vocab()
+    if not chat.takes(tokenizer) and model_type == "qwen3" and "<|im_start|>" in vocabulary:
+        chat = Chat(is_pair=True, arguments={"chat_template": QWEN3_RERANKER})
+    if not (chat.takes(tokenizer) and {"yes", "no"} <= vocabulary.keys()):
+        raise BerthError(
+            "this language model has no trained head. To score as a yes/no reranker, it needs the "
+            "tokens yes and no, and a chat template that shows a message of role query and one "
+            "of role document."
+        )
+    score = LogitScore(true_token_id=vocabulary["yes"], false_token_id=vocabulary["no"])
+    return CrossEncoder(chat=chat, logit_score=score)
 
 
 def _is_sigmoid(activation: str | None) -> bool:

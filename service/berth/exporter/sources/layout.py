@@ -12,6 +12,7 @@ from berth.errors import BerthError, first_line
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     check_modules,
+    has_logit_score,
     has_pooling,
     is_splade,
     listed_modules,
@@ -31,6 +32,7 @@ TOKENIZER_FILES = [
     "vocab.*",
     "merges.txt",
     "*.model",
+    "chat_template.jinja",
 ]
 # sentence-transformers keeps each module in a numbered folder.
 MODULE_FILES = [
@@ -88,11 +90,12 @@ def check_served_whole(folder: Path) -> None:
 def check_says_its_task(folder: Path) -> None:
     saved_as = str((read_config(folder).get("architectures") or ["unnamed class"])[0])
     names_a_head = any(saved_as.endswith(task.head.saved_as) for task in TASKS.values())
-    if not (names_a_head or has_pooling(folder) or is_splade(folder)):
-        raise BerthError(
-            f"the checkpoint ({saved_as}) does not say what its task is. If it has a trained head, "
-            f"give --task: {', '.join(TASKS)}."
-        )
+    if names_a_head or has_pooling(folder) or is_splade(folder) or has_logit_score(folder):
+        return
+    advice = f"If it has a trained head, give --task: {', '.join(TASKS)}."
+    if saved_as.endswith("ForCausalLM"):
+        advice = "Give --task embedding, or for a yes/no reranker, --task regression."
+    raise BerthError(f"the checkpoint ({saved_as}) does not say what its task is. {advice}")
 
 
 def read_config(folder: Path) -> dict[str, Any]:

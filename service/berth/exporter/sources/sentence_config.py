@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from berth.errors import BerthError
+from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
 
 _LISTING, _MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
@@ -37,17 +38,34 @@ class Exact(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class _Modality(Exact):
+    method: Literal["forward"] = "forward"
+    method_output_name: Literal["last_hidden_state", "logits"] | None = None
+    format: Literal["flat", "structured", "auto"] = "auto"
+
+
+class _Processing(Exact):
+    chat_template: dict[str, Any] = {}
+
+
 class EncoderConfig(Exact):
     max_seq_length: int | None = None
     do_lower_case: bool = False
     transformer_task: (
-        Literal["feature-extraction", "sequence-classification", "fill-mask"] | None
+        Literal["feature-extraction", "sequence-classification", "fill-mask", "text-generation"]
+        | None
     ) = None
-    modality_config: dict[
-        Literal["text"], dict[str, Literal["forward", "last_hidden_state", "logits"]]
-    ] = {}
-    module_output_name: Literal["token_embeddings", "scores"] | None = None
+    modality_config: dict[Literal["text", "message"], _Modality] = {}
+    module_output_name: Literal["token_embeddings", "scores", "causal_logits"] | None = None
+    processing_kwargs: _Processing | None = None
     unpad_inputs: bool | None = None
+
+    def chat(self, *, is_pair: bool) -> Chat | None:
+        if not (message := self.modality_config.get("message")):
+            return None
+        return Chat(
+            is_pair, message.format, (self.processing_kwargs or _Processing()).chat_template
+        )
 
 
 class ModelConfig(BaseModel):
@@ -86,6 +104,10 @@ def is_cross_encoder(folder: Path) -> bool:
     return bool(listed_modules(folder)) and _model_type(folder) == "CrossEncoder"
 
 
+def has_logit_score(folder: Path) -> bool:
+    return any(module.kind == "LogitScore" for module in listed_modules(folder))
+
+
 def check_modules(folder: Path) -> None:
     """Refuse a folder that Berth would serve only a part of."""
     if not (listed := listed_modules(folder)):
@@ -104,10 +126,13 @@ def check_modules(folder: Path) -> None:
                 f"{_LISTING} lists {', '.join(kinds)}. The only sparse encoder that Berth "
                 "implements is a Transformer, then SpladePooling."
             )
-    elif kinds != ["Transformer"] and (model_type == "CrossEncoder" or not is_pooled):
+    elif kinds != ["Transformer"] and not (
+        kinds == ["Transformer", "LogitScore"] if model_type == "CrossEncoder" else is_pooled
+    ):
         raise BerthError(
             f"{_LISTING} lists {', '.join(kinds)}. Berth implements a cross-encoder's Transformer "
-            "alone; or a Transformer, then Pooling, then any Dense and Normalize. It skips nothing."
+            "alone or with LogitScore; or a Transformer, then Pooling, then any Dense and "
+            "Normalize. It skips nothing."
         )
     if listed[0].path or not all(re.fullmatch(r"\d_\w+", module.path) for module in listed[1:]):
         raise BerthError(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
+from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     Exact,
@@ -48,6 +49,7 @@ class SentenceModules:
     max_length: int | None = None
     lowercase: bool = False
     vectors: Vectors = field(default_factory=lambda: Vectors(pooling=["mean"]))
+    chat: Chat | None = None
 
     def width(self, hidden: int) -> int:
         layers = [step for step in self.steps if isinstance(step, Linear)]
@@ -57,6 +59,8 @@ class SentenceModules:
     def head(self) -> Head:
         if self.modes == ["cls"]:
             return Head(tuple(self.steps), "first")
+        if self.modes == ["lasttoken"]:
+            return Head(tuple(self.steps), "last")
         return Head((Pool(tuple(self.modes)), *self.steps))
 
 
@@ -102,7 +106,8 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
         raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
     vectors = vectors_of(model, similarity="cosine")
     vectors.normalized, vectors.pooling = listed[-1].kind == "Normalize", list(modes)
-    return SentenceModules(modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors)
+    reading = encoder.max_seq_length, encoder.do_lower_case
+    return SentenceModules(modes, steps, *reading, vectors, encoder.chat(is_pair=False))
 
 
 def vectors_of(model: ModelConfig, similarity: str) -> Vectors:

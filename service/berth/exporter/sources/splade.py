@@ -55,4 +55,5 @@ def splade_settings(folder: Path) -> SentenceModules:
     encoder, model = encoder_config(folder), model_config(folder)
     vectors = vectors_of(model, similarity="dot")
     vectors.top_k = model.max_active_dims
-    return SentenceModules([], [], encoder.max_seq_length, encoder.do_lower_case, vectors)
+    reading = encoder.max_seq_length, encoder.do_lower_case
+    return SentenceModules([], [], *reading, vectors, encoder.chat(is_pair=False))

@@ -58,10 +58,15 @@ def load_for_training(folder: Path, config: Any, task: str) -> tuple[Any, bool]:
     return model, bool(report["missing_keys"] or report["mismatched_keys"])
 
 
-def _load(folder: Path, config: Any, task: str) -> tuple[Any, _Report]:
+def load_language_model(folder: Path, config: Any) -> Any:
+    return _load(folder, config, "next-token logits", "AutoModelForCausalLM")[0]
+
+
+def _load(folder: Path, config: Any, task: str, auto_class: str = "") -> tuple[Any, _Report]:
+    loader = getattr(transformers, auto_class or TASKS[task].head.auto_class)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        model, report = getattr(transformers, TASKS[task].head.auto_class).from_pretrained(
+        model, report = loader.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,

@@ -40,7 +40,6 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 # The least value of each activation that has one near zero.
 _FLOORS = {"gelu": -0.171, "gelu_tanh": -0.171, "relu": 0.0, "silu": -0.279}
-_NOT_AN_ENCODER = ("is_decoder", "is_causal", "add_cross_attention")
 
 
 class Weights(Protocol):
@@ -64,6 +63,8 @@ class Family(ABC):
     """Heads whose weights have the same names, so that only the saved class tells them apart."""
     activation_keys: ClassVar[tuple[str, ...]] = ("hidden_act",)
     """Of the config. The first is the feed-forward's."""
+    unsupported_keys: ClassVar[tuple[str, ...]] = ("is_decoder", "is_causal", "add_cross_attention")
+    """Of the config. None of them may be set."""
     has_token_types: ClassVar = True
     renamed_in_memory: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Pieces of stored names that transformers replaces. With several, it splits the weight."""
@@ -76,7 +77,7 @@ class Family(ABC):
     @classmethod
     def why_unsupported(cls, config: Any) -> str | None:
         """What in the config this class cannot describe. Such a model is traced."""
-        for key in _NOT_AN_ENCODER:
+        for key in cls.unsupported_keys:
             if value := getattr(config, key, None):
                 return f"config.json sets {key} to {value!r}"
         for key in cls.activation_keys:
@@ -122,6 +123,10 @@ class Family(ABC):
 
     @abstractmethod
     def mask_head(self) -> Head: ...
+
+    def logit_head(self, true_id: int, false_id: int | None) -> Head:
+        """A language model's next-token logit for `true_id`, less that for `false_id`."""
+        raise BerthError(f"a {self.config.model_type} model has no next-token logits to score by.")
 
     @property
     def pad_id(self) -> int | None:
@@ -213,16 +218,10 @@ class Family(ABC):
         width, heads = len(query.weight), self.config.num_attention_heads
         if width % heads:
             raise BerthError(f"a hidden size of {width} cannot be split into {heads} heads.")
-        scale = np.float32((terms * width // heads) ** -0.5)
-        bias = None if query.bias is None else query.bias * scale
+        scale = (terms * width // heads) ** -0.5
         query, key, value, output = (
             replace(layer, role=Role.ATTENTION)
-            for layer in (
-                replace(query, weight=query.weight * scale, bias=bias),
-                key,
-                value,
-                output,
-            )
+            for layer in (scaled(query, scale), key, value, output)
         )
         return Attention(query, key, value, output, heads, position, window)
 
@@ -234,6 +233,12 @@ class Family(ABC):
         return FeedForward(
             replace(up, activation=self.activation), replace(down, input_floor=floor)
         )
+
+
+def scaled(layer: Linear, factor: float) -> Linear:
+    scale = np.float32(factor)
+    bias = None if layer.bias is None else layer.bias * scale
+    return replace(layer, weight=layer.weight * scale, bias=bias)
 
 
 def split(layer: Linear, *names: str) -> list[Linear]:
@@ -251,12 +256,25 @@ def rotary(parameters: dict[str, Any], head_size: int) -> Rotary:
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
     # Rounded to fp32 as torch's are, since far positions magnify the last bit.
     powers = (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
+    frequencies = np.reciprocal(powers)
+    if parameters["rope_type"] == "llama3":
+        return Rotary(_llama3_frequencies(frequencies, parameters))
     factor = parameters["factor"] if parameters["rope_type"] == "linear" else 1
-    return Rotary(np.divide(np.reciprocal(powers), factor, dtype=np.float32))
+    return Rotary(np.divide(frequencies, factor, dtype=np.float32))
+
+
+def _llama3_frequencies(frequencies: Floats, parameters: dict[str, Any]) -> Floats:
+    """Slow channels are divided by the factor, fast ones are kept, and the rest are blended."""
+    turns = parameters["original_max_position_embeddings"] * frequencies / (2 * np.pi)
+    kept = np.interp(turns, [parameters["low_freq_factor"], parameters["high_freq_factor"]], [0, 1])
+    blended: Floats = frequencies * (kept + (1 - kept) / parameters["factor"])
+    return blended.astype(np.float32)
 
 
 def why_not_static_rotary(parameters: dict[str, Any]) -> str | None:
+    if (share := parameters.get("partial_rotary_factor") or 1) != 1:
+        return f"config.json sets partial_rotary_factor to {share}"
     # Dynamic scaling starts only past max_position_embeddings, which is the longest row.
-    if (kind := parameters["rope_type"]) in ("default", "linear", "dynamic"):
+    if (kind := parameters["rope_type"]) in ("default", "linear", "dynamic", "llama3"):
         return None
     return f"config.json sets rope_type to {kind!r}"

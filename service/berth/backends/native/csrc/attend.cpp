@@ -4,6 +4,8 @@
 namespace berth {
 namespace {
 
+constexpr Index kTasksEach = 8;
+
 template <class T>
 Table<T> of_head(Table<T> table, Index head, Index heads) {
   return table ? table.slice(Range{0, table.rows}.part(head, heads)) : table;
@@ -27,19 +29,6 @@ void check(const Position& position, Index heads, Index size) {
 template <class T>
 bool reaches(Table<T> by_distance, Index length) {
   return !by_distance || by_distance.width / 2 + length <= by_distance.width;
-}
-
-// `out = x @ weights + bias`, where `x` and `out` may be columns of wider rows.
-void apply(const Kernels& kernels, Matrix x, const Weights& weights, Matrix out) {
-  Packed packed(x.rows, weights.chunks, kernels.tile_rows);
-  Scratch memory(packed.floats());
-  packed.data = memory.data();
-  for (Index tile = 0; tile < packed.tiles; ++tile) {
-    kernels.pack(x.slice(packed.rows_of(tile)), nullptr, packed, tile);
-  }
-  ScratchMatrix y(x.rows, weights.outputs);
-  kernels.matmul(packed, weights, {0, divide_up(weights.outputs, kernels.panel)}, {}, {}, y);
-  for (Index row = 0; row < x.rows; ++row) std::copy_n(y[row], y.width, out[row]);
 }
 
 }  // namespace
@@ -70,12 +59,15 @@ ValueId Plan::rotate(ValueId x, Table<float> rope_cache) {
   return out;
 }
 
-ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position position) {
+ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position position,
+                     bool skips_marked) {
   const Value value = schedule_.value(q);
+  const Index key_width = tokens(k).width;
   require(value.per != Per::sequence && heads > 0 && value.width % heads == 0 &&
-              tokens(k).width == value.width && tokens(v).width == value.width,
+              value.width % key_width == 0 && heads % (value.width / key_width) == 0 &&
+              tokens(v).width == key_width,
           "queries, keys and values do not fit their heads");
-  const Index size = value.width / heads;
+  const Index size = value.width / heads, group = value.width / key_width;
   check(position, heads, size);
   const ValueId out = schedule_.add_value(value);
 
@@ -83,20 +75,29 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
     const Batch& batch = frame.batch;
     require(reaches(position.bias, batch.longest) && reaches(position.buckets, batch.longest),
             "a row is longer than the model's positions");
-    frame.team.each(batch.sequences() * heads, [&](Index task) {
-      const Index head = task % heads;
-      const Range queries = batch.rows(value.per, task / heads);
-      const Range keys = batch.rows(Per::token, task / heads);
-      auto part = [&](ValueId id, Range rows) {
-        return frame[id].slice(rows).columns(head * size, size);
+    // A group packs its keys and values once, unless that would leave threads idle.
+    const bool is_plenty = batch.sequences() * heads / group > kTasksEach * (frame.team.size() - 1);
+    const Index together = is_plenty && !position.bias && !position.buckets ? group : 1;
+    const Index tasks = heads / together;
+    frame.team.each(batch.sequences() * tasks, [&](Index task) {
+      const Index sequence = task / tasks, head = task % tasks * together;
+      const Range queries = batch.rows(value.per, sequence),
+                  keys = batch.rows(Per::token, sequence);
+      auto own = [&](ValueId id) {
+        return frame[id].slice(queries).columns(head * size, together * size);
       };
-      kernels.attend({part(q, queries),
-                      part(k, keys),
-                      part(v, keys),
-                      part(out, queries),
+      auto shared = [&](ValueId id) {
+        return frame[id].slice(keys).columns(head / group * size, size);
+      };
+      const Index hidden = skips_marked ? batch.marked_count(sequence) : 0;
+      kernels.attend({own(q),
+                      shared(k),
+                      shared(v),
+                      own(out),
+                      std::max<Index>(keys.size() - hidden, 1),
                       batch.position_ids(value.per) + queries.begin,
-                      {position.window, of_head(position.bias, head, heads), position.buckets,
-                       of_head(position.bucket_keys, head, heads),
+                      {position.window, position.causal, of_head(position.bias, head, heads),
+                       position.buckets, of_head(position.bucket_keys, head, heads),
                        of_head(position.bucket_queries, head, heads)}});
     });
   };
@@ -144,7 +145,8 @@ ValueId Plan::attend_folded(ValueId q, ValueId x, Index heads, Strided<float> ke
       const Range own = frame.batch.rows(queries.per, sequence);
       const Range rows{own.begin * heads, own.end * heads};
       const Matrix states = frame[x].slice(frame.batch.rows(Per::token, sequence));
-      kernels.attend({folded.slice(rows), states, states, mixed.slice(rows), nullptr, {}});
+      kernels.attend(
+          {folded.slice(rows), states, states, mixed.slice(rows), states.rows, nullptr, {}});
     });
     frame.team.each(heads, [&](Index head) {
       apply(kernels, of(mixed, head), (*values)[head], frame[out].columns(head * size, size));

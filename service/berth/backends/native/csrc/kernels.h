@@ -69,21 +69,25 @@ struct Weights {
 
 struct Norm {
   std::vector<float> weight, bias;  // Padded to whole panels.
+  Index size;                       // Of a row, or of each of its heads.
   float epsilon;
+  bool rms;
 };
 
 // How attention knows position. A distance is a query's place less a key's, and indexes
 // `bias` and `buckets` from their middle.
 struct Position {
-  Index window = -1;                         // None if negative.
+  Index window = -1;  // None if negative.
+  bool causal = false;
   Table<float> bias;                         // `[heads, distances]`
   Table<int32_t> buckets;                    // `[1, distances]`
   Table<float> bucket_keys, bucket_queries;  // `[heads * buckets, head_size]`
 };
 
-// One head's attention within one row.
+// One head's attention within one row. `q` and `out` may hold a group of heads, side by side.
 struct Head {
   Matrix q, k, v, out;
+  Index seen_keys;              // The first ones. The others are hidden.
   const int32_t* position_ids;  // The queries', if there is a position.
   Position position;            // Only this head's part.
 };
@@ -101,6 +105,8 @@ struct Kernels {
                  Matrix residual, Matrix out);
   void (*norm)(Matrix x, const Norm& norm, Matrix out);
   void (*attend)(const Head& head);
+  // One step of an LSTM: from the four gates' sums, it updates the cell and writes the state.
+  void (*lstm_cell)(const float* gates, Index size, float* cell, float* state);
   void (*add_halves)(const uint16_t* halves, Index count, float* sums);
 };
 

@@ -32,10 +32,11 @@ std::shared_ptr<Plan::Preparation> Plan::add_preparation(Preparation given) {
   return own;
 }
 
-ValueId Plan::norm(ValueId x, Floats weight, Floats bias, float epsilon) {
+ValueId Plan::norm(ValueId x, Floats weight, Floats bias, float epsilon, bool rms) {
   const Value value = schedule_.value(x);
-  require(std::ssize(weight) == value.width, "a norm does not fit its input");
-  Norm norm = pack_norm(weight, bias, epsilon);
+  require(!weight.empty() && value.width % std::ssize(weight) == 0,
+          "a norm does not fit its input");
+  Norm norm = pack_norm(weight, bias, epsilon, rms);
   return add_preparation({x, std::move(norm), schedule_.add_value(value), {}, 0, {}})->normed;
 }
 

@@ -168,8 +168,12 @@ ValueId splade(BoundPlan& plan, ValueId x, bool sums, int logs, const py::array&
 }
 
 ValueId norm(BoundPlan& plan, ValueId x, const Array<float>& weight,
-             const Maybe<Array<float>>& bias, float epsilon) {
-  return plan.norm(x, span_of(weight), span_of(bias), epsilon);
+             const Maybe<Array<float>>& bias, float epsilon, bool rms) {
+  return plan.norm(x, span_of(weight), span_of(bias), epsilon, rms);
+}
+
+ValueId lstm(BoundPlan& plan, ValueId gates, const py::array& forward, const py::array& backward) {
+  return plan.lstm(gates, strided<float>(forward), strided<float>(backward));
 }
 
 ValueId rotate(BoundPlan& plan, ValueId x, const Array<float>& rope_cache) {
@@ -177,12 +181,14 @@ ValueId rotate(BoundPlan& plan, ValueId x, const Array<float>& rope_cache) {
 }
 
 ValueId attend(BoundPlan& plan, ValueId q, ValueId k, ValueId v, int heads, Maybe<int> window,
-               const Maybe<Array<float>>& bias, const Maybe<Array<int32_t>>& buckets,
-               const Maybe<Array<float>>& bucket_keys, const Maybe<Array<float>>& bucket_queries) {
+               bool causal, bool skips_marked, const Maybe<Array<float>>& bias,
+               const Maybe<Array<int32_t>>& buckets, const Maybe<Array<float>>& bucket_keys,
+               const Maybe<Array<float>>& bucket_queries) {
   require(window.value_or(0) >= 0, "a window is negative");
   return plan.attend(q, k, v, heads,
-                     {window.value_or(-1), plan.table(bias), plan.table(buckets),
-                      plan.table(bucket_keys), plan.table(bucket_queries)});
+                     {window.value_or(-1), causal, plan.table(bias), plan.table(buckets),
+                      plan.table(bucket_keys), plan.table(bucket_queries)},
+                     skips_marked);
 }
 
 ValueId attend_folded(BoundPlan& plan, ValueId q, ValueId x, int heads, const py::array& key,
@@ -237,9 +243,13 @@ PYBIND11_MODULE(_core, module) {
            "gate"_a = none, "residual"_a = none, "scales"_a = none, "centre"_a = none,
            "damping"_a = none, "input_floor"_a = none, "keep"_a = none)
       .def("norm", norm)
+      .def("add", &Plan::add)
+      .def("concat", &Plan::concat)
+      .def("lstm", lstm)
       .def("rotate", rotate)
-      .def("attend", attend, "q"_a, "k"_a, "v"_a, "heads"_a, "window"_a = none, "bias"_a = none,
-           "buckets"_a = none, "bucket_keys"_a = none, "bucket_queries"_a = none)
+      .def("attend", attend, "q"_a, "k"_a, "v"_a, "heads"_a, "window"_a = none, "causal"_a = false,
+           "skips_marked"_a = false, "bias"_a = none, "buckets"_a = none, "bucket_keys"_a = none,
+           "bucket_queries"_a = none)
       .def("attend_folded", attend_folded)
       .def("pick", &Plan::pick)
       .def("pool", &Plan::pool)

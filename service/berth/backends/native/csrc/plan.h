@@ -28,11 +28,12 @@ class Plan {
   // In layers.cpp.
   ValueId linear(ValueId x, Weights weights, std::optional<ValueId> gate,
                  std::optional<ValueId> residual);
-  ValueId norm(ValueId x, Floats weight, Floats bias, float epsilon);
+  ValueId norm(ValueId x, Floats weight, Floats bias, float epsilon, bool rms);
 
   // In attend.cpp. `rope_cache` is `[positions, head_size]`: the cosines, and then the sines.
   ValueId rotate(ValueId x, Table<float> rope_cache);
-  ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position);
+  ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position,
+                 bool skips_marked);
   ValueId attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key, Strided<float> value,
                         Floats value_bias);
 
@@ -40,9 +41,14 @@ class Plan {
   ValueId embed(Embedding words, std::optional<Embedding> segments,
                 std::optional<Embedding> positions, std::optional<int> pad_id);
   ValueId pick(ValueId x);
-  ValueId pool(ValueId x, std::vector<Pooling> modes);
+  ValueId pool(ValueId x, std::vector<Pooling> modes, bool skips_marked);
+  ValueId add(ValueId x, ValueId residual);
+  ValueId concat(std::vector<ValueId> parts);
   ValueId normalize(ValueId x);
   ValueId neighbours(ValueId x, Index size);
+
+  // In lstm.cpp. `gates` has the inputs' share of the forward gates, and then of the backward.
+  ValueId lstm(ValueId gates, Strided<float> forward, Strided<float> backward);
 
   // In splade.cpp. It takes each term's largest weight, unless it `sums`.
   ValueId splade(ValueId x, Weights decoder, bool sums, int logs);

@@ -19,6 +19,11 @@ Range Batch::rows(Per per, Index sequence) const {
   return {starts[sequence], starts[sequence + 1]};
 }
 
+Index Batch::marked_count(Index sequence) const {
+  const Range tokens = rows(Per::token, sequence);
+  return std::count(token_type_ids.begin() + tokens.begin, token_type_ids.begin() + tokens.end, 1);
+}
+
 class Schedule::Storage {
  public:
   explicit Storage(const Schedule& schedule)

@@ -27,6 +27,9 @@ struct Batch {
   Index sequences() const { return std::ssize(cu_seqlens) - 1; }
   Range rows(Per per, Index sequence) const;
   Index count(Per per) const { return rows(per, sequences() - 1).end; }
+  // A token is marked if its type is 1.
+  bool is_marked(Index token) const { return token_type_ids[token] == 1; }
+  Index marked_count(Index sequence) const;
   const int32_t* position_ids(Per per) const {
     return (per == Per::pick ? output_indices : token_positions).data();
   }

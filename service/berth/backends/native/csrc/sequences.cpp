@@ -14,15 +14,17 @@ void add_row(const Kernels& kernels, const Embedding& table, Index row, const ch
   for (Index at = 0; at < table.floats.width; ++at) sums[at] += from[at];
 }
 
-void pool_by(Pooling mode, Matrix x, float* __restrict to) {
+// `skipped` rows came before those of `x`.
+void pool_by(Pooling mode, Matrix x, Index skipped, float* __restrict to) {
   if (mode == Pooling::cls || mode == Pooling::lasttoken) {
     std::copy_n(x[mode == Pooling::cls ? 0 : x.rows - 1], x.width, to);
     return;
   }
-  std::copy_n(x[0], x.width, to);
-  float total = 1;
+  auto weight_of = [&](Index row) { return mode == Pooling::weightedmean ? skipped + row + 1 : 1; };
+  float total = weight_of(0);
+  for (Index at = 0; at < x.width; ++at) to[at] = total * x[0][at];
   for (Index row = 1; row < x.rows; ++row) {
-    const float *from = x[row], weight = mode == Pooling::weightedmean ? row + 1 : 1;
+    const float *from = x[row], weight = weight_of(row);
     total += weight;
     if (mode == Pooling::max) {
       for (Index at = 0; at < x.width; ++at) to[at] = std::max(to[at], from[at]);
@@ -89,18 +91,53 @@ ValueId Plan::pick(ValueId x) {
   return out;
 }
 
-ValueId Plan::pool(ValueId x, std::vector<Pooling> modes) {
+ValueId Plan::pool(ValueId x, std::vector<Pooling> modes, bool skips_marked) {
   const Index width = tokens(x).width;
   const ValueId out = schedule_.add_value({Per::sequence, width * std::ssize(modes)});
   auto run = [=](const Frame& frame) {
     frame.team.each(frame.batch.sequences(), [&](Index sequence) {
       const Matrix states = frame[x].slice(frame.batch.rows(Per::token, sequence));
+      const Index marked = skips_marked ? frame.batch.marked_count(sequence) : 0;
+      const Range kept{std::min(marked, states.rows - 1), states.rows};
       for (Index mode = 0; mode < std::ssize(modes); ++mode) {
-        pool_by(modes[mode], states, frame[out][sequence] + mode * width);
+        pool_by(modes[mode], states.slice(kept), kept.begin, frame[out][sequence] + mode * width);
       }
     });
   };
   schedule_.add_step({"other", {x}, {out}, run}, false);
+  return out;
+}
+
+ValueId Plan::add(ValueId x, ValueId residual) {
+  const Value value = schedule_.value(x), other = schedule_.value(residual);
+  require(value.per == other.per && value.width == other.width, "a sum's terms differ in shape");
+  const ValueId out = schedule_.add_value(value);
+  auto run = [=](const Frame& frame) {
+    for (Index row = 0; row < frame[x].rows; ++row) {
+      const float *a = frame[x][row], *b = frame[residual][row];
+      float* __restrict to = frame[out][row];
+      for (Index at = 0; at < value.width; ++at) to[at] = a[at] + b[at];
+    }
+  };
+  schedule_.add_step({"other", {x, residual}, {out}, run}, true);
+  return out;
+}
+
+ValueId Plan::concat(std::vector<ValueId> parts) {
+  require(!parts.empty(), "there is nothing to join");
+  Value joined{schedule_.value(parts[0]).per, 0};
+  for (ValueId part : parts) {
+    require(schedule_.value(part).per == joined.per, "the parts to join differ in their rows");
+    joined.width += schedule_.value(part).width;
+  }
+  const ValueId out = schedule_.add_value(joined);
+  auto run = [=](const Frame& frame) {
+    for (Index row = 0; row < frame[out].rows; ++row) {
+      float* to = frame[out][row];
+      for (ValueId part : parts) to = std::copy_n(frame[part][row], frame[part].width, to);
+    }
+  };
+  schedule_.add_step({"other", parts, {out}, run}, true);
   return out;
 }
 

@@ -111,9 +111,22 @@ Weights pack_weights(const Kernels& kernels, Strided<int8_t> weight, Floats bias
   return packed;
 }
 
-Norm pack_norm(Floats weight, Floats bias, float epsilon) {
+Norm pack_norm(Floats weight, Floats bias, float epsilon, bool rms) {
   const Index size = std::ssize(weight);
-  return {padded(weight, size, kWidestPanel, 0), padded(bias, size, kWidestPanel, 0), epsilon};
+  return {padded(weight, size, kWidestPanel, 0), padded(bias, size, kWidestPanel, 0), size, epsilon,
+          rms};
+}
+
+void apply(const Kernels& kernels, Matrix x, const Weights& weights, Matrix out) {
+  Packed packed(x.rows, weights.chunks, kernels.tile_rows);
+  Scratch memory(packed.floats());
+  packed.data = memory.data();
+  for (Index tile = 0; tile < packed.tiles; ++tile) {
+    kernels.pack(x.slice(packed.rows_of(tile)), nullptr, packed, tile);
+  }
+  ScratchMatrix y(x.rows, weights.outputs);
+  kernels.matmul(packed, weights, {0, divide_up(weights.outputs, kernels.panel)}, {}, {}, y);
+  for (Index row = 0; row < x.rows; ++row) std::copy_n(y[row], y.width, out[row]);
 }
 
 }  // namespace berth

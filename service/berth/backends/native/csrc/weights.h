@@ -31,6 +31,9 @@ Weights pack_weights(const Kernels& kernels, Strided<float> weight, Floats bias,
                      Activation activation);
 Weights pack_weights(const Kernels& kernels, Strided<int8_t> weight, Floats bias,
                      Activation activation, const Int8& int8);
-Norm pack_norm(Floats weight, Floats bias, float epsilon);
+Norm pack_norm(Floats weight, Floats bias, float epsilon, bool rms);
+
+// `out = x @ weights + bias`, in fp32, where `x` and `out` may be columns of wider rows.
+void apply(const Kernels& kernels, Matrix x, const Weights& weights, Matrix out);
 
 }  // namespace berth

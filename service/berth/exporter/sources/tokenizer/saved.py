@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, normalizers
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from berth.errors import BerthError
+from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.layout import TOKENIZER_SETTINGS
 from berth.repository.manifest import SpecialTokens, Tokenizing
@@ -32,6 +33,8 @@ class SavedTokenizer:
 
     @classmethod
     def of(cls, reference: Any, class_name: str, *, rebuilds_alike: bool) -> Self:
+        if reference.pad_token_id is None:  # Llama's and Mistral's have none. Any token will do.
+            reference.pad_token = reference.eos_token
         if reference.pad_token_id is None:
             raise BerthError("the tokenizer has no pad token. Set pad_token and save it again.")
         limit = reference.model_max_length
@@ -50,7 +53,13 @@ class SavedTokenizer:
             max_length=int(limit) if 0 < limit < LARGE_INTEGER else None,
         )
 
-    def tokenizing(self, prompt: str = "") -> Tokenizing:
+    def tokenizing(self, prompt: str = "", chat: Chat | None = None) -> Tokenizing:
+        if chat:  # The prompt is then a system message.
+            return Tokenizing(
+                split_special_tokens=bool(self.reference.split_special_tokens),
+                chat=chat.parts(self.reference, prompt),
+                prompted_chat=None if chat.is_pair else chat.prompted_parts(self.reference),
+            )
         return Tokenizing(
             truncation_side=self.reference.truncation_side,
             split_special_tokens=bool(self.reference.split_special_tokens),

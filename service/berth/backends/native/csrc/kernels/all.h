@@ -49,8 +49,8 @@ namespace {
 
 }  // namespace
 
-extern const Kernels kernels{kPanel, kTileRows, !BERTH_VNNI, pack,
-                             matmul, norm,      attend,      add_halves};
+extern const Kernels kernels{kPanel, kTileRows, !BERTH_VNNI, pack,      matmul,
+                             norm,   attend,    lstm_cell,   add_halves};
 
 }  // namespace berth::BERTH_SET
 

@@ -147,23 +147,25 @@ float exponentiate(float* scores, Range span, Range seen, float* to) {
   return sum(total);
 }
 
-void attend(const Head& head) {
+// The keys that any of these queries sees. There is always one.
+Range seen_from(const Head& head, Range positions) {
+  const Position& position = head.position;
+  Range seen{0, position.causal ? std::min(positions.end, head.seen_keys) : head.seen_keys};
+  if (position.window < 0) return seen;
+  seen.end = std::min(seen.end, positions.end + position.window);
+  seen.begin = std::clamp<Index>(positions.begin - position.window, 0, seen.end - 1);
+  return seen;
+}
+
+void attend_one(const Head& head, const Panels& keys, const Panels& values) {
   const Position& position = head.position;
   const Index length = head.k.rows, size = head.q.width;
-  Panels keys(size, length), values(length, size);
-  keys.fill_transposed(head.k);
-  values.fill(head.v);
   Scratch queries(kTileRows * round_up(size, kChunkSteps));
   Scratch powers(kTileRows * round_up(length, kChunkSteps));
   ScratchMatrix scores(kTileRows, length), mixed(kTileRows, size);
   std::optional<Disentangled> disentangled;
   if (position.buckets) disentangled.emplace(head, keys, queries.data());
 
-  auto seen_from = [&](Range positions) {
-    if (position.window < 0) return Range{0, length};
-    return Range{std::max<Index>(0, positions.begin - position.window),
-                 std::min(length, positions.end + position.window)};
-  };
   const Index tiles = divide_up(head.q.rows, kTileRows);
   for (Index tile = 0; tile < tiles; ++tile) {
     const Range rows = Range{0, head.q.rows}.part(tile, tiles);
@@ -173,7 +175,7 @@ void attend(const Head& head) {
           std::minmax_element(head.position_ids + rows.begin, head.position_ids + rows.end);
       positions = {*low, *high + 1};
     }
-    const Range near = seen_from(positions), span{whole_panels_from(near.begin), near.end};
+    const Range near = seen_from(head, positions), span{whole_panels_from(near.begin), near.end};
     pack_tile(head.q.slice(rows), queries.data());
     if (head.q.rows == length && length <= kShortRow) {
       for (Matrix part : {head.q, head.k, head.v, head.out}) prefetch(part.slice(rows), size, size);
@@ -184,7 +186,7 @@ void attend(const Head& head) {
     float totals[kTileRows];
     for (Index row = 0; row < rows.size(); ++row) {
       const Index place = head.position_ids ? head.position_ids[rows.begin + row] : 0;
-      const Range seen = seen_from({place, place + 1});
+      const Range seen = seen_from(head, {place, place + 1});
       float* __restrict own = scores[row];
       if (disentangled) disentangled->add(row, place, seen, own);
       if (position.bias) {
@@ -200,5 +202,18 @@ void attend(const Head& head) {
       float* __restrict to = head.out[rows.begin + row];
       for (Index at = 0; at < size; ++at) to[at] = from[at] * scale;
     }
+  }
+}
+
+void attend(const Head& group) {
+  const Index length = group.k.rows, size = group.k.width;
+  Panels keys(size, length), values(length, size);
+  keys.fill_transposed(group.k);
+  values.fill(group.v);
+  for (Index first = 0; first < group.q.width; first += size) {
+    Head head = group;
+    head.q = group.q.columns(first, size);
+    head.out = group.out.columns(first, size);
+    attend_one(head, keys, values);
   }
 }

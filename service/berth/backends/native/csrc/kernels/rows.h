@@ -11,7 +11,7 @@ BERTH_INLINE Floats load_within(const float* row, Index first, Index width) {
   return first + kLanes <= width ? load(row + first) : load_last(row, first, width);
 }
 
-void norm(Matrix x, const Norm& norm, Matrix out) {
+void norm_columns(Matrix x, const Norm& norm, Matrix out) {
   const Index whole = x.width / kPanel * kPanel;
   const float *weight = norm.weight.data(), *bias = norm.bias.data();
   for (Index row = 0; row < x.rows; ++row) {
@@ -23,7 +23,7 @@ void norm(Matrix x, const Norm& norm, Matrix out) {
     }
     float total = sum(left + right);
     for (Index at = whole; at < x.width; ++at) total += from[at];
-    const float mean = total / x.width;
+    const float mean = norm.rms ? 0 : total / x.width;
 
     left = right = Floats{};
     for (Index at = 0; at < whole; at += kPanel) {
@@ -39,6 +39,25 @@ void norm(Matrix x, const Norm& norm, Matrix out) {
     for (Index at = 0; at < x.width; at += kLanes) {
       store(to + at, fma((load(from + at) - mean) * scale, load(weight + at), load(bias + at)));
     }
+  }
+}
+
+// From left to right, since each head's last vector may spill into the next head.
+void norm(Matrix x, const Norm& norm, Matrix out) {
+  for (Index first = 0; first < x.width; first += norm.size) {
+    norm_columns(x.columns(first, norm.size), norm, out.columns(first, norm.size));
+  }
+}
+
+// The gates are input, output, forget and cell. Whole vectors are read and written.
+void lstm_cell(const float* gates, Index size, float* cell, float* state) {
+  for (Index at = 0; at < size; at += kLanes) {
+    Floats gate[4];
+    for (Index one = 0; one < 4; ++one) gate[one] = load_within(gates + one * size, at, size);
+    const Floats next = times_sigmoid(load(cell + at), gate[2]) +
+                        times_sigmoid(activate<Activation::tanh>(gate[3]), gate[0]);
+    store(cell + at, next);
+    store(state + at, times_sigmoid(activate<Activation::tanh>(next), gate[1]));
   }
 }
 
