@@ -22,7 +22,7 @@ from berth.repository.promoting import promote, roll_back, start_trial
 from berth.tasks.regression import Regression
 from tests.support.faults import Tap
 from tests.support.releases import publish_copy
-from tests.support.serving import ask, open_engine, predictor, running_server, wait_until
+from tests.support.serving import ask, export_to, open_engine, predictor, running_server, wait_until
 from tests.support.traffic import traffic
 
 STARS = approx(4.7)
@@ -277,6 +277,21 @@ def test_a_shadow_uses_its_own_tokenizer_for_every_option(repo, tiny_repo):
         shadow.tensorizer = spy = copy(shadow.tensorizer)
         tokenize = spy.tokenize
         spy.tokenize = lambda text, *rest: tokenized.append(text) or tokenize(text, *rest)
+        await_spare_capacity(engine)
+        asyncio.run(scenario())
+
+
+def test_a_shadow_with_another_best_label_differs_under_top_k(repo, checkpoints):
+    for labels, stage in ((["a", "b", "c"], False), (["x", "y", "z"], True)):
+        export_to(repo, checkpoints["nli"], name="model", defaults={"labels": labels}, stage=stage)
+    start_trial(Repository(repo), "model", 2, 0)
+
+    async def scenario():
+        [result] = await ask(engine, "model", "rain", top_k=1)
+        assert result["confidence"] < 0.5
+        assert await until(lambda: shadowed(engine)) == {"differed": 1}
+
+    with open_engine(repo) as engine:
         await_spare_capacity(engine)
         asyncio.run(scenario())
 

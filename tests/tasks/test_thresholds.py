@@ -12,6 +12,7 @@ from berth.errors import InvalidRequestError
 from berth.tasks.agreement import agreement_of
 from berth.tasks.classification import Classification
 from berth.tasks.limits import NO_LIMITS, RequestBudget
+from berth.tasks.zero_shot import ZeroShot
 from tests.support.commands import command  # noqa: F401
 from tests.support.serving import predictor
 
@@ -104,6 +105,7 @@ def test_one_output_is_held_to_it_too(version, threshold, unsure):
         ({"a": 3, "b": 0}, {"c": 0, "b": 0, "a": 2}, {"threshold": 0.9}, False),
         ({"a": 3, "b": 0}, {"b": 3, "a": 0}, {}, False),
         ({"a": 3, "b": 0}, {"a": 0.1, "b": 0, "c": 0}, {"top_k": 1}, True),
+        ({"a": -3}, {"a": 0.1, "b": 0, "c": 0}, {"top_k": 1}, False),
         ({"a": 1}, {"a": 3}, {}, True),
         ({"a": 1}, {"a": -1}, {}, False),
         ({"a": 1}, {"a": -1}, {"threshold": 0.2}, True),
@@ -118,10 +120,21 @@ def test_one_output_is_held_to_it_too(version, threshold, unsure):
 def test_two_versions_are_compared_by_what_they_decide(version, ours, theirs, options, same):
     (task, first), (other, second) = version(ours, **options), version(theirs, **options)
     assert (
-        agreement_of(task).is_same(first, second)
-        is agreement_of(other).is_same(second, first)
+        agreement_of(task, options, other.manifest).is_same(first, second)
+        is agreement_of(other, options, task.manifest).is_same(second, first)
         is same
     )
+
+
+@pytest.mark.parametrize(("labels", "same"), [(["a", "b", "c"], False), (["a"], True)])
+def test_zero_shot_is_a_yes_or_no_only_if_the_request_has_one_label(engine, labels, same):
+    def best(label):
+        score = {"label": label, "confidence": 0.4}
+        return score | {"scores": [score]}
+
+    task = engine.catalog.find("nli").bind(ZeroShot)
+    rule = agreement_of(task, {"labels": labels, "top_k": 1})
+    assert rule.is_same(best(labels[0]), best(labels[-1]) | {"confidence": 0.3}) is same
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from berth.engine.model import LoadedModel, SentRequest, model_loader
 from berth.engine.peers import Peers
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
-from berth.engine.shadow import Shadows
+from berth.engine.shadow import Answered, Shadows
 from berth.engine.trace import Trace
 from berth.errors import DeadlineExceededError, InvalidRequestError, NotReadyError
 from berth.registry.catalog import Catalog
@@ -174,7 +174,8 @@ class Engine:
         self.metrics.observe_results(model.reference, bound, results)
         if task.runs_model and (shadow := self.catalog.shadow_of(model)):
             sizes = (bound.characters(item, request) for item in request.inputs)
-            self._shadows.offer(shadow, sent, other_labels, sizes, results)
+            answered = Answered(sent, other_labels, model.manifest, results)
+            self._shadows.offer(shadow, answered, sizes)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, takewhile
 from typing import Any
@@ -27,6 +27,7 @@ from berth.errors import BackendUnavailableError, BerthError, NotReadyError
 from berth.registry.catalog import check_fits
 from berth.registry.routes import Entry
 from berth.registry.store import Store
+from berth.repository.manifest import Manifest
 from berth.tasks import AnyTask
 from berth.tasks.agreement import agreement_of
 from berth.tasks.limits import RequestBudget, RequestLimits
@@ -39,6 +40,22 @@ _MOST_COPIES = 4
 # Of a larger request, the first inputs are copied.
 _MOST_CHARACTERS = 32_000
 _WAIT_SECONDS, _POLL_SECONDS = 0.2, 0.01
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A request, and the results that the live version gave it."""
+
+    sent: SentRequest
+    other_labels: Collection[str]
+    live: Manifest
+    results: list[Any]
+
+    def first(self, count: int) -> "Answered":
+        inputs = self.sent.payload["inputs"]
+        inputs = inputs[:count] if isinstance(inputs, list) else inputs
+        sent = replace(self.sent, payload={**self.sent.payload, "inputs": inputs}, request=None)
+        return replace(self, sent=sent, results=self.results[:count])
 
 
 class Shadows:
@@ -69,57 +86,41 @@ class Shadows:
         for pool in (self._tokenizer, self._runner):
             pool.shutdown(cancel_futures=True)
 
-    def offer(
-        self,
-        shadow: Entry,
-        sent: SentRequest,
-        other_labels: Collection[str],
-        characters: Iterable[int],
-        results: list[Any],
-    ) -> None:
-        """Copies a request to `shadow`, given each input's size and the live version's results."""
+    def offer(self, shadow: Entry, answered: Answered, characters: Iterable[int]) -> None:
+        """Copies a request to `shadow`, given the size of each input."""
         totals = accumulate(characters if len(self._copies) < _MOST_COPIES else ())
         count = len(list(takewhile(lambda total: total <= _MOST_CHARACTERS, totals)))
-        self._metrics.count_shadowed(shadow.reference, "skipped", len(results) - count)
+        self._metrics.count_shadowed(shadow.reference, "skipped", len(answered.results) - count)
         if count:
-            inputs = sent.payload["inputs"]
-            first = {"inputs": inputs[:count] if isinstance(inputs, list) else inputs}
-            part = SentRequest(sent.task, {**sent.payload, **first}, sent.route_defaults)
-            work = asyncio.create_task(self._follow(shadow, part, other_labels, results[:count]))
+            work = asyncio.create_task(self._follow(shadow, answered.first(count)))
             self._copies.add(work)
             work.add_done_callback(self._copies.discard)
 
-    async def _follow(
-        self, shadow: Entry, sent: SentRequest, other_labels: Collection[str], expected: list[Any]
-    ) -> None:
-        count = self._metrics.count_shadowed
+    async def _follow(self, shadow: Entry, answered: Answered) -> None:
+        count, inputs = self._metrics.count_shadowed, len(answered.results)
         try:
-            agreed = await self._count_agreed(shadow, sent, other_labels, expected)
+            agreed = await self._count_agreed(shadow, answered)
         except NotReadyError:
             outcome = "failed" if self._store.has_failed(shadow) else "skipped"
-            count(shadow.reference, outcome, len(expected))
+            count(shadow.reference, outcome, inputs)
         except Exception as error:
             if not isinstance(error, BerthError):  # Its message might hold a user's text.
                 logger.error("The shadow %s raised %s", shadow.reference, type(error).__name__)
-            count(shadow.reference, "failed", len(expected))
+            count(shadow.reference, "failed", inputs)
         else:
             count(shadow.reference, "agreed", agreed)
-            count(shadow.reference, "differed", len(expected) - agreed)
+            count(shadow.reference, "differed", inputs - agreed)
 
-    async def _count_agreed(
-        self, shadow: Entry, sent: SentRequest, other_labels: Collection[str], expected: list[Any]
-    ) -> int:
+    async def _count_agreed(self, shadow: Entry, answered: Answered) -> int:
         await asyncio.sleep(_POLL_SECONDS)  # The reply goes first.
         if not self._has_spare_capacity():
             raise NotReadyError("there is no spare capacity")
-        check_fits(sent.task, shadow.name, shadow.manifest)
+        check_fits(answered.sent.task, shadow.name, shadow.manifest)
         loop = asyncio.get_running_loop()
         slot = self._store.acquire(shadow, evicts=False)
         try:
             model = await slot.wait()
-            bound, job = await loop.run_in_executor(
-                self._tokenizer, self._encode, model, sent, other_labels
-            )
+            bound, job = await loop.run_in_executor(self._tokenizer, self._encode, model, answered)
             # Its own queue and metrics, so that admission and autoscaling see nothing of it.
             self._scheduler = self._scheduler or Scheduler(
                 cores=1, intra_op_cores=1, max_wait=math.inf, metrics=Metrics()
@@ -128,15 +129,13 @@ class Shadows:
             actual = await asyncio.wrap_future(job.future)
         finally:
             self._store.release(slot)
-        return await loop.run_in_executor(
-            self._tokenizer, sum, map(agreement_of(bound).is_same, expected, actual)
-        )
+        is_same = agreement_of(bound, answered.sent.payload, answered.live).is_same
+        verdicts = map(is_same, actual, answered.results)
+        return await loop.run_in_executor(self._tokenizer, sum, verdicts)
 
-    def _encode(
-        self, model: LoadedModel, sent: SentRequest, other_labels: Collection[str]
-    ) -> tuple[AnyTask, Job]:
+    def _encode(self, model: LoadedModel, answered: Answered) -> tuple[AnyTask, Job]:
         budget = RequestBudget(self._limits)
-        task, request = sent.bind(model, budget, other_labels)
+        task, request = answered.sent.bind(model, budget, answered.other_labels)
         # One by one: a batch would be tokenized on every core.
         return task, Job(Prepared.of(task.encode(item, request, budget) for item in request.inputs))
 

@@ -44,7 +44,7 @@ class Comparison:
     def __init__(self, a: Side, b: Side) -> None:
         self._a, self._b, model = a, b, a.runner.model
         self._task = model.bind(task_for(model.manifest, a.options))
-        self._rule = agreement_of(self._task)
+        self._rule = agreement_of(self._task, a.options, b.runner.model.manifest)
         self._vocabulary = _shared_vocabulary(a, b) if model.task.head is heads.MASK else {}
         self._rows = self._failed = self._changed = self._fixed = self._broken = 0
         self._to_time: Reservoir[Example] = Reservoir(_TIMED_ROWS)

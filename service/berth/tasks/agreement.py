@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from berth.tasks import AnyTask
+from berth.repository.manifest import Manifest
+from berth.tasks import AnyTask, task_of_version
 from berth.tasks.classification import Classification
 from berth.tasks.decisions import decision
+from berth.tasks.defaults import Options, resolve
 from berth.tasks.embedding import Embedding, unit
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import FillMask
@@ -38,8 +40,8 @@ class Agreement:
     minimum = 0.98
     """The agreement with fp32 that a reduced precision needs, unless the user gives another."""
 
-    def __init__(self, task: AnyTask) -> None:
-        self.labels = task.manifest.labels
+    def __init__(self, our_labels: Sequence[str], their_labels: Sequence[str]) -> None:
+        self.our_labels, self.their_labels = our_labels, their_labels
 
     def answers(self, result: Any) -> Iterable[object]:
         """The parts of a result that must be equal."""
@@ -63,25 +65,16 @@ class _Labels(Agreement):
     on = "labels"
 
     def answers(self, result: Any) -> Iterable[object]:
-        return [decision(result, one_output=len(self.labels) == 1)]
+        return [decision(result, one_output=len(self.our_labels) == 1)]
 
     def is_same(self, ours: Any, theirs: Any) -> bool:
-        # The other version may have another number of outputs, which only its scores can show.
-        counts = len(ours["scores"]), len(theirs["scores"])
-        cut_by_top_k = max(counts) == 1 < len(self.labels)
-        first, second = (count == 1 and not cut_by_top_k for count in counts)
+        # A result cannot show how many labels there are, since `top_k` cuts its scores.
+        first, second = len(self.our_labels) == 1, len(self.their_labels) == 1
         return decision(ours, one_output=first) == decision(theirs, one_output=second)
 
     def why_weak(self, results: Results) -> str | None:
         all_as_first = self.share(results, [results[0]] * len(results)) == 1
         return "gives every row the same label" if all_as_first else None
-
-
-class _ZeroShotLabels(Agreement):
-    on = "labels"
-
-    def answers(self, result: Any) -> Iterable[object]:
-        return [decision(result, one_output=len(result["scores"]) == 1)]
 
 
 class _RankOrder(Agreement):
@@ -170,7 +163,7 @@ class _SparseVectors(Agreement):
 
 _BY_TASK: dict[str, type[Agreement]] = {
     Classification.name: _Labels,
-    ZeroShot.name: _ZeroShotLabels,
+    ZeroShot.name: _Labels,
     Regression.name: _RankOrder,
     Rerank.name: _RankOrder,
     QuestionAnswering.name: _AnswerSpans,
@@ -181,6 +174,18 @@ _BY_TASK: dict[str, type[Agreement]] = {
 }
 
 
-def agreement_of(task: AnyTask) -> Agreement:
-    """The rule for a task. A task that has none agrees only on equal results."""
-    return _BY_TASK.get(task.name, Agreement)(task)
+def agreement_of(
+    task: AnyTask, options: Options | None = None, other: Manifest | None = None
+) -> Agreement:
+    """The rule for a task. A task that has none agrees only on equal results.
+
+    `options` are the request's, which may bring labels. `other` is the version that gave "their"
+    results, if it is not the task's own.
+    """
+
+    def labels_of(manifest: Manifest) -> Sequence[str]:
+        resolved = resolve(task_of_version(type(task), manifest), options or {}, manifest)
+        return resolved.get("labels") or manifest.labels
+
+    rule = _BY_TASK.get(task.name, Agreement)
+    return rule(labels_of(task.manifest), labels_of(other or task.manifest))
