@@ -43,6 +43,19 @@ def reply_on(link):
     return reply.status, json.loads(reply.read())
 
 
+def test_a_short_reply_arrives_whole_and_only_its_head_waits_for_its_body(patient):
+    head, _, body = post({"inputs": "[MASK]"}).partition(b"\r\n\r\n")
+    with connect(patient) as link:
+        link.sendall(b"HEAD /health/live HTTP/1.1\r\n\r\n")
+        assert link.recv(65536).startswith(b"HTTP/1.1 200 ")
+        link.sendall(head + b"\r\nExpect: 100-continue\r\n\r\n")
+        assert link.recv(65536) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        link.sendall(body)
+        packet = link.recv(65536)
+        assert packet.startswith(b"HTTP/1.1 200 ")
+        assert packet.endswith(b"}")
+
+
 def test_clients_that_stall_are_cut_off(strict):
     whole = post({"inputs": "[MASK]"})
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""HTTP connections: their number, timeouts, header size, disconnects and offers to upgrade.
+"""HTTP connections: their number, timeouts, header size, writes, disconnects and upgrade offers.
 
 This subclasses uvicorn's protocol, as its settings have no read or write timeout, no header limit
 for httptools, and no connection limit that spares health checks.
@@ -58,6 +58,25 @@ class _Parser(httptools.HttpRequestParser):
                 if not self.plain_head:
                     raise
                 data, self.plain_head = self.plain_head + data[stop.args[0] :], b""
+
+
+class _ReplyTransport:
+    """A transport that holds a reply's head until its body, and sends both in one write.
+
+    uvicorn writes each on its own, which costs a second system call and a second packet.
+    """
+
+    def __init__(self, transport: asyncio.Transport, *, has_body: bool) -> None:
+        self._transport, self._awaits_head, self._head = transport, has_body, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        # A client that asks for 100 Continue waits for it before it sends its own body.
+        if self._awaits_head and not data.startswith(b"HTTP/1.1 100 "):
+            self._awaits_head, self._head = False, data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
 
 
 class Connection(HttpToolsProtocol):
@@ -157,6 +176,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
         self._running = cycle
+        cycle.transport = _ReplyTransport(self.transport, has_body=cycle.scope["method"] != "HEAD")
         super()._start_asgi_task(cycle, app)
 
     def _start_deadline(self) -> asyncio.TimerHandle:
