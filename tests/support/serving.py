@@ -36,7 +36,7 @@ def open_engine(root, *wanted, **settings):
 
 
 async def ask(engine, name, inputs, **options):
-    async with engine.router.using(name, Trace()) as model:
+    with await engine.router.lease(name, Trace()) as model:
         task = task_for(model.manifest, options)
         reply = await engine.predict(task, {"inputs": inputs, **options}, model=model)
         return list(map(model.bind(task).plain, reply["results"]))

@@ -143,7 +143,7 @@ class Engine:
     ) -> Reply[Any]:
         """Answers a request given as plain data. Cancelling drops its sequences from the queue.
 
-        A caller that has a `model` from `router.using` gives it. `route_defaults` are those of
+        A caller that has a `model` from `router.lease` gives it. `route_defaults` are those of
         another service's API. `on_prepared` sees the tokenized request. Results may hold arrays:
         see `Task.plain`.
         """
@@ -159,8 +159,9 @@ class Engine:
         checked = None if model else validate(task.request_type, payload)
         sent = SentRequest(task, payload, route_defaults, checked)
         wanted = checked.model if checked else None
-        using = nullcontext(model) if model else self.router.using(wanted, trace, task, seconds)
-        async with using as model:
+        with (
+            nullcontext(model) if model else await self.router.lease(wanted, trace, task, seconds)
+        ) as model:
             other_labels = self.catalog.labels_of(model.name)
             bound, request = sent.bind(model, budget, other_labels)
             model.check_available()

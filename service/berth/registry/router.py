@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Generic, Protocol
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, Protocol, cast
 
 from berth.errors import BerthError, DeadlineExceededError, NotReadyError
 from berth.registry.catalog import Catalog, check_fits
@@ -24,6 +24,20 @@ class RoutedTrace(Protocol):
     model: str
     version: str
     load: float
+
+
+@dataclass(slots=True)
+class Lease(Generic[ModelT]):
+    """A request's reference to a version. `with` gives the model, and then releases it."""
+
+    store: Store[ModelT]
+    slot: Slot[ModelT]
+
+    def __enter__(self) -> ModelT:
+        return cast(ModelT, self.slot.model)  # `Router.lease` has waited for it.
+
+    def __exit__(self, *_: object) -> None:
+        self.store.release(self.slot)
 
 
 class Router(Generic[ModelT]):
@@ -51,55 +65,62 @@ class Router(Generic[ModelT]):
     async def find(self, wanted: str, routing_key: str | None = None) -> Entry:
         """The version that a name, `NAME@VERSION` or source id means. It loads nothing."""
         await self.started()
-        catalog = self._catalog
-        if "@" in wanted and (entry := catalog.numbered(wanted) or await self._unrouted(wanted)):
-            return entry
-        return catalog.choose(wanted, routing_key)
+        return await self._find(wanted, routing_key)
 
     def in_memory(self, entry: Entry) -> ModelT | None:
         return self._store.model_of(entry)
 
-    @asynccontextmanager
-    async def using(
+    async def lease(
         self,
         wanted: str | None,
         trace: RoutedTrace,
         task: type[AnyTask] | None = None,
         timeout: float | None = None,
-    ) -> AsyncIterator[ModelT]:
+    ) -> Lease[ModelT]:
         """The version that answers this request. With no `wanted`, the one that fits `task`."""
+        seconds = min(self._timeout, timeout or self._timeout)
+        if not self._catalog.has_started:
+            started = time.perf_counter()
+            await self.started(seconds)
+            trace.load = time.perf_counter() - started
         slot = self._store.acquire(await self._choose(wanted, trace, task))
+        if slot.model is not None:
+            return Lease(self._store, slot)
+        started = time.perf_counter()
         try:
-            if slot.model is None:
-                started, seconds = time.perf_counter(), min(self._timeout, timeout or self._timeout)
-                try:
-                    async with asyncio.timeout(seconds):
-                        while await self._failed_and_decided(slot, wanted):
-                            entry = await self._choose(wanted, trace, task)
-                            if entry == slot.entry and slot.state is State.FAILED:
-                                break
-                            failed, slot = slot, self._store.acquire(entry)
-                            self._store.release(failed)
-                except TimeoutError:
-                    raise DeadlineExceededError(
-                        f"{slot.entry.reference} did not load within {seconds:g} s"
-                    ) from None
-                trace.load = time.perf_counter() - started
-            yield slot.model or await slot.wait()
-        finally:
+            async with asyncio.timeout(seconds - trace.load):
+                while await self._failed_and_decided(slot, wanted):
+                    entry = await self._choose(wanted, trace, task)
+                    if entry == slot.entry and slot.state is State.FAILED:
+                        break
+                    failed, slot = slot, self._store.acquire(entry)
+                    self._store.release(failed)
+                trace.load += time.perf_counter() - started
+                await slot.wait()  # Raises the cause of a failure.
+        except BaseException as error:
             self._store.release(slot)
+            if isinstance(error, TimeoutError):
+                late = f"{slot.entry.reference} did not load within {seconds:g} s"
+                raise DeadlineExceededError(late) from None
+            raise
+        return Lease(self._store, slot)
 
     async def _choose(
         self, wanted: str | None, trace: RoutedTrace, task: type[AnyTask] | None
     ) -> Entry:
         if wanted is None and task:
-            await self.started()
             wanted = self._catalog.name_for(task)
-        entry = await self.find(wanted or "", trace.routing_key)
+        entry = await self._find(wanted or "", trace.routing_key)
         if task:
             check_fits(task, entry.name, entry.manifest)
         trace.model, trace.version = entry.name, str(entry.version)
         return entry
+
+    async def _find(self, wanted: str, routing_key: str | None) -> Entry:
+        catalog = self._catalog
+        if "@" in wanted and (entry := catalog.numbered(wanted) or await self._unrouted(wanted)):
+            return entry
+        return catalog.choose(wanted, routing_key)
 
     async def _failed_and_decided(self, slot: Slot[ModelT], wanted: str | None) -> bool:
         """Waits for a load. If it fails, waits for the controller's verdict and returns True.

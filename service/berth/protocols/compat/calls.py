@@ -1,7 +1,7 @@
 """Translates a request in another service's shape, and passes it to the engine."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +48,7 @@ class CompatCall:
     trace: Trace
     path_params: Mapping[str, str]
     body: dict[str, Any]
-    in_use: AsyncExitStack
+    in_use: ExitStack
     model: LoadedModel | None = None
     results: int = 0
     truncated: int = 0
@@ -62,8 +62,8 @@ class CompatCall:
     async def use(self, wanted: str | None, task: type[AnyTask] | None = None) -> LoadedModel:
         """Choose the version that answers the whole call, and hold it in memory until the end."""
         if not self.model:
-            using = self.engine.router.using(wanted, self.trace, task)
-            self.model = await self.in_use.enter_async_context(using)
+            lease = await self.engine.router.lease(wanted, self.trace, task)
+            self.model = self.in_use.enter_context(lease)
         if task:
             check_fits(task, self.model.name, self.model.manifest)
         return self.model
@@ -130,7 +130,7 @@ def handler(
     async def handle(request: HttpRequest) -> HttpResponse:
         if not isinstance(body := parse(request), dict):
             raise InvalidRequestError("the request must be an object")
-        async with AsyncExitStack() as in_use:
+        with ExitStack() as in_use:
             call = CompatCall(request.engine, request.trace, request.path_params, body, in_use)
             content = await translate(call)
         response = await written(call.results, lambda: json_response(content))

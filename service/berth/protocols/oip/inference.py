@@ -44,7 +44,7 @@ async def infer(
 ) -> Inference:
     """Run a model for REST or gRPC. No `output_names` means all. `deadline` is seconds from now."""
     timeout = min(filter(None, (_timeout(parameters), deadline)), default=None)
-    async with engine.router.using(wanted, trace, timeout=timeout) as model:
+    with await engine.router.lease(wanted, trace, timeout=timeout) as model:
         options = _options(parameters, parser)
         task = task_for(model.manifest, options)
         datatypes = output_datatypes(task)
