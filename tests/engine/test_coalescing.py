@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from berth.engine.scheduler import Scheduler
-from berth.errors import InvalidRequestError
+from berth.errors import DeadlineExceededError, InvalidRequestError
 from berth.tasks.classification import Classification
 from berth.tasks.fill_mask import FillMask
 from tests.support.commands import rounded
+from tests.support.faults import Tap, skip_ahead
 from tests.support.serving import open_engine
 
 TEXTS = ["the key", "The sky is blue. " * 40, "", "Where is the key?"]
@@ -76,6 +77,25 @@ def test_when_one_client_leaves_the_others_run_alone(engine, sizes):
 
     assert len(asyncio.run(ask())["results"]) == 1
     assert sizes == [2, 1]
+
+
+def test_a_group_times_out_together_and_is_not_run_again(engine, sizes):
+    tap = Tap(engine.catalog.find("topics"))
+    tap.open.clear()
+
+    async def ask():
+        payload = {"model": "topics", "inputs": "the key"}
+        asked = (engine.predict(Classification, payload, timeout=30) for _ in "ab")
+        outcomes = asyncio.gather(*asked, return_exceptions=True)
+        while not tap.batches:
+            await asyncio.sleep(0)
+        skip_ahead(31)
+        return await outcomes
+
+    outcomes = asyncio.run(ask())
+    tap.open.set()
+    assert list(map(type, outcomes)) == [DeadlineExceededError] * 2
+    assert sizes == [2]
 
 
 def test_a_slow_models_requests_are_not_joined(engine, sizes):

@@ -35,6 +35,8 @@ class Work:
     budget: RequestBudget
     seconds: float
     """Its timeout."""
+    deadline: float
+    """When that timeout ends, by the event loop's clock."""
     trace: Trace
     on_prepared: Callable[[Prepared[Any]], None] | None = None
 
@@ -53,6 +55,7 @@ class _Group:
 class Coalescer:
     """Runs each request through `run`: in a group if it can join one, and otherwise alone.
 
+    A request raises `TimeoutError` at its deadline, and a group has one timer for all its members.
     `queued` says how many sequences are waiting in the scheduler.
     """
 
@@ -63,9 +66,10 @@ class Coalescer:
 
     async def run(self, work: Work) -> list[Any]:
         if self._queued() > _MOST_QUEUED_SEQUENCES or not _may_join(work):
-            return await self._run(work)
+            return await self._run_in_time(work)
         loop = asyncio.get_running_loop()
-        options = {**vars(work.request), "inputs": None, "seconds": work.seconds}
+        time_left = work.seconds - work.trace.load
+        options = {**vars(work.request), "inputs": None, "seconds": time_left}
         group = self._open.get(work.task)
         if not (group and group.options == options and len(group.members) < _MOST_INPUTS):
             group = self._open[work.task] = _Group(options)
@@ -78,7 +82,11 @@ class Coalescer:
                 group.running.cancel()
                 _send_alone(group)
             raise
-        return results or await self._run(work)
+        return results or await self._run_in_time(work)
+
+    async def _run_in_time(self, work: Work) -> list[Any]:
+        async with asyncio.timeout_at(work.deadline):
+            return await self._run(work)
 
     def _close(self, task: AnyTask, group: _Group) -> None:
         if self._open.get(task) is group:
@@ -90,7 +98,7 @@ class Coalescer:
             _send_alone(group)
 
     async def _run_together(self, group: _Group) -> None:
-        """Answers every member. After any error each runs alone, and so gets its own error."""
+        """Answers every member. After any error but a timeout, each runs alone to get its own."""
         first, prepared = group.members[0][0], list[Prepared[Any]]()
         inputs = [work.request.inputs[0] for work, _ in group.members]
         joined = replace(
@@ -101,7 +109,12 @@ class Coalescer:
             on_prepared=prepared.append,
         )
         try:
-            results = await self._run(joined)
+            results = await self._run_in_time(joined)
+        except TimeoutError:
+            for _, answer in group.members:
+                if not answer.done():
+                    answer.set_exception(TimeoutError)
+            return None
         except Exception:
             return _send_alone(group)
         tokens = prepared[0].token_counts()

@@ -165,10 +165,10 @@ class Engine:
             other_labels = self.catalog.labels_of(model.name)
             bound, request = sent.bind(model, budget, other_labels)
             model.check_available()
+            deadline = asyncio.get_running_loop().time() + seconds - trace.load
+            work = Work(model, bound, request, budget, seconds, deadline, trace, on_prepared)
             try:
-                async with asyncio.timeout(seconds - trace.load):
-                    work = Work(model, bound, request, budget, seconds, trace, on_prepared)
-                    results = await self._coalescer.run(work)
+                results = await self._coalescer.run(work)
             except TimeoutError:
                 whose = "--request-timeout" if seconds == limit else "the request's timeout"
                 raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
