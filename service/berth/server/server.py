@@ -24,6 +24,9 @@ from berth.server.settings import GatewaySettings
 
 OnStart = Callable[[Callable[[], None]], None]
 
+# At Python's 700, the requests in flight alone start a collection, which then finds nothing.
+_GC_ALLOCATIONS = 5000
+
 
 def serve(
     engine: Engine,
@@ -70,6 +73,7 @@ async def _await_models(engine: Engine, announce: Callable[..., None] | None) ->
     await engine.router.started(math.inf)
     # Objects from start-up live for good, and scanning them in each GC would add latency.
     gc.freeze()
+    gc.set_threshold(_GC_ALLOCATIONS)
     if announce:
         announce()
 
