@@ -51,6 +51,17 @@ def test_each_reply_is_the_one_that_its_request_gets_alone(engine, sizes):
     assert sizes == [1, 1, 1, 1, 4]
 
 
+def test_a_request_from_the_loops_next_turn_joins_the_group(engine, sizes):
+    async def ask():
+        payload = {"model": "topics", "inputs": "the key"}
+        first = asyncio.create_task(engine.predict(Classification, payload))
+        await asyncio.sleep(0)
+        await asyncio.gather(first, engine.predict(Classification, payload))
+
+    asyncio.run(ask())
+    assert sizes == [2]
+
+
 def test_only_equal_options_share_a_group(engine, sizes):
     payloads = [{"inputs": "the key", "top_k": count} for count in (1, 1, 2, 2, 2)]
     replies = together(engine, Classification, "topics", payloads)

@@ -2,7 +2,7 @@
 
 On a GPU, a short text takes less time to run than Python takes to tokenize, queue and decode a
 request. A group pays most of that cost once. No timer is involved, and no request waits for another
-to arrive: a group is the requests that one turn of the event loop has already read.
+to arrive: a group is the requests that the event loop reads in two successive turns.
 """
 
 import asyncio
@@ -73,7 +73,9 @@ class Coalescer:
         group = self._open.get(work.task)
         if not (group and group.options == options and len(group.members) < _MOST_INPUTS):
             group = self._open[work.task] = _Group(options)
-            loop.call_soon(self._close, work.task, group)
+            # A request takes a turn to get here from its socket. Closing after only one turn would
+            # miss those that were read meanwhile, and keep the groups small.
+            loop.call_soon(loop.call_soon, self._close, work.task, group)
         group.members.append((work, answer := loop.create_future()))
         try:
             results = await answer
