@@ -13,7 +13,7 @@ import pytest
 from berth.backends import auto, native
 from berth.errors import BerthError
 from tests.support.checkpoints import make_checkpoint
-from tests.support.serving import export_to, open_engine, predictor, run_berth
+from tests.support.serving import export_to, loaded_models, open_engine, predictor, run_berth
 
 if reason := native.why_unavailable():
     pytest.skip(f"Berth's kernels are absent, since {reason}", allow_module_level=True)
@@ -33,7 +33,7 @@ def _without_amx(monkeypatch):
 
 def backends_in(repo, *names, **settings):
     with open_engine(repo, *names, **settings) as engine:
-        return {model.name: model.backend_name for model in engine.catalog.models}
+        return {model.name: model.backend_name for model in loaded_models(engine)}
 
 
 def test_each_version_gets_its_own(repo, tmp_path):
@@ -45,7 +45,7 @@ def test_each_version_gets_its_own(repo, tmp_path):
     expected = {"fp32": "native", "int8": "native", "fp16": "onnxruntime"}
     assert backends_in(repo) == expected | {"released": "onnxruntime"}
     with open_engine(repo, backend="native") as engine:
-        assert {model.name for model in engine.catalog.models} == set(expected)
+        assert {model.name for model in loaded_models(engine)} == set(expected)
         with pytest.raises(Exception, match=r"only an ONNX graph.* Use --backend auto"):
             predictor(engine, "released")("a")
 

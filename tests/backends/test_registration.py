@@ -10,7 +10,7 @@ from berth.backends import BACKENDS, Registration
 from berth.backends.base import Backend, Session
 from berth.backends.onnx_runtime import CpuBackend
 from berth.errors import BerthError
-from tests.support.serving import open_engine, predictor
+from tests.support.serving import loaded_models, open_engine, predictor
 
 RELEASED = Path(__file__).parents[1] / "fixtures/format_1_every_task"
 
@@ -43,7 +43,7 @@ def released(repo):
 def test_released_probes_are_replayed_as_rows(released):
     names = sorted(path.parent.name for path in released.glob("*/1"))
     with open_engine(released, *(f"{name}@1" for name in names), backend="rows") as engine:
-        assert [model.name for model in engine.catalog.models] == names
+        assert [model.name for model in loaded_models(engine)] == names
         limits = engine.catalog.find("traced").batch_limits
         assert (limits.max_rows, limits.max_tokens, limits.padding) == (7, 77, None)
         assert len(predictor(engine, "masks")("[MASK] key [MASK]")[0]["masks"]) == 2

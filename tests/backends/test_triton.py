@@ -25,7 +25,15 @@ from load_tests.processes import free_port
 from tests.support.checkpoints import make_checkpoint
 from tests.support.parity import numbers_in, sample_inputs
 from tests.support.releases import publish_copy
-from tests.support.serving import ask, export_to, open_engine, predictor, running_server, wait_until
+from tests.support.serving import (
+    ask,
+    export_to,
+    loaded_models,
+    open_engine,
+    predictor,
+    running_server,
+    wait_until,
+)
 from tests.support.traffic import traffic
 from tests.support.triton import Triton, install_backends, needs_nvidia_wheels
 
@@ -69,8 +77,8 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
 ):
     light = shutil.copytree(tiny_repo, tmp_path / "light", ignore=shutil.ignore_patterns("model.*"))
     with gateway(light, triton(tiny_repo).start().url) as remote:
-        assert len(remote.catalog.models) == len(engine.catalog.models)
-        for model in engine.catalog.models:
+        assert len(loaded_models(remote)) == len(loaded_models(engine))
+        for model in loaded_models(engine):
             inputs = sample_inputs(model.manifest.task) * 40
             expected = numbers_in(predictor(engine, model.name)(inputs))
             assert numbers_in(predictor(remote, model.name)(inputs)) == approx(expected, abs=1e-5)
@@ -120,7 +128,7 @@ def test_the_gateway_says_where_triton_computes(triton, repo, checkpoints, caplo
     monkeypatch.setattr(aio.InferenceServerClient, "get_model_config", as_on_a_gpu)
     with gateway(repo, url) as engine:
         assert "no kernels for its int8" in engine.catalog.failures[Reference("topics", 1)]
-        assert [model.name for model in engine.catalog.models] == ["score"]
+        assert [model.name for model in loaded_models(engine)] == ["score"]
 
 
 def test_service_resumes_after_triton_is_killed_under_load(triton, repo, engine):

@@ -31,7 +31,7 @@ from tests.support.checkpoints import SENTENCES
 from tests.support.commands import rounded
 from tests.support.faults import skip_ahead
 from tests.support.parity import sample_inputs
-from tests.support.serving import ask, export_to, open_engine, predictor, running_server
+from tests.support.serving import ask, export_to, open_engine, predictor, refresh, running_server
 
 NAMES = ["topics", "nli", "answers", "masks", "entities"]
 ALWAYS, NEVER = 1e9, 0.0
@@ -260,7 +260,7 @@ def test_both_halves_must_give_their_stored_answers(repo, copied, precision):
 
 def test_a_poll_finds_nothing_changed(rechecking):
     model = rechecking.catalog.find("topics")
-    rechecking.reconciler.refresh()
+    refresh(rechecking)
     assert rechecking.catalog.find("topics") is model
 
 

@@ -18,7 +18,7 @@ from berth.tokenization.tensorizer import Tensorizer
 from tests.support.faults import Tap, skip_ahead
 from tests.support.foreign import export_fixture, varied
 from tests.support.parity import numbers_in
-from tests.support.serving import ask, open_engine, predictor, wait_until
+from tests.support.serving import ask, loaded_models, open_engine, predictor, wait_until
 
 DECODE_SECONDS = ("berth_decode_seconds_sum", {"model": "topics", "version": "1"})
 POISON = "the cat sat on the mat"  # The only text of 8 tokens in these tests.
@@ -164,7 +164,7 @@ def test_an_imported_graph_computes_no_more_than_the_budget(repo):
     export_fixture(repo, "paddle_ernie")
     with open_engine(repo, threads=1, max_batch_tokens=60) as engine:
         computed = []
-        Tap(engine.catalog.models[0], lambda feeds, _: computed.append(feeds["input_ids"].size))
+        Tap(loaded_models(engine)[0], lambda feeds, _: computed.append(feeds["input_ids"].size))
         predictor(engine, "paddle_ernie")(["a"] * 10 + ["a " * 18])
     assert computed == [10 * 3, 20]
 
@@ -172,7 +172,7 @@ def test_an_imported_graph_computes_no_more_than_the_budget(repo):
 def test_a_fixed_batchs_spare_rows_do_not_count_as_lost_speed(repo):
     export_fixture(repo, "mindspore_masks")
     with open_engine(repo) as engine:
-        model, speeds = engine.catalog.models[0], []
+        model, speeds = loaded_models(engine)[0], []
         limits, size = model.manifest.limits, model.batch_limits.cost(3, masks=1)
         for rows in (1, limits.fixed_batch):
             model.seconds_per_token = 0
@@ -234,7 +234,7 @@ def test_an_imported_graph_with_infinity_on_padding_answers_beside_a_longer_row(
     export_fixture(repo, "optimum_answerer", source)
     items = [{"question": "Where?", "context": c} for c in ("a key", "the key is under the mat")]
     with open_engine(repo, threads=1) as engine:
-        answer, tap = predictor(engine, "optimum_answerer"), Tap(engine.catalog.models[0])
+        answer, tap = predictor(engine, "optimum_answerer"), Tap(loaded_models(engine)[0])
         together = answer(items)
         assert len(tap.batches) == 1
         alone = [answer(item)[0] for item in items]
@@ -322,10 +322,10 @@ def test_busy_models_together_never_use_more_than_the_cores(tiny_repo):
             await ask(engine, name, ["rain " * 100] * count)
 
     async def scenario(engine):
-        await asyncio.gather(*(client(engine, model.name) for model in engine.catalog.models))
+        await asyncio.gather(*(client(engine, model.name) for model in loaded_models(engine)))
 
     with open_engine(tiny_repo, "topics", "tags", "score", "stars", threads=3) as engine:
-        for model in engine.catalog.models:
+        for model in loaded_models(engine):
             model.session = Counted(model.session)
         asyncio.run(scenario(engine))
     assert max(peaks) <= 3

@@ -13,7 +13,7 @@ from tests.pytorch.plans import assert_right, rows_of
 from tests.support.encoders import MAX_LENGTH, POSITIONS, random_encoder
 from tests.support.oracle import Oracle
 from tests.support.parity import assert_matches_transformers
-from tests.support.serving import open_engine, predictor
+from tests.support.serving import open_engine, predictor, refresh
 
 pytestmark = [
     pytest.mark.gpu,
@@ -51,7 +51,7 @@ def test_a_model_is_right_after_another_has_been_retired(tiny_repo, repo, checkp
     with open_engine(repo, backend="torch", poll_interval=0) as engine:
         for version in (2, 3):
             shutil.copytree(repo / "topics/1", repo / f"topics/{version}")
-            engine.reconciler.refresh()
+            refresh(engine)
         oracle = Oracle(checkpoints["score"], "regression")
         longest = engine.catalog.find("score").manifest.limits.max_length
         assert_matches_transformers(predictor(engine, "score"), oracle, "regression", longest)

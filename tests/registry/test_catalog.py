@@ -7,7 +7,7 @@ from berth.errors import InvalidRequestError, ModelNotFoundError, NotReadyError
 from berth.repository.layout import Reference
 from berth.tasks.classification import Classification
 from tests.support.checkpoints import edit_json
-from tests.support.serving import open_engine, predictor
+from tests.support.serving import loaded_models, open_engine, predictor
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def repo(repo, tiny_repo):
 
 
 def served(engine):
-    return [str(model.reference) for model in engine.catalog.models]
+    return [str(model.reference) for model in loaded_models(engine)]
 
 
 def test_the_newest_version_of_every_model_is_served(repo):

@@ -11,7 +11,14 @@ from berth.repository import variants
 from berth.repository.layout import LEDGER_FILE, RELEASE_FILE, Reference, Repository
 from berth.repository.manifest import read_manifest
 from berth.repository.promoting import roll_back
-from tests.support.serving import export_to, open_engine, predictor, running_server, wait_until
+from tests.support.serving import (
+    export_to,
+    open_engine,
+    predictor,
+    refresh,
+    running_server,
+    wait_until,
+)
 from tests.support.traffic import traffic
 
 BACKENDS = ["auto", "onnxruntime", "openvino"]
@@ -42,7 +49,7 @@ def scores_of(replies):
 
 
 def poll(engine):
-    engine.reconciler.refresh()
+    refresh(engine)
 
 
 def overwrite_in_place(path):

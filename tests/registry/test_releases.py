@@ -22,7 +22,15 @@ from berth.repository.promoting import promote, roll_back, start_trial
 from berth.tasks.regression import Regression
 from tests.support.faults import Tap
 from tests.support.releases import publish_copy
-from tests.support.serving import ask, export_to, open_engine, predictor, running_server, wait_until
+from tests.support.serving import (
+    ask,
+    export_to,
+    open_engine,
+    predictor,
+    refresh,
+    running_server,
+    wait_until,
+)
 from tests.support.traffic import traffic
 
 STARS = approx(4.7)
@@ -158,7 +166,7 @@ def test_a_staged_version_that_is_copied_slowly_never_goes_live(repository, tmp_
         (repository.root / "model/2").mkdir()
         for name in sorted(os.listdir(staged), key=lambda name: name == "manifest.json"):
             shutil.copy(f"{staged}/{name}", repository.root / "model/2")
-            engine.reconciler.refresh()
+            refresh(engine)
             assert versions_for(engine, [""]) == [1]
         assert not engine.catalog.failures
 
@@ -206,7 +214,7 @@ def test_a_number_reaches_any_version_until_it_is_removed(repository, tiny_repo,
         wait_until(lambda: not asyncio.run(engine.router._unrouted("model@2")))
         with pytest.raises(ModelNotFoundError):
             predictor(engine, "model@2")("a")
-        engine.reconciler.refresh()
+        refresh(engine)
         with pytest.raises(ModelNotFoundError):
             predictor(engine, "new")("a")
 

@@ -14,7 +14,15 @@ from berth.engine.engine import passes
 from berth.repository import publishing, removing
 from berth.repository.layout import Reference, Repository
 from tests.support.faults import Tap
-from tests.support.serving import ask, open_engine, predictor, running_server, wait_until
+from tests.support.serving import (
+    ask,
+    loaded_models,
+    open_engine,
+    predictor,
+    refresh,
+    running_server,
+    wait_until,
+)
 from tests.support.traffic import traffic
 
 
@@ -34,7 +42,7 @@ def remove(repo, text):
 
 def wait_to_serve(engine, *references):
     wait_until(
-        lambda: [str(model.reference) for model in engine.catalog.models] == list(references)
+        lambda: [str(model.reference) for model in loaded_models(engine)] == list(references)
     )
 
 
@@ -136,9 +144,9 @@ def test_a_load_that_hangs_fails_and_blocks_no_later_one(publish, repo, monkeypa
             patch.setattr("berth.registry.store.LOAD_SECONDS", 0.1)
             patch.setattr(AutoBackend, "open", lambda *_: hang.wait(60))
             publish("stars")
-            engine.reconciler.refresh()
+            refresh(engine)
         assert engine.catalog.failures.keys() == {Reference("model", 2)}
         publish("stars")
-        engine.reconciler.refresh()
+        refresh(engine)
         assert engine.catalog.find("model").version == 3
         hang.set()

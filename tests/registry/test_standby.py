@@ -11,7 +11,7 @@ from berth.repository import removing
 from berth.repository.layout import Reference, Repository
 from berth.repository.promoting import promote, roll_back, start_trial
 from tests.support.releases import publish_copy
-from tests.support.serving import open_engine, predictor, wait_until
+from tests.support.serving import open_engine, predictor, refresh, wait_until
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def engine(repository):
 
 
 def poll(engine):
-    engine.reconciler.refresh()
+    refresh(engine)
 
 
 def replace(engine, repository, name="model"):

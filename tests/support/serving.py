@@ -35,6 +35,18 @@ def open_engine(root, *wanted, **settings):
     return closing(Engine(Repository(root), Settings(**{"threads": 2} | settings), references))
 
 
+def loaded_models(engine):
+    """The versions that serve and are in memory."""
+    return list(filter(None, map(engine.router.in_memory, engine.catalog.entries)))
+
+
+def refresh(engine):
+    """Polls the repository now, and returns once every change in it has been applied."""
+    controller = engine.reconciler._link.sync.func.__self__
+    controller.watcher._has_polled = False
+    engine.reconciler.settle()
+
+
 async def ask(engine, name, inputs, **options):
     with await engine.router.lease(name, Trace()) as model:
         task = task_for(model.manifest, options)

@@ -105,7 +105,7 @@ class Engine:
         self.metrics.gauge("model_memory_bytes", "Of --max-memory, in use.", lambda: store.bytes)
         self.metrics.release(catalog.roles)
         if loads_first:
-            self.reconciler.refresh()
+            self.reconciler.settle()
         self.reconciler.start()
 
     def close(self) -> None:

@@ -58,11 +58,6 @@ class Catalog(Generic[ModelT]):
         return sorted(serving, key=lambda entry: (entry.name, entry.version))
 
     @property
-    def models(self) -> list[ModelT]:
-        """The versions that serve and are in memory."""
-        return list(filter(None, map(self._store.model_of, self.entries)))
-
-    @property
     def failures(self) -> dict[Reference, str]:
         return {ref: why for route in self.routes.values() for ref, why in route.failures.items()}
 

@@ -23,7 +23,6 @@ class Link:
 
     sync: Callable[[StoreReport], DesiredState | None]
     generation: Sequence[int]
-    request_poll: Callable[[], None] = lambda: None
 
     @classmethod
     def local(cls, repository: Repository, policy: Policy) -> "Link":
@@ -31,7 +30,7 @@ class Link:
         generation, follower = [0], Follower(0)
         controller = Controller(repository, policy, generation)
         controller.followers.append(follower)
-        return cls(partial(controller.sync, follower), generation, controller.watcher.request_poll)
+        return cls(partial(controller.sync, follower), generation)
 
 
 class Reconciler(Generic[ModelT]):
@@ -54,10 +53,9 @@ class Reconciler(Generic[ModelT]):
         if self._thread.is_alive():
             self._thread.join()
 
-    def refresh(self) -> None:
-        """Polls the repository now, and returns once every change in it has been applied."""
+    def settle(self) -> None:
+        """Returns once no load or switch is outstanding."""
         with self._lock:
-            self._link.request_poll()
             while not self._reconcile():
                 self._wait()
 

@@ -55,22 +55,18 @@ class Watcher:
     def __init__(self, repository: Repository, policy: Policy) -> None:
         self._repository, self._policy = repository, policy
         self.listings: dict[str, Listing] = {}
-        self._is_poll_requested = True
+        self._has_polled = False
         self._polled_at = self._checked_at = time.monotonic()
         self._releases = self._release_files()
         self._expected_releases = set(self._releases)
         self._files_at_deletion: object = None
         self._unchanged_since = 0.0
 
-    def request_poll(self) -> None:
-        """Makes the next `poll` read the repository, whatever the interval."""
-        self._is_poll_requested = True
-
     def poll(self, serving: Iterable[Entry]) -> bool:
         """Reads the listings again if that is due, and returns whether it was."""
-        if not (self._is_due() or self._is_poll_requested):
+        if not self._is_due() and self._has_polled:
             return False
-        self._is_poll_requested, self._polled_at = False, time.monotonic()
+        self._has_polled, self._polled_at = True, time.monotonic()
         try:
             if not (self.listings and self._repository.is_absent()):
                 self._read(serving)
