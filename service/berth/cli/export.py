@@ -1,18 +1,17 @@
 """`berth export`"""
 
-import inspect
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
 from berth.cli.default_flags import Defaults, NamedPrompts, parse_defaults, parse_prompts
-from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.cli.flags import DEFAULT_REPO, Repo, add_flags
 from berth.errors import BerthError, invalid, under_flag
 from berth.exporter.options import ExportArguments, ExportOptions
 from berth.exporter.plan import read_plan
-from berth.options import Option, option_in, set_parameters
+from berth.options import Option
 from berth.repository.layout import Repository
 
 
@@ -57,15 +56,4 @@ def export(
             raise BerthError(f"{options.source}: {error}" if plan else str(error)) from error
 
 
-def _flags() -> list[inspect.Parameter]:
-    """Typer only parses them. `ExportOptions` has the defaults and the checks, as for a plan."""
-    flags = []
-    for parameter in inspect.signature(ExportArguments).parameters.values():
-        if option := option_in(parameter.annotation):
-            declared = get_args(parameter.annotation)[0]
-            kind = next((k for k in (bool, int, float) if declared in (k, k | None)), str)
-            flags.append(parameter.replace(annotation=Annotated[kind, option], default=None))
-    return flags
-
-
-set_parameters(export, [*inspect.signature(export).parameters.values()][:-1] + _flags())
+add_flags(export, ExportArguments)

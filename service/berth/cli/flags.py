@@ -34,6 +34,24 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     return grouping
 
 
+def add_flags(command: Callable[..., None], options: type) -> None:
+    """Replaces a command's `**flags` with the fields of a pydantic model that have an `Option`.
+
+    Typer only parses them, and gives None for one that is left out. The model has the defaults
+    and the checks, which a plan and a call from Python need too.
+    """
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = []
+    for parameter in inspect.signature(options).parameters.values():
+        if option := option_in(parameter.annotation):
+            declared = get_args(parameter.annotation)[0]
+            kind = next((k for k in (bool, int, float) if declared in (k, k | None)), str)
+            default = parameter.empty if parameter.default is parameter.empty else None
+            flags.append(parameter.replace(annotation=Annotated[kind, option], default=default))
+    positional = [p for p in own if p.kind is not Parameter.KEYWORD_ONLY]
+    set_parameters(command, [*positional, *flags, *own[len(positional) :]])
+
+
 def _flags(name: str, annotation: Any, default: Any, group: str = "") -> Iterator[Parameter]:
     if isinstance(annotation, type) and is_dataclass(annotation):
         for member in inspect.signature(annotation).parameters.values():

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +9,13 @@ import typer
 
 from berth.cli.default_flags import Defaults, NamedPrompts, parse_defaults, parse_prompts
 from berth.cli.flag_groups import Column, FileFlags, Unlabelled, split_commas
-from berth.cli.flags import DEFAULT_REPO, Repo
+from berth.cli.flags import DEFAULT_REPO, Repo, add_flags
 from berth.cli.terminal import describe_metrics
 from berth.errors import flag_of
 from berth.options import Option
 from berth.repository.layout import Reference, Repository
-from berth.training import defaults
+from berth.training.options import HELD_OUT_SHARE, TrainFlags
 
-_tuning = partial(Option, group="Hyperparameters")
 _CANDIDATES = {"frozen": "With the encoder frozen", "fine_tuned": "Fine-tuned"}
 
 
@@ -27,40 +25,16 @@ def train(
     ],
     file: Annotated[Path, typer.Argument(help="Labelled rows, or plain text for fill_mask.")],
     *,
-    task: Annotated[str, Option("classification, regression, question_answering or fill_mask.")],
-    output: Annotated[Path, Option("A new folder for the checkpoint.", metavar="DIR")],
     held_out: Annotated[
         str, Option("The rows to score on, and not to learn.", metavar="SHARE|FILE")
-    ] = str(defaults.HELD_OUT_SHARE),
-    labels: Annotated[
-        str | None,
-        Option("Class names, for the file's 0, 1 and so on. Default: its own.", metavar="A,B"),
-    ] = None,
-    multi_label: Annotated[bool, Option("A row has any number of labels.")] = False,
-    random_head: Annotated[
-        bool,
-        _tuning("Start a new classifier at random, on the first token."),
-    ] = False,
-    max_length: Annotated[
-        int | None, _tuning("Tokens in a row. Default: 512, or the model's limit if lower.")
-    ] = None,
-    epochs: Annotated[
-        float | None, _tuning(f"Passes over the rows. Default: {defaults.EPOCHS:g}.")
-    ] = None,
-    batch_size: Annotated[int | None, _tuning("Default: 16, or fewer for long rows.")] = None,
-    learning_rate: Annotated[
-        float | None, _tuning(f"At its peak. Default: {defaults.LEARNING_RATE:g}.")
-    ] = None,
-    seed: Annotated[int, _tuning("For the split, the head, the order and the masks.")] = 0,
-    resume: Annotated[bool, Option("Go on with the run in --output.")] = False,
-    name: Annotated[str | None, Option("Export the result under this name.")] = None,
-    stage: Annotated[bool, Option("Publish it without going live. See berth promote.")] = False,
+    ] = str(HELD_OUT_SHARE),
     repo: Repo = DEFAULT_REPO,
     default: Defaults = None,
     named_prompt: NamedPrompts = None,
     label_column: Column = None,
     unlabelled: Unlabelled = None,
     reading: FileFlags,
+    **flags: Any,
 ) -> None:
     """Fine-tune a model on a file, into a folder that can be exported.
 
@@ -71,34 +45,28 @@ def train(
     from berth.files.cells import as_number
     from berth.training.train import train as train_model
 
-    share = as_number(held_out)
+    share, output = as_number(held_out), Path(flags["output"])
+    given = {name: value for name, value in flags.items() if value is not None}
+    if "labels" in given:
+        given["labels"] = split_commas(given["labels"])
     report = train_model(
         source,
         reading.file(file),
-        task=task,
-        output=output,
         held_out=reading.file(Path(held_out)) if share is None else share,
-        labels=None if labels is None else split_commas(labels),
-        multi_label=multi_label,
-        random_head=random_head,
-        max_length=max_length,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        seed=seed,
-        resume=resume,
-        name=name,
         repo=repo,
-        stage=stage,
         defaults=parse_defaults(default),
         prompts=parse_prompts(named_prompt),
         on_trained=_show_metrics,
         columns=reading.columns | ({} if label_column is None else {"label": label_column}),
         unlabelled=None if unlabelled is None else split_commas(unlabelled),
+        **given,
     )
     elsewhere = [] if repo == DEFAULT_REPO else ["--repo", str(repo)]
-    for purpose, words in _next_steps(report, output, Repository(repo), stage=stage):
+    for purpose, words in _next_steps(report, output, Repository(repo), stage=bool(flags["stage"])):
         typer.echo(f"{purpose}: {shlex.join(['berth', *words, *elsewhere])}")
+
+
+add_flags(train, TrainFlags)
 
 
 def _show_metrics(report: dict[str, Any]) -> None:

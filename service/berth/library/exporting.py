@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, cast, get_args
+from functools import partial, wraps
+from typing import Annotated, Any, ParamSpec, Protocol, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -11,27 +12,37 @@ from berth.errors import BerthError, invalid
 from berth.exporter import export as exporter
 from berth.exporter.options import ExportArguments, ExportOptions, Names, PathLike
 from berth.library.environment import repository_at
-from berth.options import option_in, set_parameters
+from berth.options import set_parameters
 
 P = ParamSpec("P")
+
+
+def with_keywords(arguments: Callable[..., object], function: Callable[..., Any]) -> Any:
+    """`function`, with the parameters of `arguments` in place of its `**keywords`."""
+    *own, _ = inspect.signature(function).parameters.values()
+    keywords = [
+        p.replace(annotation=get_args(p.annotation)[0])
+        if get_origin(p.annotation) is Annotated
+        else p
+        for p in inspect.signature(arguments).parameters.values()
+    ]
+
+    @wraps(function)
+    def checked(*values: Any, **named: Any) -> Any:
+        inspect.signature(checked).bind(*values, **named)  # Raises TypeError, as any call would.
+        return function(*values, **named)
+
+    set_parameters(checked, [*own, *keywords])
+    return checked
 
 
 class _Export(Protocol[P]):
     def __call__(self, source: PathLike, *args: P.args, **keywords: P.kwargs) -> str: ...
 
 
-def _with_keywords_of(arguments: Callable[P, object]) -> Callable[[Callable[..., str]], _Export[P]]:
-    """Shows them in place of `**keywords`, to type checkers and to `help`."""
-
-    def decorate(function: Callable[..., str]) -> _Export[P]:
-        keywords = [
-            p.replace(annotation=get_args(p.annotation)[0]) if option_in(p.annotation) else p
-            for p in inspect.signature(arguments).parameters.values()
-        ]
-        set_parameters(function, [inspect.signature(function).parameters["source"], *keywords])
-        return cast(_Export[P], function)
-
-    return decorate
+def _with_keywords_of(arguments: Callable[P, object]) -> Callable[..., _Export[P]]:
+    """Shows the keywords to type checkers too."""
+    return partial(with_keywords, arguments)
 
 
 @_with_keywords_of(ExportArguments)
@@ -47,8 +58,7 @@ def export(source: PathLike, **keywords: Any) -> str:
 
 
 def _as_in_a_plan(name: str, value: Any) -> Any:
-    if not (parameter := inspect.signature(export).parameters.get(name)):
-        raise TypeError(f"export() got an unexpected keyword argument {name!r}")
+    parameter = inspect.signature(export).parameters[name]
     if parameter.annotation == Names and not isinstance(value, str | None):
         return list(value)
     is_path = parameter.annotation == PathLike | None and isinstance(value, os.PathLike)

@@ -16,9 +16,9 @@ from berth.evaluation.scorers import scorer_for
 from berth.files.columns import Named
 from berth.tasks.fill_mask import UNIVERSAL_MASK
 from berth.training.label_set import find_labels
-from berth.training.options import Data, TrainOptions
+from berth.training.options import TrainOptions
 from berth.training.split import labels_of, split, without
-from berth.training.tables import NamedRows, is_tokenized, read_table, usable
+from berth.training.tables import Data, NamedRows, is_tokenized, read_table, usable
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def read_corpus(
     """Read and split a run's rows. `marks` are the user's own values for "no label"."""
     if isinstance(held_out, int | float) and not 0 < held_out < 1:
         raise BerthError("--held-out is a file, or a share between 0 and 1 such as 0.1.")
-    labels, unlabelled = options.labels or [], 0
+    labels, unlabelled = list(options.labels or []), 0
     tokenized = data if is_tokenized(data) else None
     if tokenized is None:
         table = read_table(data, "data", _scorer(options, labels), columns)

@@ -1,38 +1,64 @@
-"""What the user asks of one run."""
+"""What the user asks of one run. `berth --help` reads this module, so its imports are light."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any, Self
+from functools import partial
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, field_validator, model_validator
 
-from berth.evaluation.labels import Labels
-from berth.evaluation.scorers import SCORERS
-from berth.exporter.options import SHORTEST_LIMIT
-from berth.files.reading import DataFile
+from berth.exporter.options import SHORTEST_LIMIT, Names, PathLike
+from berth.options import Option
 from berth.tasks import TASKS, AnyTask
-from berth.training.featurizers import FEATURIZERS
 
-Data = str | PathLike[str] | DataFile | Iterable[Mapping[str, Any]]
+HELD_OUT_SHARE = 0.1
+EPOCHS = 3.0
+LEARNING_RATE = 5e-5
+
+_tuning = partial(Option, group="Hyperparameters")
 
 
 class TrainOptions(BaseModel):
     """With the source and the data, these decide the result."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
+    )
 
-    task: str
-    labels: list[str] | None = None
-    multi_label: bool = False
-    random_head: bool = False
-    max_length: int | None = Field(None, ge=SHORTEST_LIMIT)
-    epochs: float = Field(gt=0)
-    batch_size: int | None = Field(None, ge=1)
-    learning_rate: float = Field(gt=0, le=1)
-    seed: int = Field(ge=0, lt=2**32)
-    keep_best: bool = Field(False, exclude=True)
-    """Whether the fitted head on the frozen encoder is saved, if it beats the fine-tuned model."""
+    task: Annotated[str, Option("classification, regression, question_answering or fill_mask.")]
+    labels: Annotated[
+        Names,
+        Option("Class names, for the file's 0, 1 and so on. Default: its own.", metavar="A,B"),
+    ] = None
+    multi_label: Annotated[bool, Option("A row has any number of labels.")] = False
+    random_head: Annotated[
+        bool, _tuning("Start a new classifier at random, on the first token.")
+    ] = False
+    max_length: Annotated[
+        int | None,
+        _tuning("Tokens in a row. Default: 512, or the model's limit if lower."),
+        Field(ge=SHORTEST_LIMIT),
+    ] = None
+    epochs: Annotated[
+        float | None, _tuning(f"Passes over the rows. Default: {EPOCHS:g}."), Field(gt=0)
+    ] = None
+    batch_size: Annotated[
+        int | None, _tuning("Default: 16, or fewer for long rows."), Field(ge=1)
+    ] = None
+    learning_rate: Annotated[
+        float | None, _tuning(f"At its peak. Default: {LEARNING_RATE:g}."), Field(gt=0, le=1)
+    ] = None
+    seed: Annotated[
+        int,
+        _tuning("For the split, the head, the order and the masks. Default: 0."),
+        Field(ge=0, lt=2**32),
+    ] = 0
+
+    def resolved(self) -> dict[str, Any]:
+        """These options, with the values that a run takes for those that are left out."""
+        given = self.model_dump(include=set(TrainOptions.model_fields))
+        learning_rate = self.learning_rate or LEARNING_RATE
+        return given | {"epochs": self.epochs or EPOCHS, "learning_rate": learning_rate}
 
     @property
     def kind(self) -> type[AnyTask]:
@@ -41,20 +67,44 @@ class TrainOptions(BaseModel):
     @field_validator("task", mode="before")
     @classmethod
     def _check_task(cls, task: object) -> object:
+        from berth.evaluation.scorers import SCORERS
+        from berth.training.featurizers import FEATURIZERS
+
         trainable = [name for name in SCORERS if TASKS[name].head in FEATURIZERS]
         if task not in trainable:
             *others, last = map(repr, trainable)
             raise ValueError(f"Input should be {', '.join(others)} or {last}")
         return task
 
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _as_list(cls, labels: object) -> object:
+        """Takes any collection of names, such as an array or a dict's keys."""
+        return (
+            list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else labels
+        )
+
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
+        from berth.evaluation.labels import Labels
+
         if not self.kind.has_labels and (self.labels is not None or self.multi_label):
             raise ValueError(f"--labels and --multi-label are for classification, not {self.task}")
         for place, name in enumerate(names := self.labels or []):
             if not name.strip() or Labels(names[:place]).knows(name):
                 raise ValueError("--labels: each label needs a name of its own")
         return self
+
+
+class TrainFlags(TrainOptions):
+    """The options that `berth train` and `berth.train` share, with where the result goes."""
+
+    output: Annotated[
+        PathLike, Option("A new folder for the checkpoint.", metavar="DIR"), SkipValidation
+    ]
+    resume: Annotated[bool, Option("Go on with the run in --output.")] = False
+    name: Annotated[str | None, Option("Export the result under this name.")] = None
+    stage: Annotated[bool, Option("Publish it without going live. See berth promote.")] = False
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,11 @@ def run(
                 trainer.args.device,
             )
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
-        report |= start.choose(keep_best=options.keep_best) if start else {"after": trainer.score()}
+        # Whoever says how to fine-tune gets the model that was trained so.
+        keep_best = not (
+            options.epochs or options.learning_rate or extras.optimizer or extras.arguments
+        )
+        report |= start.choose(keep_best=keep_best) if start else {"after": trainer.score()}
         report |= {"steps": steps, "device": str(trainer.args.device)}
         if labels:
             report["never_predicted"] = never_predicted(corpus, dataset, trainer.run)
@@ -92,7 +96,7 @@ def _identity(
 ) -> Report:
     """What must not change between a run and its resumption."""
     identity = {
-        **options.model_dump(),
+        **options.resolved(),
         "source": source.revision,
         "data": digest(corpus.training.examples) if corpus.tokenized is None else _count(corpus),
         "held_out": digest(corpus.held_out.examples),

@@ -14,9 +14,10 @@ from berth.files.columns import Columns, Named
 from berth.files.numbering import class_names
 from berth.files.reading import DataFile, RowT, no_labels, read_rows, with_values
 from berth.files.rows import Cells, FileRow
-from berth.training.options import Data
 
 T = TypeVar("T")
+
+Data = str | PathLike[str] | DataFile | Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from berth.errors import BerthError, first_line
 from berth.evaluation.examples import Metrics
 from berth.tasks.logits import Logits
 from berth.training.callbacks import Epochs, Progress, Saving
-from berth.training.options import TrainerExtras, TrainOptions
+from berth.training.options import EPOCHS, LEARNING_RATE, TrainerExtras, TrainOptions
 from berth.training.run_folder import RunFolder
 from berth.training.training_set import Batch, TrainingSet
 
@@ -37,9 +37,9 @@ class Trainer(transformers.Trainer):
     ) -> None:
         self._dataset, self._output = dataset, output
         settings = {
-            "num_train_epochs": options.epochs,
+            "num_train_epochs": options.epochs or EPOCHS,
             "per_device_train_batch_size": dataset.batch_size,
-            "learning_rate": options.learning_rate,
+            "learning_rate": options.learning_rate or LEARNING_RATE,
             "warmup_steps": 0.1,
             "weight_decay": 0.01,
             "seed": options.seed,
