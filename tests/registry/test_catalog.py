@@ -1,10 +1,16 @@
+import asyncio
 import json
 import shutil
+import threading
+from contextlib import closing
 
 import pytest
 
+from berth.engine import model as loading
+from berth.engine.engine import Engine
+from berth.engine.settings import Settings
 from berth.errors import InvalidRequestError, ModelNotFoundError, NotReadyError
-from berth.repository.layout import Reference
+from berth.repository.layout import Reference, Repository
 from berth.tasks.classification import Classification
 from tests.support.checkpoints import edit_json
 from tests.support.serving import loaded_models, open_engine, predictor
@@ -93,3 +99,16 @@ def test_manifest_fields_from_a_later_release_are_ignored(repo):
     edit_json(repo / "score/1/manifest.json", later={"field": 1})
     with open_engine(repo, "score") as engine:
         assert served(engine) == ["score@1"]
+
+
+def test_the_wait_for_the_first_models_ends_at_a_requests_own_timeout(repo, monkeypatch):
+    may_load = threading.Event()
+    load = loading.load_model
+    monkeypatch.setattr(loading, "load_model", lambda *given: may_load.wait(60) and load(*given))
+    with closing(Engine(Repository(repo), Settings(threads=1), loads_first=False)) as engine:
+        asking = engine.predict(Classification, {"inputs": "rain"}, timeout=0.05)
+        try:
+            with pytest.raises(NotReadyError):
+                asyncio.run(asyncio.wait_for(asking, 30))
+        finally:
+            may_load.set()
