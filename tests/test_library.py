@@ -64,20 +64,21 @@ class Frame(list):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "options", "words"),
+    ("inputs", "options", "expected"),
     [
-        (["a"] * 300 + [{"text": 5}], {}, r"^inputs\[300\]\.text: "),
-        (["a", TEXTS[2]], {"overflow": "error"}, r"^inputs\[1\]: longer than"),
-        (None, {}, r"^inputs\[0\]: must be a string"),
-        (Frame(["text"]), {}, "give one column"),
-        ("a", {"top": 1}, "top: unknown field"),
-        ("a", {"model": "tags"}, "model: unknown field"),
-        ("a", {"labels": ["x"]}, "not an NLI model"),
+        (["a"] * 300 + [{"text": 5}], {}, ("invalid_request", "inputs", 300)),
+        (["a", TEXTS[2]], {"overflow": "error"}, ("limit_exceeded", "inputs", 1)),
+        (None, {}, ("invalid_request", "inputs", 0)),
+        (Frame(["text"]), {}, ("invalid_request", "inputs", None)),
+        ("a", {"top": 1}, ("invalid_request", "top", None)),
+        ("a", {"model": "tags"}, ("invalid_request", "model", None)),
+        ("a", {"labels": ["x"]}, ("wrong_task", None, None)),
     ],
 )
-def test_a_mistake_is_named_and_the_model_carries_on(topics, inputs, options, words):
-    with pytest.raises(InvalidRequestError, match=words):
+def test_a_mistake_is_named_and_the_model_carries_on(topics, inputs, options, expected):
+    with pytest.raises(InvalidRequestError) as raised:
         topics.predict(inputs, **options)
+    assert (raised.value.code, raised.value.field, raised.value.index) == expected
     assert len(topics.predict("a")) == 1
 
 
@@ -87,8 +88,9 @@ def test_an_input_that_breaks_the_model_is_named(tiny_repo):
 
     with berth.load("topics", repo=tiny_repo) as model:
         Tap(model._runner.model, spoil_long_rows)
-        with pytest.raises(ModelFailedError, match=r"^inputs\[2\]: .* NaN"):
+        with pytest.raises(ModelFailedError, match="NaN") as raised:
             model.predict(TEXTS)
+    assert (raised.value.field, raised.value.index) == ("inputs", 2)
 
 
 @pytest.mark.parametrize(
@@ -136,8 +138,9 @@ def test_a_source_is_loaded_as_it_is_beside_a_shaped_export(repo, checkpoints):
         assert repr(model) == "<berth.Model topics@1 (classification)>"
         assert model.labels == ["news", "sport", "weather"]
     assert not (repo / "topics/2").exists()
-    with pytest.raises(berth.BerthError, match="precision: Input should be"):
+    with pytest.raises(berth.BerthError) as raised:
         berth.export(source, repo=repo, precision="int4")
+    assert raised.value.field == "precision"
     with pytest.raises(berth.BerthError, match="--inputs is for an ONNX file"):
         berth.export(source, repo=repo, inputs=("input_ids",))
 
@@ -161,7 +164,7 @@ def test_the_variables_count_as_for_the_commands(repo, checkpoints, tmp_path, mo
         settings()
     assert settings(backend="onnxruntime").triton_url is None
     monkeypatch.setenv("BERTH_THREADS", "many")
-    with pytest.raises(berth.BerthError, match="BERTH_THREADS: Input should be a valid integer"):
+    with pytest.raises(berth.BerthError, match="^BERTH_THREADS: "):
         settings()
 
 

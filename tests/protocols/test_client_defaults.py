@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from tests.protocols.refusals import blamed
 from tests.support.serving import running_server
 
 
@@ -44,7 +45,9 @@ def test_errors_in_a_large_batch_name_the_place_and_the_limit(server):
 
 def test_a_limit_that_was_set_holds_on_openais_route(tiny_repo):
     with running_server("--repo", tiny_repo, "--model=vectors", "--max-inputs=4") as server:
-        assert "5 is over the limit of 4 (--max-inputs)" in embed(server, ["a"] * 5).text
+        error = embed(server, ["a"] * 5).json()["error"]
+        assert error["code"] == "limit_exceeded"
+        assert "--max-inputs" in blamed(error["message"])
 
 
 def test_normalize_false_on_hugging_faces_route_adds_no_step(server):

@@ -189,10 +189,10 @@ def test_a_value_that_agrees_with_what_is_done_passes(ask, route, own, agreeing)
 
 
 def test_two_spellings_that_disagree_are_refused(ask):
-    assert "doc_stride: disagrees with stride" in ask("answers", stride=1, doc_stride=2).text
+    assert blamed(ask("answers", stride=1, doc_stride=2).json()["error"]) == {"doc_stride"}
     assert ask("openai", normalize=True, normalized=True).status_code == 200
     both = {"truncation": False, "tokenizer_kwargs": {"truncation": True}}
-    assert "truncation: disagrees with tokenizer_kwargs" in ask("masks", LONG, **both).text
+    assert blamed(ask("masks", LONG, **both).json()["error"]) == {"truncation"}
 
 
 def test_truncation_fields_as_text(ask):

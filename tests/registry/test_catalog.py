@@ -59,8 +59,9 @@ def test_a_source_id_names_a_model_unless_two_share_it(repo, checkpoints):
     with open_engine(repo) as engine:
         assert engine.catalog.find(source).name == "score"
     shutil.copytree(repo / "score", repo / "twin")
-    with open_engine(repo) as engine, pytest.raises(InvalidRequestError, match="score, twin"):
+    with open_engine(repo) as engine, pytest.raises(InvalidRequestError, match="twin") as raised:
         engine.catalog.find(source)
+    assert (raised.value.code, raised.value.field) == ("invalid_request", "model")
 
 
 def flip_a_byte(folder):

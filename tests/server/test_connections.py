@@ -140,7 +140,9 @@ def test_only_brackets_outside_strings_are_nesting(patient, encoding):
 
 def test_a_list_in_a_parameter_has_the_same_limits(patient):
     body = {"inputs": [], "parameters": {"targets": json.dumps([[]] * 20_000)}}
-    assert "--max-inputs" in patient.post("/v2/models/masks/infer", json=body).json()["error"]
+    error = patient.post("/v2/models/masks/infer", json=body).json()
+    assert error["code"] == "limit_exceeded"
+    assert "--max-inputs" in error["error"]
 
 
 @pytest.mark.parametrize("split", [False, True])

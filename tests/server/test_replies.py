@@ -122,6 +122,7 @@ def send_large(address, wrap=lambda link: link, then=b""):
 def assert_only_small_replies_pass(server):
     refused = server.post("/v1/answer", json=LARGE)
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+    assert refused.json()["code"] == "overloaded"
     assert "--max-pending-reply-bytes" in refused.json()["error"]
     assert server.post("/v1/answer", json={"inputs": spread(20)}).status_code == 200
 

@@ -44,7 +44,7 @@ def test_it_is_live_and_not_ready_while_it_loads_and_early_requests_wait(
                 early = pool.submit(http.post, "/v1/regress", json={"inputs": "a"})
                 listed = pool.submit(http.get, "/v1/models")
                 assert http.get("/health/live").status_code == 200
-                assert http.get("/health/ready").json()["error"] == "the models are loading"
+                assert http.get("/health/ready").json()["code"] == "not_ready"
                 assert http.get("/v2/models/score/ready").status_code == 503
                 assert (grpc.is_server_live(), grpc.is_server_ready()) == (True, False)
                 assert (early.done(), listed.done()) == (False, False)
