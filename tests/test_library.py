@@ -164,7 +164,7 @@ def test_the_variables_count_as_for_the_commands(repo, checkpoints, tmp_path, mo
         settings()
     assert settings(backend="onnxruntime").triton_url is None
     monkeypatch.setenv("BERTH_THREADS", "many")
-    with pytest.raises(berth.BerthError, match="^BERTH_THREADS: "):
+    with pytest.raises(berth.BerthError, match=r"^BERTH_THREADS: "):
         settings()
 
 

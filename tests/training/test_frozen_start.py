@@ -10,8 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import berth
 from berth.model.families import FAMILIES
-from berth.training.balanced_loss import BalancedLoss
-from berth.training.logistic import fit_logistic
+from berth.training.logistic import BalancedLoss, fit_logistic
 from tests.support.checkpoints import make_checkpoint
 from tests.training.made_up import TOPICS, rows, topic, verse
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from berth import __version__
+from berth.cli.command import Command
 from berth.cli.flags import with_flags
-from berth.cli.help import GroupedCommand
 from berth.cli.logs import log_to_terminal
 
 _MODULES = {
@@ -36,7 +36,7 @@ def make_app(wanted: str = "") -> typer.Typer:
     app.callback()(berth)
     for name in [wanted] if wanted in _MODULES else _MODULES:
         module = import_module(f"berth.cli.{_MODULES[name]}")
-        app.command(cls=GroupedCommand)(with_flags(getattr(module, name)))
+        app.command(cls=Command)(with_flags(getattr(module, name)))
     return app
 
 

@@ -14,14 +14,7 @@ import typer
 
 from berth.cli.comparison_text import CHANGES_SHOWN, describe_comparison
 from berth.cli.evaluate import LabelNames, explain_numbers, was_cut
-from berth.cli.flag_groups import (
-    Column,
-    EngineFlags,
-    FileFlags,
-    Unlabelled,
-    check_named_columns,
-    split_commas,
-)
+from berth.cli.flag_groups import EngineFlags, LabelledFileFlags, check_named_columns, split_commas
 from berth.cli.task_flags import TaskFlags
 from berth.cli.terminal import printable
 from berth.disks import writing_to_tmpdir
@@ -30,8 +23,8 @@ from berth.options import Option
 
 if TYPE_CHECKING:
     from berth.cli.progress import Progress
+    from berth.evaluation.comparison import Side
     from berth.evaluation.examples import Example
-    from berth.evaluation.side import Side
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +54,8 @@ def compare(
     as_json: Annotated[
         bool, Option("Print JSON, with every row that changed.", flag="--json")
     ] = False,
-    label_column: Column = None,
     label_names: LabelNames = None,
-    unlabelled: Unlabelled = None,
-    reading: FileFlags,
+    reading: LabelledFileFlags,
     asking: TaskFlags,
     engine: EngineFlags,
 ) -> None:
@@ -75,21 +66,19 @@ def compare(
       berth compare tickets@1 tickets@2 test.csv --max-drop 0.01
     """
     from berth.cli.progress import quietly
+    from berth.evaluation.comparison import Side
     from berth.evaluation.gate import check_max_drop, judge
     from berth.evaluation.labelled_file import LabelledFile
     from berth.evaluation.order import check_order
     from berth.evaluation.pairing import TextsOnly, labelled_file, options_of_each, shared_scorers
-    from berth.evaluation.side import Side
     from berth.files.rows import UnlabelledError
     from berth.files.spooling import rereadable
     from berth.repository.vector_spaces import why_other_space
 
     if max_drop is not None:
         check_max_drop(max_drop)
-    options = asking.options
-    columns = reading.columns | ({} if label_column is None else {"label": label_column})
+    options, columns, marks = asking.options, reading.columns, reading.marks
     numbered = split_commas(label_names) if label_names else ()
-    marks = None if unlabelled is None else split_commas(unlabelled)
     with ExitStack() as stack:
         source = stack.enter_context(rereadable(reading.file(file)))
         check_named_columns(source, columns)
@@ -111,7 +100,7 @@ def compare(
             try:  # The wrong file is refused here.
                 examples, no_labels = labelled_file(source, scorers[0], columns, marks), None
             except UnlabelledError as error:
-                if label_column or label_names:
+                if reading.label_column or label_names:
                     raise
                 if max_drop is not None:
                     raise BerthError(f"--max-drop needs labels. {error}") from error

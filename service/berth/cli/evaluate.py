@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from berth.cli.flag_groups import (
-    Column,
     EngineFlags,
-    FileFlags,
+    LabelledFileFlags,
     ModelName,
-    Unlabelled,
     check_named_columns,
     split_commas,
 )
@@ -43,10 +41,8 @@ def evaluate(
     file: Annotated[Path, typer.Argument(help="Labelled rows. - is standard input.")],
     *,
     as_json: Annotated[bool, Option("Print the metrics as JSON.", flag="--json")] = False,
-    label_column: Column = None,
     label_names: LabelNames = None,
-    unlabelled: Unlabelled = None,
-    reading: FileFlags,
+    reading: LabelledFileFlags,
     asking: TaskFlags,
     engine: EngineFlags,
 ) -> None:
@@ -63,9 +59,7 @@ def evaluate(
     from berth.evaluation.order import check_order
     from berth.files.spooling import rereadable
 
-    options = asking.options
-    columns = reading.columns | ({} if label_column is None else {"label": label_column})
-    marks = None if unlabelled is None else split_commas(unlabelled)
+    options, columns, marks = asking.options, reading.columns, reading.marks
     with ExitStack() as stack:
         source = stack.enter_context(rereadable(reading.file(file)))
         check_named_columns(source, columns)

@@ -24,14 +24,7 @@ ModelName = Annotated[
     str,
     typer.Argument(metavar="NAME[@VERSION]", help="Or a hub id or folder, which is not deployed."),
 ]
-Column = Annotated[str | None, Option("Default: found by its usual names.", metavar="NAME")]
-Unlabelled = Annotated[
-    str | None,
-    Option(
-        "The values that mean no label, or '' for none. Default: marks such as -1 and NA.",
-        metavar="A,B",
-    ),
-]
+_Column = Annotated[str | None, Option("Default: found by its usual names.", metavar="NAME")]
 
 
 @dataclass(frozen=True)
@@ -51,9 +44,9 @@ class FileFlags:
         list[str] | None,
         Option("Default: found by its usual names. Repeat it to join some.", metavar="NAME"),
     ] = None
-    text_pair_column: Column = None
-    question_column: Column = None
-    context_column: Column = None
+    text_pair_column: _Column = None
+    question_column: _Column = None
+    context_column: _Column = None
 
     def file(self, path: Path | None) -> "DataFile":
         from berth.files.reading import DataFile
@@ -67,6 +60,22 @@ class FileFlags:
     def columns(self) -> dict[str, Any]:
         given = {key: name for key, name in asdict(self).items() if name is not None}
         return {key.removesuffix("_column"): given[key] for key in given if "_column" in key}
+
+
+@dataclass(frozen=True)
+class LabelledFileFlags(FileFlags):
+    label_column: _Column = None
+    unlabelled: Annotated[
+        str | None,
+        Option(
+            "The values that mean no label, or '' for none. Default: marks such as -1 and NA.",
+            metavar="A,B",
+        ),
+    ] = None
+
+    @property
+    def marks(self) -> list[str] | None:
+        return None if self.unlabelled is None else split_commas(self.unlabelled)
 
 
 @dataclass(frozen=True)

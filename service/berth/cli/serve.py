@@ -10,8 +10,7 @@ import typer
 
 from berth.backends.nvidia import log_unused_gpu
 from berth.cli.flags import DEFAULT_REPO, Repo
-from berth.cli.log_writer import LogWriter
-from berth.cli.logs import LogFormat, log_as_a_server
+from berth.cli.logs import LogFormat, LogWriter, log_as_a_server
 from berth.cli.sources import export_sources
 from berth.engine.peers import Peers
 from berth.engine.settings import Settings

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from berth.cli.default_flags import Defaults, NamedPrompts, parse_defaults, parse_prompts
-from berth.cli.flag_groups import Column, FileFlags, Unlabelled, split_commas
+from berth.cli.flag_groups import LabelledFileFlags, split_commas
 from berth.cli.flags import DEFAULT_REPO, Repo, add_flags
 from berth.cli.terminal import describe_metrics
 from berth.errors import flag_of
@@ -31,9 +31,7 @@ def train(
     repo: Repo = DEFAULT_REPO,
     default: Defaults = None,
     named_prompt: NamedPrompts = None,
-    label_column: Column = None,
-    unlabelled: Unlabelled = None,
-    reading: FileFlags,
+    reading: LabelledFileFlags,
     **flags: Any,
 ) -> None:
     """Fine-tune a model on a file, into a folder that can be exported.
@@ -57,8 +55,8 @@ def train(
         defaults=parse_defaults(default),
         prompts=parse_prompts(named_prompt),
         on_trained=_show_metrics,
-        columns=reading.columns | ({} if label_column is None else {"label": label_column}),
-        unlabelled=None if unlabelled is None else split_commas(unlabelled),
+        columns=reading.columns,
+        unlabelled=reading.marks,
         **given,
     )
     elsewhere = [] if repo == DEFAULT_REPO else ["--repo", str(repo)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from berth.errors import BerthError
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
-from berth.evaluation.missing import is_mark
+from berth.evaluation.survey import is_mark
 from berth.files.cells import as_whole, unpacked
 from berth.files.columns import QUESTIONS
 from berth.files.json_text import shown

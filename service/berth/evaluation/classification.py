@@ -9,7 +9,7 @@ from berth.evaluation.confidence import Calibration, Sweep, covered
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, named, texts_of
 from berth.evaluation.labels import Labels, is_several
-from berth.evaluation.missing import is_mark
+from berth.evaluation.survey import is_mark
 from berth.files.cells import Verdict, as_place, as_text, as_whole, chosen, is_null
 from berth.files.columns import text_layouts
 from berth.files.json_text import shown

@@ -1,17 +1,19 @@
-"""Two models on the same rows, in one pass."""
+"""Two models on the same rows: their agreement in one pass, and then their speed."""
 
 import random
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import tee
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, takewhile, tee
+from statistics import median
 from typing import Any, Generic, TypeVar
 
 from berth.errors import BerthError
 from berth.evaluation.changes import Change, brief_answer, brief_gold
-from berth.evaluation.examples import Example, Metrics
+from berth.evaluation.examples import Example, Metrics, Scorer
 from berth.evaluation.pairing import respelled
-from berth.evaluation.side import Side
-from berth.evaluation.speed import measure_speed
+from berth.library.runner import Options, Runner
 from berth.tasks import heads, task_for
 from berth.tasks.agreement import agreement_of
 
@@ -21,6 +23,10 @@ T = TypeVar("T")
 _ORDERED_RESULTS = 1000
 _LEAST_TO_ORDER = 3
 _TIMED_ROWS = 64
+_TIMED_CHARACTERS = 16_000
+_SINGLE_ROWS = 16
+_MOST_ROUNDS = 8
+_ENOUGH_SECONDS = 5
 
 
 class Reservoir(Generic[T]):
@@ -38,6 +44,19 @@ class Reservoir(Generic[T]):
                 self.items.insert(place, item)
             else:
                 self.items[place] = item
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two models."""
+
+    name: str
+    runner: Runner
+    scorer: Scorer[Any]
+    options: Options
+
+    def results(self, examples: Iterable[Example]) -> Iterator[tuple[Example, Any]]:
+        return self.scorer.results(self.runner, examples, self.options)
 
 
 class Comparison:
@@ -70,7 +89,7 @@ class Comparison:
         """After `run`, which has warmed both models for the timing here."""
         sides = self._a, self._b
         metrics = [side.scorer.metrics() or None for side in sides]
-        speeds, ratio = measure_speed(sides, self._to_time.items)
+        speeds, ratio = _measure_speed(sides, self._to_time.items)
         return {
             **{
                 key: {"model": side.name, "metrics": figures, **speed}
@@ -138,3 +157,36 @@ def _shared_vocabulary(a: Side, b: Side) -> dict[int, str]:
             "fill-mask models are compared token by token, and these have different vocabularies."
         )
     return {token_id: token for token, token_id in ours.items()}
+
+
+def _measure_speed(sides: Sequence[Side], sample: Sequence[Example]) -> tuple[list[Metrics], float]:
+    """Each side's figures, and B's throughput as a multiple of A's, in interleaved rounds."""
+    sizes = accumulate(sum(map(len, example.texts.values())) for example in sample)
+    rows = sample[: max(1, len(list(takewhile(lambda size: size <= _TIMED_CHARACTERS, sizes))))]
+    together: list[list[float]] = [[], []]
+    alone: list[list[float]] = [[], []]
+    # A runtime may compile or allocate for each shape that it has not yet seen.
+    for side in sides:
+        _time(side, rows)
+    started = time.perf_counter()
+    # Each goes first as often as the other, so that a drift in the machine's speed favours neither.
+    while len(together[0]) < _MOST_ROUNDS:
+        for index in (0, 1, 1, 0):
+            together[index].append(_time(sides[index], rows))
+        if time.perf_counter() - started > _ENOUGH_SECONDS:
+            break
+    for row in rows[:_SINGLE_ROWS]:
+        seconds = [_time(sides[index], [row]) for index in (0, 1, 1, 0)]
+        alone[0].append(min(seconds[0], seconds[3]))
+        alone[1].append(min(seconds[1], seconds[2]))
+    figures = [
+        {"rows_per_second": len(rows) / median(batches), "latency_ms": 1000 * median(singles)}
+        for batches, singles in zip(together, alone, strict=True)
+    ]
+    return figures, median(a / b for a, b in zip(*together, strict=True))
+
+
+def _time(side: Side, rows: Sequence[Example]) -> float:
+    started = time.perf_counter()
+    deque(side.results(rows), 0)
+    return time.perf_counter() - started

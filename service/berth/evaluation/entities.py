@@ -10,8 +10,8 @@ from berth.evaluation.confidence import Sweep
 from berth.evaluation.counts import Counts
 from berth.evaluation.examples import Metrics, Scorer, Texts, texts_of
 from berth.evaluation.labels import Labels
-from berth.evaluation.missing import is_mark
 from berth.evaluation.spans import LabelledSpan, as_rows, read_spans
+from berth.evaluation.survey import is_mark
 from berth.evaluation.tags import TagReader
 from berth.files.cells import as_number, unpacked
 from berth.files.columns import SINGLES, Layout

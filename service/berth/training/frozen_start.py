@@ -13,9 +13,8 @@ import numpy as np
 import torch
 
 from berth.evaluation.examples import Metrics
-from berth.training.balanced_loss import BalancedLoss
 from berth.training.featurizers import TrainRow
-from berth.training.logistic import fit_logistic
+from berth.training.logistic import BalancedLoss, fit_logistic
 from berth.training.new_head import output_layer
 from berth.training.run_folder import Report
 from berth.training.trainer import Trainer

@@ -2,9 +2,10 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,20 @@ from berth.exporter.manifests import manifest_of
 from berth.exporter.sources.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
 from berth.tasks import heads
+from berth.tasks.logits import Logits
 from berth.training.corpus import Corpus, as_json_lines, digest
 from berth.training.destination import Destination
 from berth.training.frozen_start import FrozenStart
 from berth.training.model import choose_labels, describe, save, trainable_model
 from berth.training.options import TrainerExtras, TrainOptions
 from berth.training.run_folder import HELD_OUT_FILE, Report, RunFolder
+from berth.training.split import labels_of
 from berth.training.trainer import Trainer, writing_to
-from berth.training.training_set import TrainingSet
-from berth.training.unpredicted import never_predicted
+from berth.training.training_set import Batch, TrainingSet
 
 logger = logging.getLogger(__name__)
+
+_ROWS_TRIED = 16
 
 
 def run(
@@ -82,7 +86,7 @@ def run(
         report |= start.choose(keep_best=keep_best) if start else {"after": trainer.score()}
         report |= {"steps": steps, "device": str(trainer.args.device)}
         if labels:
-            report["never_predicted"] = never_predicted(corpus, dataset, trainer.run)
+            report["never_predicted"] = _never_predicted(corpus, dataset, trainer.run)
     with writing_to(output), output.finishing(report) as staged:
         save(model, checkpoint, dataset, staged)
         with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
@@ -139,3 +143,20 @@ def _torch_set_up() -> Iterator[None]:
         raise BerthError("out of memory. Lower --batch-size or --max-length.") from error
     finally:
         torch.set_num_threads(threads)
+
+
+def _never_predicted(
+    corpus: Corpus, dataset: TrainingSet, run: Callable[[Batch], Logits]
+) -> list[str]:
+    """The labels that no held-out row gets. A rarer label is tried on its training rows."""
+    predicted = _labels_in(result for _, result in dataset.answers(run))
+    tested = {label for example in corpus.held_out.examples for label in labels_of(example)}
+    for label in set(corpus.labels) - predicted - tested:
+        own = (example for example in corpus.training.examples if label in labels_of(example))
+        items = list(map(dataset.featurizer.eval_item, islice(own, _ROWS_TRIED)))
+        predicted |= _labels_in(dataset.results(run, items)) & {label}
+    return [label for label in corpus.labels if label not in predicted]
+
+
+def _labels_in(results: Iterable[Any]) -> set[str]:
+    return {label for result in results for label in result.get("labels", [result["label"]])}

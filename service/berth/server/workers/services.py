@@ -2,7 +2,9 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import wait
+from operator import add
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,10 +13,18 @@ from prometheus_client.registry import Collector
 from berth.registry.controller import Controller, DesiredState, Follower, StoreReport
 from berth.server.workers.channel import Descriptor
 from berth.server.workers.member import Member
-from berth.server.workers.metrics import lasting, merged
 
 # A worker that takes longer is reported as it was before.
 _SCRAPE_SECONDS = 2
+# How the workers' values of a metric are joined. Any other is a sum.
+_JOINED_BY: dict[str, Callable[[float, float], float]] = {
+    "berth_models_loaded": max,
+    "berth_models_failed": max,
+    "berth_release": max,
+    "berth_queue_wait_seconds": max,
+    "process_max_fds": max,
+    "process_start_time_seconds": min,
+}
 
 
 class Services(Collector):
@@ -53,7 +63,7 @@ class Services(Collector):
         """Removes a worker that has ended, and keeps its counts in the totals."""
         with self._metrics_lock:
             del self._members[member.index]
-            self._reaped_metrics = merged([*self._reaped_metrics, *lasting(member.metrics)])
+            self._reaped_metrics = _merged([*self._reaped_metrics, *_lasting(member.metrics)])
             self._deaths += has_died
 
     def scrape(self) -> bytes:
@@ -66,9 +76,36 @@ class Services(Collector):
             members = list(self._members.values())
             serving = sum(member.is_listening for member in members)
             return [
-                *merged(
+                *_merged(
                     [*(f for member in members for f in member.metrics), *self._reaped_metrics]
                 ),
                 GaugeMetricFamily("berth_workers", "Processes that serve.", serving),
                 CounterMetricFamily("berth_worker_deaths", "Workers that died.", self._deaths),
             ]
+
+
+def _merged(families: Iterable[Metric]) -> list[Metric]:
+    """Merges the workers' metrics into those of one server.
+
+    prometheus_client's multiprocess mode drops custom collectors and gauges read from a function.
+    """
+    joined: dict[str, Metric] = {}
+    positions: dict[object, int] = {}
+    for family in families:
+        if family.name not in joined:
+            joined[family.name] = Metric(family.name, family.documentation, family.type)
+        samples = joined[family.name].samples
+        for sample in family.samples:
+            position = positions.setdefault((sample.name, *sample.labels.items()), len(samples))
+            if position == len(samples):
+                samples.append(sample)
+                continue
+            join = min if sample.name.endswith("_created") else _JOINED_BY.get(sample.name, add)
+            samples[position] = sample._replace(value=join(samples[position].value, sample.value))
+    return list(joined.values())
+
+
+def _lasting(families: Iterable[Metric]) -> list[Metric]:
+    """The metrics to keep of a dead worker, since Prometheus takes a fall for a restart."""
+    kept = ("counter", "histogram")
+    return [f for f in families if f.type in kept or f.name == "process_start_time_seconds"]

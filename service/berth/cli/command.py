@@ -1,4 +1,4 @@
-"""A flag that takes one value, and is given several."""
+"""What every command adds to typer's: headings in `--help`, and a check of repeated flags."""
 
 import logging
 from copy import copy
@@ -15,10 +15,12 @@ _ADDING_METAVARS = ("NAME", "A,B", "A[,B]", "FILE", "SHARE|FILE")
 _ADDING_NAMES = ("_file", "api_key", "query")
 
 
-class CheckedCommand(TyperCommand):
-    """Scripts override their own defaults by repeating a flag, so for the rest the last counts."""
-
+class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a repeated flag whose values were all meant. For any other, the last counts.
+
+        Scripts override their own defaults by repeating a flag.
+        """
         single = [
             flag
             for flag in self.params
@@ -34,6 +36,18 @@ class CheckedCommand(TyperCommand):
                 raise BerthError(f"{flag.opts[0]} takes one value. Give it once{hint}.")
             logger.warning("%s is given more than once. The last one counts.", flag.opts[0])
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Lists the flags under headings. Typer does that only through rich, which is slow."""
+        groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None) or usual
+                groups.setdefault(heading, []).append(record)
+        for heading in filter(groups.get, groups):
+            with formatter.section(heading):
+                formatter.write_dl(groups[heading])
 
 
 def _repeatable(flag: Any) -> Any:
