@@ -14,7 +14,7 @@ from berth.cli.terminal import describe_metrics
 from berth.errors import flag_of
 from berth.options import Option
 from berth.repository.layout import Reference, Repository
-from berth.training.options import HELD_OUT_SHARE, TrainFlags
+from berth.training.options import HELD_OUT_SHARE, RunOptions
 
 _CANDIDATES = {"frozen": "With the encoder frozen", "fine_tuned": "Fine-tuned"}
 
@@ -64,7 +64,7 @@ def train(
         typer.echo(f"{purpose}: {shlex.join(['berth', *words, *elsewhere])}")
 
 
-add_flags(train, TrainFlags)
+add_flags(train, RunOptions)
 
 
 def _show_metrics(report: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """What the user asks of one run. `berth --help` reads this module, so its imports are light."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -96,8 +95,8 @@ class TrainOptions(BaseModel):
         return self
 
 
-class TrainFlags(TrainOptions):
-    """The options that `berth train` and `berth.train` share, with where the result goes."""
+class RunOptions(TrainOptions):
+    """The rest of a run. The fields with an `Option` are the flags of `berth train`."""
 
     output: Annotated[
         PathLike, Option("A new folder for the checkpoint.", metavar="DIR"), SkipValidation
@@ -105,13 +104,8 @@ class TrainFlags(TrainOptions):
     resume: Annotated[bool, Option("Go on with the run in --output.")] = False
     name: Annotated[str | None, Option("Export the result under this name.")] = None
     stage: Annotated[bool, Option("Publish it without going live. See berth promote.")] = False
-
-
-@dataclass(frozen=True)
-class TrainerExtras:
-    """What a caller in Python passes through to the Trainer."""
-
-    optimizer: Callable[[Any], Any] | None
-    callbacks: Sequence[Any]
-    data_collator: Callable[[Any], Any] | None
-    arguments: Mapping[str, Any]
+    # A caller in Python passes these through to the Trainer.
+    optimizer: SkipValidation[Callable[[Any], Any] | None] = None
+    callbacks: SkipValidation[Sequence[Any]] = ()
+    data_collator: SkipValidation[Callable[[Any], Any] | None] = None
+    arguments: SkipValidation[Mapping[str, Any] | None] = None

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from berth.training.corpus import Corpus, as_json_lines, digest
 from berth.training.destination import Destination
 from berth.training.frozen_start import FrozenStart
 from berth.training.model import choose_labels, describe, save, trainable_model
-from berth.training.options import TrainerExtras, TrainOptions
+from berth.training.options import RunOptions
 from berth.training.run_folder import HELD_OUT_FILE, Report, RunFolder
 from berth.training.split import labels_of
 from berth.training.trainer import Trainer, writing_to
@@ -38,12 +37,11 @@ def run(
     folder: Path,
     source: Source,
     corpus: Corpus,
-    options: TrainOptions,
-    extras: TrainerExtras,
+    options: RunOptions,
     output: RunFolder,
     destination: Destination | None,
 ) -> Report:
-    identity = _identity(source, corpus, options, extras)
+    identity = _identity(source, corpus, options)
     report = output.earlier(identity)
     if report and "after" in report:
         logger.info("%s is already trained", output.folder)
@@ -56,13 +54,14 @@ def run(
     if destination:
         info = describe(checkpoint, options, dataset)
         destination.check_model(manifest_of(info, source, {}, "onnx"), info)
-    if corpus.tokenized is not None and not extras.data_collator:
-        extras = replace(extras, data_collator=_usual_collator(checkpoint, options))
+    if corpus.tokenized is not None and not options.data_collator:
+        collator = _usual_collator(checkpoint, options)
+        options = options.model_copy(update={"data_collator": collator})
     if labels:
         logger.info("Labels: %s", clip(", ".join(map(repr, labels)), 300))
     with _torch_set_up():
         with trainable_model(checkpoint, options, dataset) as (model, is_fitted):
-            trainer = Trainer(model, dataset, options, extras, output, corpus.tokenized)
+            trainer = Trainer(model, dataset, options, output, corpus.tokenized)
             if saved := output.last_saved():
                 logger.info("Resuming from %s", saved)
             if not report:
@@ -81,7 +80,7 @@ def run(
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
         # Whoever says how to fine-tune gets the model that was trained so.
         keep_best = not (
-            options.epochs or options.learning_rate or extras.optimizer or extras.arguments
+            options.epochs or options.learning_rate or options.optimizer or options.arguments
         )
         report |= start.choose(keep_best=keep_best) if start else {"after": trainer.score()}
         report |= {"steps": steps, "device": str(trainer.args.device)}
@@ -95,21 +94,19 @@ def run(
     return report
 
 
-def _identity(
-    source: Source, corpus: Corpus, options: TrainOptions, extras: TrainerExtras
-) -> Report:
+def _identity(source: Source, corpus: Corpus, options: RunOptions) -> Report:
     """What must not change between a run and its resumption."""
     identity = {
         **options.resolved(),
         "source": source.revision,
         "data": digest(corpus.training.examples) if corpus.tokenized is None else _count(corpus),
         "held_out": digest(corpus.held_out.examples),
-        "arguments": dict(extras.arguments),
+        "arguments": dict(options.arguments or {}),
     }
     return dict(json.loads(json.dumps(identity, default=str)))
 
 
-def _sizes(corpus: Corpus, dataset: TrainingSet, options: TrainOptions) -> Report:
+def _sizes(corpus: Corpus, dataset: TrainingSet, options: RunOptions) -> Report:
     return {
         "task": options.task,
         "labels": corpus.labels,
@@ -126,7 +123,7 @@ def _count(corpus: Corpus) -> int | None:
     return len(rows) if isinstance(rows, Sized) else None
 
 
-def _usual_collator(checkpoint: Checkpoint, options: TrainOptions) -> Any:
+def _usual_collator(checkpoint: Checkpoint, options: RunOptions) -> Any:
     if options.kind.head is heads.MASK:
         return transformers.DataCollatorForLanguageModeling(checkpoint.tokenizer.reference)
     return transformers.DataCollatorWithPadding(checkpoint.tokenizer.reference)

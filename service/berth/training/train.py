@@ -1,7 +1,7 @@
 """`berth.train`. All that needs no model is checked here, before torch is imported."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from os import fspath
 from pathlib import Path
@@ -19,7 +19,7 @@ from berth.library.environment import repository_at
 from berth.library.exporting import with_keywords
 from berth.training.corpus import read_corpus
 from berth.training.destination import Destination
-from berth.training.options import HELD_OUT_SHARE, TrainerExtras, TrainFlags
+from berth.training.options import HELD_OUT_SHARE, RunOptions
 from berth.training.run_folder import RunFolder
 from berth.training.tables import Data
 
@@ -29,7 +29,7 @@ P = ParamSpec("P")
 Report = dict[str, Any]
 
 
-class TrainArguments(TrainFlags):
+class TrainArguments(RunOptions):
     """The keywords of `berth.train`. Those declared here are checked where they are used."""
 
     held_out: SkipValidation[Data | float] = HELD_OUT_SHARE
@@ -39,10 +39,6 @@ class TrainArguments(TrainFlags):
     columns: SkipValidation[Named | None] = None
     unlabelled: SkipValidation[Names] = None
     on_trained: SkipValidation[Callable[[Report], object] | None] = None
-    optimizer: SkipValidation[Callable[[Any], Any] | None] = None
-    callbacks: SkipValidation[Sequence[Any]] = ()
-    data_collator: SkipValidation[Callable[[Any], Any] | None] = None
-    arguments: SkipValidation[Mapping[str, Any] | None] = None
 
 
 class _Train(Protocol[P]):
@@ -93,10 +89,7 @@ def train(source: PathLike, data: Data, **keywords: Any) -> Report:
         found = locate(fspath(source), as_base=True)
         from berth.training.run import run
 
-        extras = TrainerExtras(
-            options.optimizer, options.callbacks, options.data_collator, options.arguments or {}
-        )
-        report = run(*found, corpus, options, extras, folder, destination)
+        report = run(*found, corpus, options, folder, destination)
     if options.on_trained:
         options.on_trained(report)
     if never := report.get("never_predicted"):

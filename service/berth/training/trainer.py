@@ -12,7 +12,7 @@ from berth.errors import BerthError, first_line
 from berth.evaluation.examples import Metrics
 from berth.tasks.logits import Logits
 from berth.training.callbacks import Epochs, Progress, Saving
-from berth.training.options import EPOCHS, LEARNING_RATE, TrainerExtras, TrainOptions
+from berth.training.options import EPOCHS, LEARNING_RATE, RunOptions
 from berth.training.run_folder import RunFolder
 from berth.training.training_set import Batch, TrainingSet
 
@@ -30,8 +30,7 @@ class Trainer(transformers.Trainer):
         self,
         model: Any,
         dataset: TrainingSet,
-        options: TrainOptions,
-        extras: TrainerExtras,
+        options: RunOptions,
         output: RunFolder,
         tokenized: Any,
     ) -> None:
@@ -53,7 +52,7 @@ class Trainer(transformers.Trainer):
             "dataloader_pin_memory": torch.cuda.is_available(),
         }
         try:
-            arguments = _OneDevice(str(output.work), **{**settings, **extras.arguments})
+            arguments = _OneDevice(str(output.work), **{**settings, **(options.arguments or {})})
         except (TypeError, ValueError) as error:
             raise BerthError(f"arguments: {first_line(error)}") from error
         # The Trainer refuses an optimizer whose parameters are on another device.
@@ -63,9 +62,9 @@ class Trainer(transformers.Trainer):
             arguments,
             train_dataset=dataset if tokenized is None else tokenized,
             eval_dataset=dataset,  # `evaluate` scores its held-out part.
-            data_collator=extras.data_collator or dataset.collate,
-            optimizers=(extras.optimizer(model) if extras.optimizer else None, None),
-            callbacks=[Epochs(dataset), Progress(), Saving(output), *extras.callbacks],
+            data_collator=options.data_collator or dataset.collate,
+            optimizers=(options.optimizer(model) if options.optimizer else None, None),
+            callbacks=[Epochs(dataset), Progress(), Saving(output), *options.callbacks],
         )
         self.remove_callback(transformers.PrinterCallback)
 
