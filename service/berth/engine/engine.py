@@ -19,7 +19,7 @@ from berth.engine.model import LoadedModel, SentRequest, model_loader
 from berth.engine.peers import Peers
 from berth.engine.scheduler import Scheduler
 from berth.engine.settings import Settings
-from berth.engine.shadow import Shadows
+from berth.engine.shadow import Answered, Shadows
 from berth.engine.trace import Trace
 from berth.errors import DeadlineExceededError, InvalidRequestError, NotReadyError
 from berth.registry.catalog import Catalog
@@ -105,7 +105,7 @@ class Engine:
         self.metrics.gauge("model_memory_bytes", "Of --max-memory, in use.", lambda: store.bytes)
         self.metrics.release(catalog.roles)
         if loads_first:
-            self.reconciler.refresh()
+            self.reconciler.settle()
         self.reconciler.start()
 
     def close(self) -> None:
@@ -143,7 +143,7 @@ class Engine:
     ) -> Reply[Any]:
         """Answers a request given as plain data. Cancelling drops its sequences from the queue.
 
-        A caller that has a `model` from `router.using` gives it. `route_defaults` are those of
+        A caller that has a `model` from `router.lease` gives it. `route_defaults` are those of
         another service's API. `on_prepared` sees the tokenized request. Results may hold arrays:
         see `Task.plain`.
         """
@@ -159,22 +159,24 @@ class Engine:
         checked = None if model else validate(task.request_type, payload)
         sent = SentRequest(task, payload, route_defaults, checked)
         wanted = checked.model if checked else None
-        using = nullcontext(model) if model else self.router.using(wanted, trace, task, seconds)
-        async with using as model:
+        with (
+            nullcontext(model) if model else await self.router.lease(wanted, trace, task, seconds)
+        ) as model:
             other_labels = self.catalog.labels_of(model.name)
             bound, request = sent.bind(model, budget, other_labels)
             model.check_available()
+            deadline = asyncio.get_running_loop().time() + seconds - trace.load
+            work = Work(model, bound, request, budget, seconds, deadline, trace, on_prepared)
             try:
-                async with asyncio.timeout(seconds - trace.load):
-                    work = Work(model, bound, request, budget, seconds, trace, on_prepared)
-                    results = await self._coalescer.run(work)
+                results = await self._coalescer.run(work)
             except TimeoutError:
                 whose = "--request-timeout" if seconds == limit else "the request's timeout"
                 raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
         self.metrics.observe_results(model.reference, bound, results)
         if task.runs_model and (shadow := self.catalog.shadow_of(model)):
             sizes = (bound.characters(item, request) for item in request.inputs)
-            self._shadows.offer(shadow, sent, other_labels, sizes, results)
+            answered = Answered(sent, other_labels, model.manifest, results)
+            self._shadows.offer(shadow, answered, sizes)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 
