@@ -17,7 +17,7 @@ serve: $(VENV)/.serve
 	$(BIN)/berth export --plan model_repo/models.toml
 	$(BIN)/berth serve $(ARGS)
 
-test-environment: $(VENV)/.dev .venv-transformers4/.installed $(NVIDIA_WHEELS)
+test-environment: $(VENV)/.dev .venv-transformers4/.installed .venv-gliner/.installed $(NVIDIA_WHEELS)
 
 # Huge pages spare the page faults of exporting and loading real models.
 test: test-environment
@@ -107,6 +107,12 @@ $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
 .venv-transformers4/.installed:
 	$(PYTHON) -m venv .venv-transformers4
 	.venv-transformers4/bin/pip install transformers==4.57.6 sentencepiece protobuf
+	touch $@
+
+# The gliner package needs an older transformers than Berth does.
+.venv-gliner/.installed:
+	$(PYTHON) -m venv .venv-gliner
+	.venv-gliner/bin/pip install $$(grep -E '^(torch|onnx|onnxruntime)==' constraints.txt) gliner==0.2.29
 	touch $@
 
 # The frameworks need a hundred packages, which Berth's own environment should not follow.

@@ -5,12 +5,23 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 from typing_extensions import TypedDict
 
+from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest
 from berth.tasks import heads, margins, thresholds
-from berth.tasks.base import WHOLE, Confidence, Request, Task, Text, Texts, Truncated, with_example
+from berth.tasks.base import (
+    NOT_EMPTY,
+    WHOLE,
+    Confidence,
+    Request,
+    Task,
+    Text,
+    Texts,
+    Truncated,
+    with_example,
+)
 from berth.tasks.entity_groups import Flags, Tagged, Vote, group_words, rival_scores, tag_words
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import Logits, softmax
@@ -29,6 +40,7 @@ Aggregation = Literal["words", "none", "simple", "first", "average", "max"]
 # Most taggers were trained on single sentences, and miss names late in a longer window.
 DEFAULT_WINDOW = 128
 
+_Label = Annotated[str, Field(min_length=1, max_length=200)]
 _VOTES: dict[str, Vote] = {"average": "average", "max": "max"}
 
 
@@ -36,6 +48,11 @@ class EntitiesRequest(Request):
     model_config = with_example(inputs="We flew from Oslo to Ouagadougou.")
 
     inputs: Texts
+    labels: Annotated[list[_Label], NOT_EMPTY] | None = Field(
+        None, description="For a GLiNER model: the kinds of entity to find, in your own words."
+    )
+    nested: bool = Field(False, description="For a GLiNER model: keep entities inside others.")
+    multi_label: bool = Field(False, description="For a GLiNER model: let a span have many labels.")
     aggregation: Aggregation = Field(
         "words",
         description="`words` gives groups of whole words. The others are transformers' strategies.",
@@ -43,17 +60,29 @@ class EntitiesRequest(Request):
     window: WindowSize | None = Field(
         None,
         description="The most tokens in a window. "
-        f"If left out: {DEFAULT_WINDOW}, and no window runs from one paragraph into the next.",
+        f"If left out: {DEFAULT_WINDOW}, and no window runs from one paragraph into the next. "
+        "For a GLiNER model: as many as it was trained on.",
     )
     stride: Annotated[int, Field(ge=0), WHOLE] = Field(
-        16, description="Tokens that neighbouring windows share; at most half of a window."
+        16,
+        description="Tokens that neighbouring windows share; at most half of a window. "
+        "For a GLiNER model, the default is 64.",
     )
     ignore_labels: Annotated[list[Text], Field(fail_fast=True)] = Field(
         [OUTSIDE], description="Labels to leave out of the result, such as LOC, or whole tags."
     )
     threshold: Threshold | None = Field(
-        None, description="The least confidence of an entity, as a number or by label."
+        None,
+        description="The least confidence of an entity, as a number or by label. "
+        "For a GLiNER model, the default is 0.5.",
     )
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct(cls, labels: list[str] | None) -> list[str] | None:
+        if labels and len(set(labels)) < len(labels):
+            raise ValueError("a label is given twice")
+        return labels
 
 
 class Entity(TypedDict):
@@ -86,6 +115,11 @@ class Entities(Task[str, EntitiesRequest, Found]):
         self._kinds = [tag.kind for tag in self._tags]
 
     def check_options(self, request: EntitiesRequest, budget: RequestBudget) -> None:
+        for name in ("labels", "nested", "multi_label"):
+            if getattr(request, name):
+                raise InvalidRequestError(
+                    "only a GLiNER model takes it, and this model has labels of its own", field=name
+                )
         budget.check("ignore_labels", len(request.ignore_labels), "max_labels")
         check_window_size(request.window, self.tensorizer)
 
