@@ -109,10 +109,10 @@ $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
 	.venv-transformers4/bin/pip install transformers==4.57.6 sentencepiece protobuf
 	touch $@
 
-# The gliner package needs an older transformers than Berth does.
+# The gliner package needs an older transformers than Berth does. The benchmark serves it from here.
 .venv-gliner/.installed:
 	$(PYTHON) -m venv .venv-gliner
-	.venv-gliner/bin/pip install $$(grep -E '^(torch|onnx|onnxruntime)==' constraints.txt) gliner==0.2.29
+	.venv-gliner/bin/pip install $$(grep -E '^(torch|onnx|onnxruntime|fastapi|uvicorn|uvloop|httptools)==' constraints.txt) gliner==0.2.29
 	touch $@
 
 # The frameworks need a hundred packages, which Berth's own environment should not follow.

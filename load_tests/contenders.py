@@ -160,22 +160,23 @@ def _llama_cpp(model: Model, precision: str) -> list[Contender]:
     """It takes part where its server has been built. Its converter refuses ModernBERT's head."""
     if model.name != "minilm" or not LLAMA_SERVER.exists():
         return []
-    kind, needs = {"fp32": "f32", "int8": "Q8_0"}[precision], f"gguf-{precision}"
-    gguf = model.folder / needs / "model.gguf"
-    flags = ["--embeddings", "--pooling", "mean", "--threads", str(usable_cores())]
+    needs = f"gguf-{precision}"
+    server = llama_server(model.folder / needs / "model.gguf", precision, "mean")
+    return [replace(server, needs=needs)]
+
+
+def llama_server(gguf: Path, precision: str, pooling: str) -> Contender:
+    flags = ["--embeddings", "--pooling", pooling, "--threads", str(usable_cores())]
     batching = ["--parallel", "8", "--ctx-size", "4096", "--batch-size", "512", "--cache-ram", "0"]
     quiet = ["--offline", "--no-webui", "--log-disable", "--host", "127.0.0.1"]
-    return [
-        Contender(
-            f"llama.cpp {kind}",
-            [str(LLAMA_SERVER), "--model", str(gguf), *flags, *batching, *quiet, "--port"],
-            precision,
-            route="/v1/embeddings",
-            body=lambda text: {"input": text},
-            answer=lambda reply: reply["data"][0]["embedding"],
-            needs=needs,
-        )
-    ]
+    return Contender(
+        f"llama.cpp {'f32' if precision == 'fp32' else 'Q8_0'}",
+        [str(LLAMA_SERVER), "--model", str(gguf), *flags, *batching, *quiet, "--port"],
+        precision,
+        route="/v1/embeddings",
+        body=lambda text: {"input": text},
+        answer=lambda reply: reply["data"][0]["embedding"],
+    )
 
 
 def _trailing(model: Model) -> list[Contender]:

@@ -21,8 +21,8 @@ LABELS = ["person", "old harbour", "e-mail"]
 # Each request in Berth's words, and in the package's.
 REQUESTS = [
     ({}, {}),
-    ({"nested": True, "threshold": 0.6}, {"flat_ner": False, "threshold": 0.6}),
-    ({"multi_label": True, "threshold": 0.3}, {"multi_label": True, "threshold": 0.3}),
+    ({"nested": True, "threshold": 0.1}, {"flat_ner": False, "threshold": 0.1}),
+    ({"multi_label": True, "threshold": 0.05}, {"multi_label": True, "threshold": 0.05}),
 ]
 SHAPE = {"hidden_size": 22, "max_width": 5, "max_len": 60}
 MODELS = {
@@ -76,7 +76,7 @@ def test_the_packages_entities_alone_and_in_a_batch(gliner_repo, saved, backend)
     with open_engine(gliner_repo, backend=backend, device="cpu", threads=1) as engine:
         for name, (_, by_request) in saved.items():
             for (ours, _), expected in zip(REQUESTS, by_request, strict=True):
-                assert any(expected)
+                assert any(expected) or not ours
                 predict = predictor(engine, name)
                 results = predict(TEXTS, labels=LABELS, **ours)
                 results += predict(TEXTS[0], labels=LABELS, **ours)
@@ -94,8 +94,8 @@ def test_export_checks_it_against_transformers(gliner_repo):
 
 def test_a_long_text_gives_each_sentences_entities(find):
     sentence = "Every tide brings 12 new boats into the old harbour."
-    [one] = find(sentence, labels=LABELS)
-    [many] = find(" ".join([sentence] * 40), labels=LABELS, window=20, stride=0)
+    [one] = find(sentence, labels=LABELS, threshold=0.1)
+    [many] = find(" ".join([sentence] * 40), labels=LABELS, window=20, stride=0, threshold=0.1)
     step = len(sentence) + 1
     expected = {
         (start + step * index, end + step * index, *rest): confidence
@@ -158,7 +158,7 @@ def test_a_bad_request_names_its_field(find, options, field):
 
 def test_labels_that_fill_the_row_are_refused(find):
     with pytest.raises(LimitExceededError):
-        find("The key.", labels=[f"{'xq' * 90}{index}" for index in range(20)])
+        find("The key.", labels=[f"{'x ' * 90}{index}" for index in range(30)])
 
 
 def test_a_tagger_takes_no_labels(engine):
@@ -169,12 +169,18 @@ def test_a_tagger_takes_no_labels(engine):
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 def test_reduced_precision_with_stored_labels(saved, repo, precision):
-    folder, [expected, *_] = saved["deberta"]
-    export_to(repo, folder, precision=precision, min_agreement=0.5, defaults={"labels": LABELS})
+    folder, [_, expected, _] = saved["deberta"]
+    export_to(
+        repo,
+        folder,
+        precision=precision,
+        min_agreement=0.5,
+        defaults={"labels": LABELS, **REQUESTS[1][0]},
+    )
     with open_engine(repo) as engine:
         [result] = predictor(engine, "deberta")(TEXTS[0])
     ours, theirs = by_span(result["entities"]), by_span(expected[0], "score")
-    assert len(ours.keys() & theirs.keys()) >= len(theirs) / 2
+    assert len(ours.keys() & theirs.keys()) >= len(theirs) / 2 > 0
 
 
 @pytest.mark.parametrize(

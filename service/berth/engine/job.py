@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,9 @@ class Job:
     ) -> None:
         own = self._owners[sequence - self._packed_count]
         encoded, outputs = own.encoded, own.outputs
+        if encoded.shrink:
+            shrink = partial(encoded.shrink, sequence - own.sequences.start)
+            output = _decoded(shrink, output, own.index)
         with self._lock:
             if encoded.merge:
                 outputs[0] = encoded.merge(outputs[0], output) if outputs else output

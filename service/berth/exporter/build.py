@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from berth.disks import writing_to_tmpdir
+from berth.errors import BerthError
 from berth.exporter.checks.gate import Gate, Goal
 from berth.exporter.checks.parity import check_plan, verify
 from berth.exporter.checks.sample import load_sample
@@ -13,6 +14,7 @@ from berth.exporter.checks.tokenizer import add_tokenizer
 from berth.exporter.checks.verdict import Rechecking
 from berth.exporter.converters.base import Converter
 from berth.exporter.converters.direct import Direct
+from berth.exporter.converters.gliner import Gliner
 from berth.exporter.converters.imported import Imported
 from berth.exporter.defaults import Changes, carried_from
 from berth.exporter.manifests import manifest_of
@@ -20,6 +22,7 @@ from berth.exporter.onnx import tensorrt_plan
 from berth.exporter.options import ExportOptions
 from berth.exporter.sources.adapters import merge
 from berth.exporter.sources.checkpoint import open_checkpoint
+from berth.exporter.sources.gliner import is_gliner
 from berth.exporter.sources.layout import check_says_its_task
 from berth.exporter.sources.locating import Located
 from berth.exporter.task_config import TaskOptions
@@ -52,10 +55,15 @@ def build_and_publish(
         built.mkdir()
         task = add_tokenizer(built, manifest, converter.info)
         # Checked and read now, so that a bad default or file costs no graph.
-        changes.checked(manifest, carried_from(repository, wanted.name), task.tensorizer)
+        stored = changes.checked(manifest, carried_from(repository, wanted.name), task.tensorizer)
         sample = None
         if precision != "fp32":
-            sample = load_sample(task, options.validation_file, recheck=options.recheck)
+            sample = load_sample(
+                task,
+                options.validation_file,
+                recheck=options.recheck,
+                defaults=stored.defaults,
+            )
         logger.info("%s: writing the %s graph for %s", wanted, manifest.architecture, manifest.task)
         converter.write(built, manifest)
         manifest = verify(wanted, built, manifest, converter)
@@ -104,7 +112,10 @@ def _choose_converter(
         return Imported(
             found.path, tokenizer, options.casing, asked, options.inputs, options.outputs
         )
-    folder = found.path
+    if is_gliner(folder := found.path):
+        if padded:
+            raise BerthError("--target tensorrt is not for GLiNER models. Leave it out.")
+        return Gliner(found, asked, options.casing)
     if found.base:
         logger.info("Merging the adapter into %s", found.base)
         (folder := scratch / "merged").mkdir()

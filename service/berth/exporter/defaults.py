@@ -173,13 +173,9 @@ def _changed(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 def _tasks_of(manifest: Manifest) -> list[type[AnyTask]]:
     """The tasks that requests can ask of the version."""
     fitting = (t for t in all_tasks() if t.runs_model and not t.why_unsupported(manifest))
-    tasks = dict.fromkeys(fitting)
     # Stored `labels` replace classification with zero-shot, where the model can serve that.
-    return [
-        task
-        for task in tasks
-        if (own := task_of_version(task, manifest)) is task or own not in tasks
-    ]
+    owns = ((task, task_of_version(task, manifest)) for task in fitting)
+    return list(dict.fromkeys(task if own.why_unsupported(manifest) else own for task, own in owns))
 
 
 def _trials(task: type[AnyTask], manifest: Manifest) -> Iterator[dict[str, Any]]:

@@ -38,6 +38,7 @@ def manifest_of(
         labels=config.labels,
         multi_label=config.multi_label,
         vectors=config.sentence_modules.vectors if config.sentence_modules else None,
+        spans=info.spans,
         target=target,
         layout=info.layout,
         limits=limits,

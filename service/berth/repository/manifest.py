@@ -85,6 +85,21 @@ class Vectors(BaseModel):
     """The most terms in a sparse vector, unless a request says."""
 
 
+class Spans(BaseModel):
+    """How a GLiNER model's rows are made, and its spans are read."""
+
+    max_width: PositiveInt
+    """Words in a span."""
+    max_words: PositiveInt
+    """Words in a row, as it was trained."""
+    label_id: int
+    """The token before each label."""
+    separator_id: int
+    """The token between the labels and the text."""
+    reads_marker: bool
+    """Whether `label_id` stands for its label. If not, the label's first token does."""
+
+
 class Probe(BaseModel):
     """Inputs, and a sample of the output that they gave at export."""
 
@@ -130,6 +145,7 @@ class Manifest(BaseModel):
     labels: list[str] = []
     multi_label: bool = False
     vectors: Vectors | None = None
+    spans: Spans | None = None
     precision: str = "fp32"
     target: str = "onnx"
     layout: str = "unpadded"
@@ -164,7 +180,7 @@ class Manifest(BaseModel):
     def storing(self, defaults: dict[str, Any], prompts: dict[str, str]) -> Self:
         """A copy with these defaults and prompts, in the oldest format that holds it."""
         # A reader of format 1 would ignore each of these, and give other answers.
-        needed = 2 if defaults or prompts or self.tokenizing.chat else 1
+        needed = 2 if defaults or prompts or self.tokenizing.chat or self.spans else 1
         return self.model_copy(update={"format": needed, "defaults": defaults, "prompts": prompts})
 
     def was_made_from(self, revision: str, settings: dict[str, JsonValue]) -> bool:

@@ -9,6 +9,7 @@ from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import FillMask
+from berth.tasks.gliner import GlinerEntities
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
@@ -51,7 +52,12 @@ def task_for(manifest: Manifest, options: Container[str]) -> type[AnyTask]:
 
 
 def task_of_version(task: type[AnyTask], manifest: Manifest) -> type[AnyTask]:
-    """A version that stores `labels` is a zero-shot classifier on every route."""
+    """The task that answers for `task` on this version, on every route.
+
+    GLiNER finds entities in its own way. A version that stores `labels` is a zero-shot classifier.
+    """
+    if manifest.spans and task is Entities:
+        return GlinerEntities
     is_zero_shot = ZeroShot.chosen_by in manifest.defaults and task.name == ZeroShot.runs_on
     return ZeroShot if is_zero_shot else task
 

@@ -47,6 +47,7 @@ class GlinerEntities(Task[str, EntitiesRequest, Found]):
     """What `Entities` is on a version that scores spans. model/gliner.py describes its output."""
 
     name = "token_classification"
+    chosen_by = "labels"
     head = heads.SPANS
     route = "entities"
     request_type = EntitiesRequest
@@ -169,13 +170,12 @@ def _span_logits(output: Logits, label_count: int, max_width: int) -> Logits:
     labels, words = output[:label_count, 2 * size :], output[label_count:]
     weights, starts, ends = labels[:, :size], words[:, :size], words[:, size : 2 * size]
     # relu(start + end) is max(start, -end) + end, and the last term is the same for every width.
-    # einsum uses no BLAS, whose threads would take the other workers' cores.
-    by_end, negated = np.einsum("wi,li->wl", ends, weights) + labels[:, size], -ends
+    by_end, negated = ends @ weights.T + labels[:, size], -ends
     logits = np.full((len(words), max_width, label_count), -np.inf, np.float32)
     for width in range(min(max_width, len(words))):
         count = len(words) - width
         inner = np.maximum(starts[:count], negated[width:])
-        logits[:count, width] = np.einsum("wi,li->wl", inner, weights) + by_end[width:]
+        logits[:count, width] = inner @ weights.T + by_end[width:]
     return logits
 
 

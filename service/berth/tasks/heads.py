@@ -37,3 +37,5 @@ POOLING = HeadKind("pooling", "batch", "AutoModel", (), ("last_hidden_state",), 
 """It comes from sentence-transformers' files, and not from a family."""
 SPLADE = HeadKind("splade", "batch", "AutoModelForMaskedLM", output="term_weights")
 """The mask head on every token, pooled as sentence-transformers' files say."""
+SPANS = HeadKind("spans", "masks", "AutoModel", output="span_parts")
+"""GLiNER's. Its "masks" are the labels and the words."""

@@ -67,8 +67,12 @@ class RequestBudget:
     def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
         """Tokenize a text that is needed whole."""
         tokens = tensorizer.tokenize(text, self.tokens_left)
-        self._check_tokens(self.tokens + len(tokens))
+        self.check_room(len(tokens))
         return tokens
+
+    def check_room(self, count: int) -> None:
+        """Refuse a text of `count` tokens that is needed whole, if the request has fewer left."""
+        self._check_tokens(self.tokens + count)
 
     def take(self, rows: Iterable[TokenSequence]) -> list[TokenSequence]:
         """Count rows towards the request as they are made."""

@@ -24,6 +24,8 @@ class Encoded(Generic[ResultT]):
     """How far the logits must move to change the answer. Without one, every call is close."""
     merge: Callable[[Logits, Logits], Logits] | None = None
     """Makes one output of two, in any order, where all of them would take too much memory."""
+    shrink: Callable[[int, Logits], Logits] | None = None
+    """Keeps only what `decode` needs of a wide output, as it arrives. It gets the row's index."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,7 +130,10 @@ class Verifier:
             row = self._tensorizer.fit(self._tensorizer.tokenize(text)[:tokens])
         if any(spec.name == "mask_positions" for spec in self._manifest.inputs):
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
-            row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
+            if self._manifest.spans:  # The first pick is a label, and the others are words.
+                row.token_type_ids = (row.positions > 1).astype(np.int64)
+            else:
+                row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
         return row
 
     def _batches(self, rows: Sequence[TokenSequence]) -> list[list[TokenSequence]]:

@@ -17,6 +17,7 @@ from berth.files.rows import FileRow, check_texts
 from berth.tasks import AnyTask
 from berth.tasks.agreement import agreement_of
 from berth.tasks.base import item_of
+from berth.tasks.defaults import Options
 from berth.tasks.fill_mask import FillMask
 from berth.tasks.limits import RequestBudget, RequestLimits
 from berth.tasks.prepared import Encoded
@@ -26,6 +27,7 @@ _FEWEST_ROWS = 10
 _FEWEST_ROWS_TO_RECHECK = 40
 _MOST_CALIBRATION_ROWS = 16
 _ANSWERS_TRIED = 8
+_USUAL_LABELS = ["person", "organization", "location", "date", "product"]
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,11 @@ class Sample:
     is_own: bool
 
 
-def load_sample(task: AnyTask, path: Path | None, *, recheck: bool = False) -> Sample:
-    """From a data file, or else from the built-in texts."""
+def load_sample(
+    task: AnyTask, path: Path | None, *, recheck: bool = False, defaults: Options | None = None
+) -> Sample:
+    """From a data file, or else from the built-in texts. Only GLiNER is judged with `defaults`."""
+    asked = {"labels": _USUAL_LABELS, **(defaults or {})} if task.manifest.spans else {}
     inputs: dict[Any, Encoded[Any]] = {}
     for row in _rows(task, path):
         try:
@@ -46,7 +51,7 @@ def load_sample(task: AnyTask, path: Path | None, *, recheck: bool = False) -> S
                 raise BerthError(row.fault)
             texts = check_texts(row.values)
             item = task.with_mask(texts["text"]) if isinstance(task, FillMask) else item_of(texts)
-            request = task.request_type.model_validate({"inputs": item})
+            request = task.request_type.model_validate({"inputs": item, **asked})
             [item] = request.inputs
             inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))
         except ValidationError as error:
@@ -97,7 +102,7 @@ def _built_in(task: AnyTask) -> list[dict[str, Any]]:
         return [{"question": question, "context": passage} for question, passage in questions]
     sentences = [part for passage in passages for part in re.split(r"(?<=\.) ", passage)]
     singles = [{"text": text} for text in (*texts["opinions"], *sentences)]
-    if task.head.per == "sequence":  # Tags need names to find.
+    if task.head.per == "sequence" or task.manifest.spans:  # They need names to find.
         return singles + [{"text": text} for text in texts["news"]]
     if "text_pair" not in task.fields:
         return singles

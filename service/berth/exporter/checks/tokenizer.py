@@ -53,7 +53,10 @@ class TextReference:
         names = [spec.name for spec in manifest.inputs if spec.name in encoded]
         feeds = {name: np.array([encoded[name]], np.int64) for name in names}
         if masks:
-            feeds["input_ids"][0, masks] = manifest.special_tokens.require_mask()
+            if manifest.spans:
+                feeds["token_type_ids"][0, 2:] = 1
+            else:
+                feeds["input_ids"][0, masks] = manifest.special_tokens.require_mask()
             feeds["mask_positions"] = np.array([masks], np.int64)
         return feeds
 

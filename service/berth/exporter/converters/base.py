@@ -8,7 +8,7 @@ from berth.backends.base import Feeds, Floats
 from berth.exporter.sources.tokenizer.saved import SavedTokenizer
 from berth.exporter.task_config import TaskConfig
 from berth.model.quantize import Quantization
-from berth.repository.manifest import USUAL_ATTENTION_LENGTH, Limits, Manifest
+from berth.repository.manifest import USUAL_ATTENTION_LENGTH, Limits, Manifest, Spans
 
 # Others' graphs hold a score for every pair of tokens, in every head: 3 GB at 8,192 tokens.
 LONGEST_BY_DEFAULT = 1024
@@ -27,6 +27,7 @@ class ModelInfo:
     attention_length: int = USUAL_ATTENTION_LENGTH
     longest_checked: int | None = None
     """Where the longest row would take too long to run at export."""
+    spans: Spans | None = None
 
 
 class Original(Protocol):

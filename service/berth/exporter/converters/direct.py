@@ -12,6 +12,7 @@ from berth.extras import is_installed
 from berth.model.cost import attention_length, longest_within
 from berth.model.lengths import LONGEST_ROW
 from berth.model.quantize import Quantization
+from berth.model.spec import Encoder
 from berth.repository.description import write_description
 from berth.repository.manifest import Limits, Manifest
 
@@ -19,6 +20,10 @@ from berth.repository.manifest import Limits, Manifest
 _CHECK_WORK = 6 * 10**10
 # But it always passes the usual windows and buckets, and all of BERT's positions.
 _LEAST_CHECKED = 576
+
+
+def longest_checked(encoder: Encoder) -> int:
+    return max(longest_within(encoder, _CHECK_WORK), _LEAST_CHECKED)
 
 
 class Direct:
@@ -35,7 +40,7 @@ class Direct:
             layout,
             must_ignore_padding=True,
             attention_length=attention_length(self._encoder),
-            longest_checked=max(longest_within(self._encoder, _CHECK_WORK), _LEAST_CHECKED),
+            longest_checked=longest_checked(self._encoder),
         )
 
     def write(

@@ -96,7 +96,7 @@ def _open(found: Located, settings: GlinerConfig, casing: str | None) -> Checkpo
 
 
 def _with_markers(saved: SavedTokenizer, settings: GlinerConfig, config: Any) -> SavedTokenizer:
-    """Adds the tokens that early models leave to the gliner package, and sizes `config` for them."""
+    """Adds the tokens that early models leave to the gliner package, and resizes `config`."""
     reference = saved.reference
     if -1 in (settings.class_token_index, settings.vocab_size):
         reference.add_tokens(

@@ -127,8 +127,12 @@ class Checkpoint:
         encoder = self.family.encoder(self._head(kind))
         # An embedding reads the encoder, whatever was trained on top.
         unread = _TASK_HEADS if kind is heads.POOLING else ()
-        self.weights.refuse_unread([*_BUFFERS, *LOSSES, *self.family.idle_weights, *unread])
+        self.refuse_unread(*unread)
         return encoder
+
+    def refuse_unread(self, *harmless: str) -> None:
+        assert self.family
+        self.weights.refuse_unread([*_BUFFERS, *LOSSES, *self.family.idle_weights, *harmless])
 
     def _head(self, kind: heads.HeadKind) -> Head:
         if kind is heads.POOLING:
@@ -173,7 +177,11 @@ def open_checkpoint(
 
 def parse_config(folder: Path) -> Any:
     """config.json, as transformers' own class for it."""
-    path, values = folder / CONFIG, read_config(folder)
+    return config_of(read_config(folder), folder / CONFIG)
+
+
+def config_of(values: dict[str, Any], path: Path | str) -> Any:
+    """`path` is for errors."""
     if (model_type := str(values["model_type"])) not in transformers.CONFIG_MAPPING:
         raise BerthError(
             f"config.json has model_type {model_type!r}, which transformers does not know. "

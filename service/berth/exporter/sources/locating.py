@@ -14,6 +14,12 @@ from huggingface_hub import errors as hub_errors
 from berth.errors import BerthError, first_line
 from berth.exporter.sources import layout
 from berth.exporter.sources.adapter_config import WEIGHT_FILES, Adapter, read_adapter
+from berth.exporter.sources.gliner import (
+    GLINER_CONFIG,
+    check_backbone,
+    is_gliner,
+    read_gliner_config,
+)
 from berth.exporter.sources.sentence_config import (
     has_pooling,
     is_cross_encoder,
@@ -24,7 +30,7 @@ from berth.exporter.sources.weights import stored_in
 from berth.repository.manifest import Source, sha256
 
 # All that goes with a graph, which is everything but the encoder's weights. Never any code.
-_TEXT_FILES = [layout.CONFIG, *layout.TOKENIZER_FILES]
+_TEXT_FILES = [layout.CONFIG, GLINER_CONFIG, *layout.TOKENIZER_FILES]
 # SetFit's are fetched only to find that a model is more than its checkpoint.
 _SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *layout.SETFIT]
 _SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
@@ -46,7 +52,7 @@ class Located(NamedTuple):
     """Unless it is the checkpoint's own."""
     source: Source
     base: Path | None = None
-    """The checkpoint that `path`'s adapter applies to."""
+    """The checkpoint that `path`'s adapter applies to, or that a GLiNER model was built on."""
 
 
 def locate_checkpoint(source: str, tokenizer: str | None) -> Located:
@@ -66,6 +72,10 @@ def locate(source: str, *, as_base: bool = False) -> tuple[Path, Source]:
 
 def _locate(source: str, *, own_tokenizer: bool, as_base: bool) -> Located:
     folder, hub_id = _find(source, "folder")
+    if is_gliner(folder):
+        if as_base:
+            raise BerthError(f"{source} is a GLiNER model. Fine-tune it with the gliner package.")
+        return _locate_gliner(source, folder, hub_id, own_tokenizer=own_tokenizer)
     if adapter := None if as_base else read_adapter(folder):
         layout.check_served_whole(folder)
         base, revision = _locate_base(folder, hub_id, adapter, own_tokenizer=own_tokenizer)
@@ -77,6 +87,24 @@ def _locate(source: str, *, own_tokenizer: bool, as_base: bool) -> Located:
     layout.check_has_weights(folder, hub_id)
     revision = commit or _fingerprint(folder, weights=True)
     return Located(folder, None, Source(id=hub_id or source, revision=revision))
+
+
+def _locate_gliner(
+    source: str, folder: Path, hub_id: str | None, *, own_tokenizer: bool
+) -> Located:
+    """Early models keep their config and tokenizer only in the encoder that they name."""
+    config, base, revisions = read_gliner_config(folder), folder, []
+    if not config.encoder_config or (own_tokenizer and not layout.has_tokenizer(folder)):
+        try:
+            base, base_id = _find(config.model_name, "folder")
+        except BerthError as error:
+            raise BerthError(f"the model_name in {GLINER_CONFIG}: {error}") from error
+        check_backbone(layout.read_config(base)["model_type"])
+        revisions.append(base.name if base_id else _fingerprint(base, weights=False))
+    commit = _fetch_weights(folder, hub_id)
+    layout.check_has_weights(folder, hub_id)
+    revision = commit or _digest([_fingerprint(folder, weights=True), *revisions])
+    return Located(folder, None, Source(id=hub_id or source, revision=revision), base)
 
 
 def _fetch_weights(folder: Path, hub_id: str | None) -> str | None:

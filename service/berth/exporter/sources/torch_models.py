@@ -85,6 +85,15 @@ def _load(folder: Path, config: Any, task: str, auto_class: str = "") -> tuple[A
     return model, report
 
 
+def encoder_with(config: Any, weights: Mapping[str, torch.Tensor]) -> Any:
+    """transformers' encoder for this config, with those of `weights` that are its own."""
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    kind = type(empty_encoder(config))
+    return kind.from_pretrained(
+        None, config=config, state_dict=weights, dtype=torch.float32, **_SAFE
+    )
+
+
 def empty_encoder(config: Any) -> Any:
     """transformers' modules for this config, with no memory for their weights."""
     try:
