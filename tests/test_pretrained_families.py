@@ -1,15 +1,16 @@
-"""Real DeBERTa-v3, ModernBERT and MPNet weights, on ragged rows past their windows and buckets."""
+"""Real DeBERTa-v3, ModernBERT, MPNet and Llama weights, on ragged rows past windows and buckets."""
 
 import shutil
 
 import numpy as np
 import pytest
+from sentence_transformers import SentenceTransformer
 
 from berth.exporter.checks.sample import built_in_texts
 from tests.support.foreign import run_texts
 from tests.support.oracle import Oracle
 from tests.support.parity import TOLERANCE
-from tests.support.serving import export_to, open_engine
+from tests.support.serving import export_to, open_engine, predictor
 
 pytestmark = pytest.mark.hub
 
@@ -52,3 +53,19 @@ def test_outputs_equal_transformers(repo, monkeypatch, source, task, length):
         for ours, theirs in zip(actual, expected, strict=True)
     ]
     assert max(errors) < TOLERANCE
+
+
+def test_a_llama_embedder_equals_sentence_transformers_on_every_backend(repo, monkeypatch):
+    source = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    monkeypatch.setattr("berth.exporter.converters.direct.is_installed", lambda _: False)
+    export_to(repo, source, name="model", task="embedding")
+    texts = [" ".join(WORDS[:count]) for count in (0, 3, 30, 160)]
+    theirs = SentenceTransformer(source, device="cpu", model_kwargs={"dtype": "float32"})
+    expected = theirs.encode(texts, normalize_embeddings=True, batch_size=1)
+    for backend in ("auto", "onnxruntime", "openvino", "torch"):
+        with open_engine(repo, backend=backend, device="cpu", threads=1) as engine:
+            predict = predictor(engine, "model")
+            results = predict(texts, normalize=True) + predict(texts[1], normalize=True)
+        actual = [result["embedding"] for result in results]
+        assert np.abs(actual - expected[[0, 1, 2, 3, 1]]).max() < TOLERANCE
+    shutil.rmtree(repo)

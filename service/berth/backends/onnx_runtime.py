@@ -29,12 +29,16 @@ class CpuBackend(Backend):
 class OnnxRuntime(GraphRunner):
     """Runs a graph in one of two sessions, single-thread or intra-op: each has fixed threads."""
 
-    def __init__(self, graph: OnnxGraph | Path, threads: int = 1) -> None:
-        """A file's weights stay mapped, so give a path only if nobody else writes to it."""
+    def __init__(self, graph: OnnxGraph | Path, threads: int = 1, *, lean: bool = False) -> None:
+        """A file's weights stay mapped, so give a path only if nobody else writes to it.
+
+        A `lean` runner is slower, and holds no copy of a file's weights.
+        """
         # Each session copies its weights. Fed as inputs, the embedding tables are shared.
         tables = {} if isinstance(graph, Path) else graph.split_tables()
-        self._single_thread = open_session(graph, 1)
-        self._intra_op = open_session(graph, threads) if threads > 1 else self._single_thread
+        self._single_thread = self._intra_op = open_session(graph, threads, lean=lean)
+        if threads > 1 and not lean:
+            self._single_thread = open_session(graph, 1)
         release_free_memory()
         # A view would keep the whole file in memory.
         self._tables = {
@@ -52,7 +56,9 @@ class OnnxRuntime(GraphRunner):
         return output
 
 
-def open_session(graph: OnnxGraph | Path, threads: int) -> ort.InferenceSession:
+def open_session(
+    graph: OnnxGraph | Path, threads: int, *, lean: bool = False
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
@@ -60,6 +66,7 @@ def open_session(graph: OnnxGraph | Path, threads: int) -> ort.InferenceSession:
     options.enable_mem_pattern = False
     # Threads that spin on after a run take the event loop's core.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_prepacking", str(int(lean)))
     return create_session(graph, options, ["CPUExecutionProvider"])
 
 

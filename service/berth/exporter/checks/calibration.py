@@ -21,7 +21,7 @@ class _Recorder(GraphRunner):
     """Runs a graph that has the matmuls' inputs as further outputs, and keeps those."""
 
     def __init__(self, graph: Path, own_output: str) -> None:
-        self._session, self._own_output = open_session(graph, usable_cores()), own_output
+        self._session, self._own_output = open_session(graph, usable_cores(), lean=True), own_output
         self.names = [out.name for out in self._session.get_outputs() if out.name != own_output]
         self.runs: list[list[Floats]] = []
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -86,12 +86,13 @@ class Gate:
         name, precision, count = self._wanted.name, self._goal.precision, len(self._inputs)
         logger.info("%s: judging %s against fp32 on %d rows", name, precision, count)
         with closing(Runtime(self._wanted, Settings())) as runtime:
-            exact = runtime.open(self._exact_folder, self._manifest)
-            expected = runtime.answer(exact, self._inputs)
+            # Opened twice, so that it is not in memory during the search.
+            exact = partial(runtime.open, self._exact_folder, self._manifest)
+            expected = runtime.answer(exact(), self._inputs)
             judged = expected[JUDGING] if self._goal.recheck else expected
             self._check_sample([answer.result for answer in judged])
             best = self._search(runtime, expected)
-            speed_up = self._speed_up(runtime, exact, runtime.open(best.folder, self._reduced))
+            speed_up = self._speed_up(runtime, exact(), runtime.open(best.folder, self._reduced))
         size, exact_size = (
             (folder / WEIGHTS_FILE).stat().st_size for folder in (best.folder, self._exact_folder)
         )

@@ -17,7 +17,7 @@ from berth.errors import BerthError, first_line
 from berth.exporter.checks.tokenizer import TextReference
 from berth.exporter.converters.base import Converter, Original
 from berth.exporter.onnx import tensorrt_plan
-from berth.repository.layout import GRAPH_FILE, Reference
+from berth.repository.layout import GRAPH_FILE, WEIGHTS_FILE, Reference
 from berth.repository.manifest import Check, Limits, Manifest, Probe
 from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 
@@ -37,13 +37,16 @@ _TEXTS = [
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
 # transformers' memory grows as the square of the length.
 _LONGEST_COMPARED = 1024
+# In bytes. A server's two sessions hold a copy each, which the check of a larger graph spares.
+_LARGE_WEIGHTS = 1024**3
 
 
 def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Converter) -> Manifest:
     """Check the files as a server would load them. Returns `manifest` with the outcome."""
     logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
     info, is_exact = converter.info, manifest.precision == "fp32"
-    runner = OnnxRuntime(folder / GRAPH_FILE, usable_cores())
+    is_large = (folder / WEIGHTS_FILE).stat().st_size > _LARGE_WEIGHTS
+    runner = OnnxRuntime(folder / GRAPH_FILE, usable_cores(), lean=is_large)
     manifest = manifest.model_copy(deep=True)
 
     def up_to(length: int | None) -> tuple[Manifest, Verifier]:

@@ -1,5 +1,6 @@
 """Runs what export has built as a server on this machine would."""
 
+import gc
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from berth.backends.base import Version, start_backend
+from berth.backends.memory import release_free_memory
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel, load_model, load_tensorizer
@@ -27,6 +29,7 @@ class Runtime:
     def __init__(self, wanted: Reference, settings: Settings) -> None:
         self._wanted, self._max_masks = wanted, settings.limits.max_masks
         self.backend = start_backend(settings)
+        self.backend.intra_op_threads = 1  # Or ONNX Runtime would hold a second session.
         self._scheduler = Scheduler(
             cores=self.backend.slots, intra_op_cores=1, max_wait=math.inf, metrics=Metrics()
         )
@@ -36,6 +39,8 @@ class Runtime:
         self.backend.close()
 
     def open(self, folder: Path, manifest: Manifest) -> LoadedModel:
+        gc.collect()  # The last model's jobs may still hold it, in cycles.
+        release_free_memory()
         tensorizer = load_tensorizer(folder, manifest)
         contents = {path.name: np.fromfile(path, np.uint8) for path in folder.iterdir()}
         version = Version(self._wanted, manifest, tensorizer, contents, self._max_masks)

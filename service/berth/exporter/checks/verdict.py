@@ -47,7 +47,7 @@ def as_answer(encoded: Encoded[Any], *, with_margin: bool) -> Encoded[Answer]:
         margin = encoded.margin(outputs) if with_margin else 0.0
         return Answer(encoded.decode(outputs), margin, sum(map(len, encoded.rows)))
 
-    return Encoded(encoded.rows, decode)
+    return Encoded(encoded.rows, decode, shrink=encoded.shrink)
 
 
 def judge(task: AnyTask, exact: list[Answer], reduced: Mapping[str, list[Answer]]) -> Verdict:
