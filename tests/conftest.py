@@ -49,6 +49,7 @@ TINY_MODELS = {
     "nli": {"id2label": {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}},
     "vectors": {"task": "embedding"},
     "terms": {"task": "sparse_embedding"},
+    "colbert": {"task": "multi_vector_embedding"},
 }
 
 

@@ -81,7 +81,9 @@ def published(tmp_path_factory, folders, traces):
     return root
 
 
-@pytest.mark.parametrize("task", [task for task in TASKS if task != "sparse_embedding"])
+@pytest.mark.parametrize(
+    "task", [task for task in TASKS if task not in ("sparse_embedding", "multi_vector_embedding")]
+)
 def test_every_task_gives_transformers_answers(published, folders, task):
     oracle = Oracle(folders[task], task)
     for backend in ("onnxruntime", "openvino"):

@@ -143,6 +143,25 @@ def test_sparse_vectors_show_their_terms_and_dot_products(visit, server, checkpo
     assert play.text("#headline") == f"{np.count_nonzero(own)} terms"
 
 
+def test_colbert_ranks_by_maxsim_and_shows_token_vectors(visit, server):
+    play, passages = visit("colbert"), ["the sky is blue", "the key", "rain"]
+    play.run({"Query": "where is the key", "Passages": "\n".join(passages)})
+    body = {"model": "colbert", "query": "where is the key", "documents": passages}
+    ranks = server.post("/v1/rerank", json=body).json()["results"]
+    names, figures = zip(*play.bars, strict=True)
+    assert list(names) == [passages[rank["index"]] for rank in ranks]
+    scores = [rank["relevance_score"] for rank in ranks]
+    assert list(map(float, figures)) == pytest.approx(scores, rel=1e-3)
+
+    play.tick("Token vectors")
+    play.run({"Text": "the key."})
+    assert play.text("#headline") == "24 vectors of 11 dimensions"
+    play["#form select"].last.select_option("document")
+    play.run({"Text": "the key."})
+    assert play.text("#headline") == "5 vectors of 11 dimensions"
+    expect(play[".strip"]).to_have_count(4)
+
+
 def test_passages_are_ranked(visit, server):
     play, passages = visit("score"), ["the sky is blue", MARKUP, "the key", "rain " * 200 + "x"]
     play.tick("Rank passages")

@@ -13,7 +13,7 @@ from schemathesis.specs.openapi import checks
 from berth.tasks import routed_tasks
 from tests.support.serving import running_server
 
-ONE_FOR_EACH_ROUTE = ["nli", "score", "answers", "masks", "entities", "vectors", "terms"]
+ONE_FOR_EACH_ROUTE = ["nli", "score", "answers", "masks", "entities", "vectors", "terms", "colbert"]
 
 
 @pytest.fixture(scope="module")

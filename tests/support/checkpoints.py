@@ -9,6 +9,7 @@ from pathlib import Path
 import sentencepiece
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer
 
 SENTENCES = [
@@ -73,6 +74,7 @@ MODEL_CLASSES = {
     "token_classification": transformers.AutoModelForTokenClassification,
     "embedding": transformers.AutoModel,
     "sparse_embedding": transformers.AutoModelForMaskedLM,
+    "multi_vector_embedding": transformers.AutoModel,
     "language_model": transformers.AutoModelForCausalLM,
     None: transformers.AutoModel,
 }
@@ -161,7 +163,44 @@ def make_checkpoint(
         write_modules(folder, model.config.hidden_size, model.config.max_position_embeddings - 2)
     if task == "sparse_embedding":
         write_splade_modules(folder, model.config.max_position_embeddings - 2)
+    if task == "multi_vector_embedding":
+        # Berth refuses unattended expansion on DeBERTa, and beyond these tiny sliding windows.
+        attends = family in ("deberta-v2", "modernbert", "mistral", "gemma3_text")
+        write_pylate_modules(folder, model.config.hidden_size, attend_to_expansion_tokens=attends)
     return folder
+
+
+def write_pylate_modules(folder, hidden_size, size=11, **settings):
+    """A random projection, and the files that PyLate saves with it."""
+    kinds = {"": "sentence_transformers.models.Transformer", "1_Dense": "pylate.models.Dense.Dense"}
+    files = {
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": kind}
+            for i, (path, kind) in enumerate(kinds.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": 99, "do_lower_case": False},
+        "config_sentence_transformers.json": {
+            "model_type": "ColBERT",
+            "prompts": {"query": "", "document": ""},
+            "similarity_fn_name": "MaxSim",
+            "query_prefix": "1 ",
+            "document_prefix": "2 ",
+            "query_length": 24,
+            "document_length": 100,
+            "attend_to_expansion_tokens": False,
+            "skiplist_words": list(string.punctuation),
+            **settings,
+        },
+        "1_Dense/config.json": {
+            "in_features": hidden_size,
+            "out_features": size,
+            "bias": False,
+            "activation_function": "torch.nn.modules.linear.Identity",
+        },
+    }
+    write_json_files(folder, files)
+    weight = torch.randn(size, hidden_size, generator=torch.Generator().manual_seed(0))
+    save_file({"linear.weight": weight}, folder / "1_Dense/model.safetensors")
 
 
 def write_modules(folder, hidden_size, max_length):

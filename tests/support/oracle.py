@@ -6,6 +6,12 @@ import transformers
 from tests.support.checkpoints import MODEL_CLASSES
 
 
+def token_vectors(encoder, texts):
+    """What a MultiVectorEncoder gives for `texts`, as queries and as documents."""
+    sides = {"query": encoder.encode_query, "document": encoder.encode_document}
+    return {side: encode(texts, convert_to_numpy=True) for side, encode in sides.items()}
+
+
 class Oracle:
     def __init__(self, source, task):
         self.source = str(source)
@@ -35,6 +41,11 @@ class Oracle:
 
         encoder = SparseEncoder(self.source, device="cpu")
         return encoder.encode(texts, convert_to_sparse_tensor=False, **options).numpy()
+
+    def token_vectors(self, texts):
+        from sentence_transformers import MultiVectorEncoder
+
+        return token_vectors(MultiVectorEncoder(self.source, device="cpu"), texts)
 
     def mask_probabilities(self, text):
         encoded, output = self.run(text.replace("[MASK]", self.tokenizer.mask_token))

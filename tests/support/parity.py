@@ -55,6 +55,9 @@ def assert_matches_transformers(predict, oracle, task, max_length):
     elif task == "sparse_embedding":
         texts = [text for text, _ in TEXTS]
         assert_same_terms(cut(texts), oracle.term_weights(texts))
+    elif task == "multi_vector_embedding":
+        texts = [text for text, _ in TEXTS]
+        assert_same_token_vectors(cut, texts, oracle.token_vectors(texts))
     else:
         for text, result in zip(MASKED, predict(MASKED), strict=True):
             for mask, expected in zip(
@@ -64,6 +67,16 @@ def assert_matches_transformers(predict, oracle, task, max_length):
                 assert [c["token_id"] for c in mask["candidates"]] == best.indices.tolist()
                 confidences = [c["confidence"] for c in mask["candidates"]]
                 assert confidences == approx(best.values.tolist(), abs=TOLERANCE)
+
+
+def assert_same_token_vectors(predict, texts, by_side):
+    """In a ragged batch, and the first few alone."""
+    for side, expected in by_side.items():
+        together = predict(texts, input_type=side)
+        alone = [predict(text, input_type=side)[0] for text in texts[:3]]
+        for result, vectors in zip(together + alone, expected + expected[:3], strict=True):
+            assert np.shape(result["embeddings"]) == vectors.shape
+            assert np.abs(result["embeddings"] - vectors).max() < TOLERANCE
 
 
 def assert_same_terms(results, expected):

@@ -185,5 +185,12 @@ def test_no_answer_changes_by_noise_that_is_small_beside_its_margin(engine, enco
 
 def test_only_tasks_with_a_discrete_answer_have_a_margin():
     without = {task.name for task in all_tasks() if not task.has_margin}
-    assert without == {"regression", "embedding", "sparse_embedding", "rerank", "tokenize"}
+    assert without == {
+        "regression",
+        "embedding",
+        "sparse_embedding",
+        "multi_vector_embedding",
+        "rerank",
+        "tokenize",
+    }
     assert Encoded([], list).margin([]) == 0

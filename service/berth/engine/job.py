@@ -51,10 +51,10 @@ class _Input:
 class Job:
     """A tokenized request, which collects its outputs and resolves `future` with its results.
 
-    `batch` has the packed inputs' sequences, and then each other input's. The packed inputs are
-    decoded together at their end. Any other input is decoded as soon as its own sequences have run,
-    so that large outputs do not pile up. `count_bytes` is told the size of results as they come,
-    and may raise to refuse the job.
+    `batch` has the packed inputs' sequences, then those that the other inputs share, and then each
+    other input's. The packed inputs are decoded together at their end. Any other input is decoded
+    as soon as its own sequences and the shared ones have run, so that large outputs do not pile up.
+    `count_bytes` is told the size of results as they come, and may raise to refuse the job.
     """
 
     def __init__(
@@ -77,13 +77,20 @@ class Job:
         self._packed_count = self._packed_left = len(packed.inputs) if packed else 0
         self._packed_outputs: Floats | None = None
         self._owners: list[_Input] = []
-        """The input of each sequence after the packed ones."""
+        """The input of each sequence after the packed ones. The first input owns those shared."""
+        rows = list(next((own.shared for own in prepared.encoded.values()), ()))
+        self._shared = range(self._packed_count, self._packed_count + len(rows))
+        self._shared_outputs: dict[int, Logits] = {}
+        self._waiting: list[_Input] = []
+        """Inputs whose own sequences have run before the shared ones."""
         for index, encoded in prepared.encoded.items():
-            first, count = self._packed_count + len(self._owners), len(encoded.rows)
-            self._owners += [_Input(index, encoded, range(first, first + count))] * count
+            first = self._packed_count + len(rows)
+            rows += encoded.rows
+            own = _Input(index, encoded, range(first, first + len(encoded.rows)))
+            self._owners += [own] * (len(rows) - len(self._owners))
         batches = [packed.batch] if packed else []
-        if self._owners:
-            batches.append(pack([row for own in prepared.encoded.values() for row in own.rows]))
+        if rows:
+            batches.append(pack(rows))
         self.batch = TokenBatch.concatenate(batches)
         self._results: list[Any] = [None] * len(prepared)
         self._results_left = len(prepared)
@@ -106,7 +113,9 @@ class Job:
         if self._owners:
             views = batch.split(output, per_sequence=model.manifest.has_output_per_sequence)
             for sequence, view in zip(sequences, views, strict=True):
-                if sequence >= self._packed_count:
+                if sequence in self._shared:
+                    self._deliver_shared(sequence, view, model.second_pass, completed)
+                elif sequence >= self._packed_count:
                     self._deliver_one(sequence, view, model.second_pass, completed)
             lines = [line for line, own in enumerate(sequences) if own < self._packed_count]
             sequences, output = [sequences[line] for line in lines], output[lines]
@@ -149,6 +158,18 @@ class Job:
         self._count_bytes(packed.reply_bytes)
         self._finish(packed.inputs, _decoded(packed.postprocess, outputs, blamed))
 
+    def _deliver_shared(
+        self, sequence: int, output: Logits, second_pass: SecondPass | None, completed: Completed
+    ) -> None:
+        with self._lock:
+            # A copy, since a view would keep its whole batch's output alive.
+            self._shared_outputs[sequence] = output.copy()
+            if len(self._shared_outputs) < len(self._shared) or self.future.done():
+                return
+            waiting, self._waiting = self._waiting, []
+        for own in waiting:
+            self._decode(own, second_pass, completed)
+
     def _deliver_one(
         self, sequence: int, output: Logits, second_pass: SecondPass | None, completed: Completed
     ) -> None:
@@ -162,7 +183,14 @@ class Job:
             own.delivered += 1
             if own.delivered < len(own.sequences) or self.future.done():
                 return
-        in_order = [outputs.pop(key) for key in sorted(outputs)]
+            if len(self._shared_outputs) < len(self._shared):
+                self._waiting.append(own)
+                return
+        self._decode(own, second_pass, completed)
+
+    def _decode(self, own: _Input, second_pass: SecondPass | None, completed: Completed) -> None:
+        encoded, in_order = own.encoded, [self._shared_outputs[key] for key in self._shared]
+        in_order += [own.outputs.pop(key) for key in sorted(own.outputs)]
         completed.work += (work := self._work_of(own.sequences))
         if second_pass:
             is_close = bool(_decoded(encoded.margin, in_order, own.index) < second_pass.threshold)

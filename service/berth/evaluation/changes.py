@@ -7,6 +7,7 @@ from berth.evaluation.answers import Answer
 from berth.evaluation.correlation import cosine
 from berth.evaluation.entities import Marked
 from berth.evaluation.examples import Example, Texts
+from berth.evaluation.retrieval import mean_maxsim
 
 
 class Change(NamedTuple):
@@ -22,6 +23,8 @@ class Change(NamedTuple):
 def brief_answer(results: list[Any], vocabulary: Mapping[int, str]) -> dict[str, Any]:
     """Empty for a lone vector."""
     match results:
+        case [{"embeddings": _} as query, document]:
+            return {"maxsim": mean_maxsim(query, document)}
         case [first, second]:
             return {"cosine": cosine(first, second)}
         case [{"labels": labels}]:

@@ -8,13 +8,15 @@ from berth.errors import BerthError, clip
 from berth.evaluation.examples import Metrics, Scorer, Texts, texts_of
 from berth.evaluation.labelled_file import LabelledFile
 from berth.evaluation.labels import Labels, SharedLabels
+from berth.evaluation.retrieval import COMPACT
 from berth.evaluation.scorers import label_names, scorer_of_run
 from berth.files.columns import Columns, Named, text_layouts
 from berth.files.reading import DataFile, read_rows
 from berth.files.rows import Cells, UnlabelledError
 from berth.library.runner import Options
 from berth.repository.manifest import Manifest
-from berth.tasks import AnyTask
+from berth.tasks import AnyTask, task_for
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.tags import OUTSIDE, read_tags
 
 logger = logging.getLogger(__name__)
@@ -60,7 +62,12 @@ def shared_scorers(
 
 
 def options_of_each(manifests: Sequence[Manifest], options: Options) -> list[Options]:
-    """A threshold may name a label that only one model has. One that neither has is left in."""
+    """The options for A and those for B.
+
+    A threshold may name a label that only one model has. One that neither has is left in.
+    """
+    if task_for(manifests[0], options) is MultiVectorEmbedding:
+        options = {**options, **COMPACT}
     if not isinstance(threshold := options.get("threshold"), dict):
         return [options, options]
     names = (label_names(manifest, options) for manifest in manifests)

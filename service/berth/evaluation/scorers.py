@@ -10,10 +10,12 @@ from berth.evaluation.entities import Entities
 from berth.evaluation.examples import Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.masks import Masks
+from berth.evaluation.retrieval import MaxSimScores
 from berth.library.runner import Options
 from berth.repository.manifest import Manifest
 from berth.tasks import task_for
 from berth.tasks.defaults import resolve
+from berth.tasks.maxsim import MaxSim
 
 SCORERS: dict[str, type[Scorer[Any]]] = {
     "classification": OneLabel,
@@ -23,6 +25,7 @@ SCORERS: dict[str, type[Scorer[Any]]] = {
     "token_classification": Entities,
     "embedding": Similarities,
     "sparse_embedding": Similarities,
+    "multi_vector_embedding": MaxSimScores,
 }
 
 
@@ -40,7 +43,9 @@ def label_names(manifest: Manifest, options: Options) -> list[str]:
 def scorer_of_run(manifest: Manifest, labels: Labels, options: Options) -> Scorer[Any]:
     resolved = _with_defaults(manifest, options)
     multi_label = resolved.get("multi_label", manifest.multi_label and "labels" not in resolved)
-    scorer = scorer_for(manifest.task, labels, multi_label)
+    # With a query, a multi-vector model gives one score for a text, as a cross-encoder does.
+    task = "regression" if task_for(manifest, options) is MaxSim else manifest.task
+    scorer = scorer_for(task, labels, multi_label)
     # Masks are scored on the model's own outputs, which no stored default changes.
     scorer.use_options(options if isinstance(scorer, Masks) else resolved)
     scorer.own_labels = Labels(label_names(manifest, options))

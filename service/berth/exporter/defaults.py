@@ -17,6 +17,7 @@ from berth.tasks import AnyTask, all_tasks, task_of_version
 from berth.tasks.detectors import harmful_labels
 from berth.tasks.embedding import Embedding
 from berth.tasks.limits import RequestLimits
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.trial import check_for_any_model, try_options
 from berth.tokenization.tensorizer import Tensorizer
 
@@ -86,6 +87,9 @@ class Changes:
         manifest = self.applied(manifest, earlier)
         if manifest.prompts and manifest.vectors is None:
             raise BerthError(f"--named-prompt is for embedders, not for {manifest.task}.")
+        is_multi_vector = manifest.task == MultiVectorEmbedding.name
+        if is_multi_vector and manifest.prompts.keys() - {"query", "document"}:
+            raise BerthError("a multi-vector model has only the prompts query and document.")
         tasks = _tasks_of(manifest)
         _refuse_unknown(manifest.defaults, tasks, "this model does not have")
         try:
@@ -185,7 +189,10 @@ def _tasks_of(manifest: Manifest) -> list[type[AnyTask]]:
 def _trials(task: type[AnyTask], manifest: Manifest) -> Iterator[dict[str, Any]]:
     is_needed = task.chosen_by and task.chosen_by not in manifest.defaults
     yield {task.chosen_by: _TRIAL_OPTIONS[task.chosen_by]} if is_needed else {}
-    yield from ({"prompt": text} for text in manifest.prompts.values())
+    if "prompt" in task.options():
+        yield from ({"prompt": text} for text in manifest.prompts.values())
+    elif task is MultiVectorEmbedding:
+        yield from ({"input_type": name} for name in manifest.prompts)
 
 
 def _refuse_unknown(defaults: Mapping[str, Any], tasks: list[type[AnyTask]], lacks: str) -> None:

@@ -37,7 +37,7 @@ def manifest_of(
         task=config.task.name,
         labels=config.labels,
         multi_label=config.multi_label,
-        vectors=config.sentence_modules.vectors if config.sentence_modules else None,
+        vectors=config.vectors,
         target=target,
         layout=info.layout,
         limits=limits,

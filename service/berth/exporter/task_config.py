@@ -9,6 +9,8 @@ from berth.errors import BerthError
 from berth.exporter.options import SHORTEST_LIMIT
 from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.checkpoint import LABELS_ARE_LOST, Checkpoint
+from berth.exporter.sources.colbert import with_late_interaction
+from berth.exporter.sources.colbert_config import is_colbert
 from berth.exporter.sources.cross_encoder import CrossEncoder
 from berth.exporter.sources.layout import adapters_below
 from berth.exporter.sources.sentence_config import has_logit_score, has_pooling, is_splade
@@ -16,6 +18,7 @@ from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.splade import splade_settings
 from berth.exporter.sources.weights import missing_head, saved_class
 from berth.model.families.base import Family
+from berth.repository.manifest import Vectors
 from berth.tasks import TASKS, AnyTask, heads
 
 logger = logging.getLogger(__name__)
@@ -51,6 +54,10 @@ class TaskConfig:
         return (self.sentence_modules or self.cross_encoder).lowercase
 
     @property
+    def vectors(self) -> Vectors | None:
+        return self.sentence_modules.vectors if self.sentence_modules else None
+
+    @property
     def chat(self) -> Chat | None:
         return (self.sentence_modules or self.cross_encoder).chat
 
@@ -63,10 +70,11 @@ def read_task_config(
     _check_no_adapter_is_lost(checkpoint, task, options)
     check_max_length(options.max_length, checkpoint.max_length)
     _check_splade(checkpoint, task)
+    _check_colbert(checkpoint, task)
     modules, cross = None, CrossEncoder()
     width = {heads.ANSWER: 2, heads.MASK: config.vocab_size}.get(task.head, config.num_labels)
-    if task.head is heads.POOLING:
-        modules = checkpoint.sentence_modules
+    if task.head in (heads.POOLING, heads.MULTI_VECTOR):
+        modules = checkpoint.sentence_modules if task.head is heads.POOLING else checkpoint.colbert
         width = modules.width(config.hidden_size)
     else:
         _check_head(checkpoint, task)
@@ -91,6 +99,12 @@ def read_task_config(
     length = options.max_length or _default_length(
         checkpoint, (modules or cross).max_length, longest_by_default
     )
+    if modules and task.head is heads.MULTI_VECTOR:
+        tokenizer, limit = checkpoint.tokenizer, options.max_length or checkpoint.max_length
+        usual = tokenizer.max_length or checkpoint.positions
+        modules, length = with_late_interaction(
+            modules, checkpoint.folder, tokenizer.reference, length, usual, limit
+        )
     return TaskConfig(task, labels, multi_label, length, width, modules, cross)
 
 
@@ -118,6 +132,8 @@ def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
     fitting = [task for task in TASKS.values() if saved_as.endswith(task.head.saved_as)]
     if is_splade(checkpoint.folder):
         return _task_of(heads.SPLADE)
+    if is_colbert(checkpoint.folder):
+        return _task_of(heads.MULTI_VECTOR)
     if has_logit_score(checkpoint.folder):
         return TASKS["regression"]
     if has_pooling(checkpoint.folder):
@@ -158,10 +174,24 @@ def _check_no_adapter_is_lost(
 def _check_splade(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
     if task.head is not heads.SPLADE and is_splade(checkpoint.folder):
         raise BerthError(f"this is a SPLADE model, and not one for {task.name}. Leave out --task.")
-    # A traced graph would hold every token's logits.
-    if task.head is heads.SPLADE and not checkpoint.family:
+    if task.head is heads.SPLADE:  # A traced graph would hold every token's logits.
+        _require_own_graph(checkpoint, task.name)
+
+
+def _check_colbert(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
+    if task.head is heads.MULTI_VECTOR:
+        _require_own_graph(checkpoint, task.name)
+    elif is_colbert(checkpoint.folder):
         raise BerthError(
-            f"{task.name} needs Berth's own graph, and this model can only be traced, "
+            f"this is a ColBERT model, and not one for {task.name}. Leave out --task: "
+            "it then reranks too."
+        )
+
+
+def _require_own_graph(checkpoint: Checkpoint, what: str) -> None:
+    if not checkpoint.family:
+        raise BerthError(
+            f"{what} needs Berth's own graph, and this model can only be traced, "
             f"since {checkpoint.why_traced}."
         )
 
@@ -169,11 +199,7 @@ def _check_splade(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
 def _check_logit_score(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
     if not task.has_one_output:
         raise BerthError(f"a yes/no reranker is served by --task regression, not {task.name}.")
-    if not checkpoint.family:
-        raise BerthError(
-            "a yes/no reranker needs Berth's own graph, and this model can only be traced, "
-            f"since {checkpoint.why_traced}."
-        )
+    _require_own_graph(checkpoint, "a yes/no reranker")
 
 
 def _check_head(checkpoint: Checkpoint, task: type[AnyTask]) -> None:

@@ -18,6 +18,7 @@ from berth.tasks.decisions import Classified
 from berth.tasks.embedding import Embedded
 from berth.tasks.entities import Found
 from berth.tasks.fill_mask import Filled
+from berth.tasks.multi_vector import MultiVectorEmbedded
 from berth.tasks.question_answering import Answered
 from berth.tasks.regression import Scored
 from berth.tasks.sparse import SparseEmbedded
@@ -146,6 +147,10 @@ def load(
 def load(
     model: PathLike, *, task: Literal["sparse_embedding"], **where: Unpack[_Where]
 ) -> Model[SparseEmbedded]: ...
+@overload
+def load(
+    model: PathLike, *, task: Literal["multi_vector_embedding"], **where: Unpack[_Where]
+) -> Model[MultiVectorEmbedded]: ...
 @overload
 def load(model: PathLike, *, task: str | None = None, **where: Unpack[_Where]) -> Model[Any]: ...
 def load(

@@ -43,7 +43,9 @@ class CohereRequest(CompatRequest):
     max_chunks_per_doc: Count | None = None
     relevant_spans: CohereSpans | None = Field(None, description="Berth finds no spans.")
     top_k: Count | None = Field(None, description="Other rerankers' name for `top_n`.")
-    raw_scores: bool | None = Field(None, description="Logits, in place of their sigmoid.")
+    raw_scores: bool | None = Field(
+        None, description="Logits, in place of their sigmoid. MaxSim is always raw."
+    )
     normalize: bool | None = Field(None, description="If false, the same as `raw_scores`.")
 
 

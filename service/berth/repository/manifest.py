@@ -71,6 +71,32 @@ class Tokenizing(BaseModel):
     """An embedder's chat template for a request that has a prompt."""
 
 
+class Side(BaseModel):
+    """How a multi-vector model reads a query, or a document. Its marker is that side's prompt."""
+
+    length: PositiveInt
+    """The tokens at which the model's own library truncates it, special ones included."""
+    skipped_ids: list[int] = []
+    """Tokens, such as punctuation, that are read and give no vector."""
+
+
+class Expansion(BaseModel):
+    """ColBERT's query expansion: a short query is padded with tokens that give vectors too."""
+
+    length: PositiveInt
+    token_id: int
+    attended: bool
+    """Whether other tokens attend to the padding. If not, its `token_type_ids` are 1."""
+
+
+class LateInteraction(BaseModel):
+    """How a multi-vector model, such as ColBERT, reads its inputs."""
+
+    query: Side
+    document: Side
+    expansion: Expansion | None = None
+
+
 class Vectors(BaseModel):
     """What an embedding model's graph does not say."""
 
@@ -83,6 +109,17 @@ class Vectors(BaseModel):
     """Only to tell clients. Versions from before Berth 0.3.0 do not say."""
     top_k: PositiveInt | None = None
     """The most terms in a sparse vector, unless a request says."""
+    late_interaction: LateInteraction | None = None
+
+    @property
+    def marks_tokens(self) -> bool:
+        """Whether `token_type_ids` says which tokens to skip, as model/spec.py describes."""
+        expansion = self.late_interaction and self.late_interaction.expansion
+        return bool(expansion and not expansion.attended)
+
+    @property
+    def needs_format_2(self) -> bool:
+        return bool(self.late_interaction)
 
 
 class Probe(BaseModel):
@@ -157,6 +194,10 @@ class Manifest(BaseModel):
         return self.vectors.prompts | self.prompts if self.vectors else {}
 
     @property
+    def late_interaction(self) -> LateInteraction | None:
+        return self.vectors.late_interaction if self.vectors else None
+
+    @property
     def has_output_per_sequence(self) -> bool:
         """If not, the model gives one for each token or mask."""
         return len(self.outputs[0].shape) == 2
@@ -164,7 +205,8 @@ class Manifest(BaseModel):
     def storing(self, defaults: dict[str, Any], prompts: dict[str, str]) -> Self:
         """A copy with these defaults and prompts, in the oldest format that holds it."""
         # A reader of format 1 would ignore each of these, and give other answers.
-        needed = 2 if defaults or prompts or self.tokenizing.chat else 1
+        has_new_vectors = self.vectors and self.vectors.needs_format_2
+        needed = 2 if defaults or prompts or self.tokenizing.chat or has_new_vectors else 1
         return self.model_copy(update={"format": needed, "defaults": defaults, "prompts": prompts})
 
     def was_made_from(self, revision: str, settings: dict[str, JsonValue]) -> bool:

@@ -11,7 +11,7 @@ from berth.errors import BerthError
 from berth.repository.manifest import Manifest, Vectors, read_manifest
 from berth.repository.prompts import chosen_prompt, prompt_of_type
 
-VECTOR_TASKS = ("embedding", "sparse_embedding")
+VECTOR_TASKS = ("embedding", "sparse_embedding", "multi_vector_embedding")
 
 
 # Distances are shares of the vectors' length, and go by the precision that the probes were run in.
@@ -75,14 +75,15 @@ def _max_distance(manifest: Manifest) -> float:
 
 
 def _stored_values(manifest: Manifest) -> dict[tuple[int, int], float]:
-    """The probes' values by text and dimension, without the texts that --max-length cut."""
+    """The probes' values by text and place in its output, less the texts that --max-length cut."""
     width = int(manifest.outputs[0].shape[-1])
     values, first_text = {}, 0
     for probe in manifest.fp32_probes or manifest.probes:
         lengths = [sum(mask) for mask in probe.inputs["attention_mask"]]
+        vectors_per_text = 1 if manifest.has_output_per_sequence else max(lengths)
         for index, value in zip(probe.indices, probe.values, strict=True):
-            row, dimension = divmod(index, width)
+            row, place = divmod(index, vectors_per_text * width)
             if lengths[row] < manifest.limits.max_length:
-                values[first_text + row, dimension] = value
+                values[first_text + row, place] = value
         first_text += len(lengths)
     return values

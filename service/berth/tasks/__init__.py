@@ -9,6 +9,8 @@ from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import FillMask
+from berth.tasks.maxsim import MaxSim
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
@@ -28,10 +30,11 @@ TASKS: dict[str, type[AnyTask]] = {
         Entities,
         Embedding,
         SparseEmbedding,
+        MultiVectorEmbedding,
     )
 }
 """What a model can be exported for."""
-DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank]
+DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank, MaxSim]
 """These run on another task's model."""
 
 
@@ -51,7 +54,13 @@ def task_for(manifest: Manifest, options: Container[str]) -> type[AnyTask]:
 
 
 def task_of_version(task: type[AnyTask], manifest: Manifest) -> type[AnyTask]:
-    """A version that stores `labels` is a zero-shot classifier on every route."""
+    """The class that does `task` on this version.
+
+    A multi-vector model reranks by MaxSim. A version that stores `labels` is a zero-shot
+    classifier on every route.
+    """
+    if (task.name, manifest.task) == (MaxSim.name, MaxSim.runs_on):
+        return MaxSim
     is_zero_shot = ZeroShot.chosen_by in manifest.defaults and task.name == ZeroShot.runs_on
     return ZeroShot if is_zero_shot else task
 

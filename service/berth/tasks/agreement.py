@@ -18,7 +18,9 @@ from berth.tasks.defaults import Options, resolve
 from berth.tasks.embedding import Embedding, unit
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import FillMask
+from berth.tasks.late_interaction import best_matches
 from berth.tasks.logits import Logits
+from berth.tasks.multi_vector import MultiVectorEmbedding, token_vectors
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
@@ -28,6 +30,8 @@ from berth.tasks.zero_shot import ZeroShot
 Results = Sequence[Any]
 
 _MOST_ANCHORS = 512
+# MaxSim costs a product for each pair of tokens, so it takes fewer anchors, each a query's length.
+_MOST_MAXSIM_ANCHORS, _ANCHOR_TOKENS = 64, 32
 # Vectors this near can share an index.
 _SAME_COSINE = 0.99
 
@@ -161,6 +165,29 @@ class _SparseVectors(Agreement):
         return None if any(len(result["indices"]) for result in results) else "gives no term"
 
 
+class _MaxSimOrder(Agreement):
+    """How often both models say the same of which of two texts has more MaxSim with a third."""
+
+    on, minimum = "order by MaxSim", 0.97
+
+    def share(self, expected: Results, actual: Results) -> float:
+        def higher(results: Results) -> Logits:
+            texts = list(map(token_vectors, results))
+            anchors = [text[:_ANCHOR_TOKENS] for text in texts if len(text)][:_MOST_MAXSIM_ANCHORS]
+            starts, joined = np.cumsum([0, *map(len, anchors[:-1])]), np.concatenate(anchors)
+            scores = [np.add.reduceat(best_matches(joined, text), starts) for text in texts]
+            signs: Logits = np.sign(np.diff(scores, axis=0))
+            return signs
+
+        return float(np.mean(higher(expected) == higher(actual)))
+
+    def is_same(self, ours: Any, theirs: Any) -> bool:
+        first, second = (unit(token_vectors(result)) for result in (ours, theirs))
+        if first.shape != second.shape:
+            return False
+        return bool(np.vdot(first, second) >= _SAME_COSINE * len(first))
+
+
 _BY_TASK: dict[str, type[Agreement]] = {
     Classification.name: _Labels,
     ZeroShot.name: _Labels,
@@ -171,6 +198,7 @@ _BY_TASK: dict[str, type[Agreement]] = {
     Entities.name: _EntitySpans,
     Embedding.name: _NeighbourOrder,
     SparseEmbedding.name: _SparseVectors,
+    MultiVectorEmbedding.name: _MaxSimOrder,
 }
 
 

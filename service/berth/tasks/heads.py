@@ -35,5 +35,9 @@ ANSWER = HeadKind(
 MASK = HeadKind("mask", "masks", "AutoModelForMaskedLM", ("ForMaskedLM", "ForPreTraining"))
 POOLING = HeadKind("pooling", "batch", "AutoModel", (), ("last_hidden_state",), "embedding")
 """It comes from sentence-transformers' files, and not from a family."""
+MULTI_VECTOR = HeadKind(
+    "multi_vector", "sequence", "AutoModel", (), ("last_hidden_state",), "embeddings"
+)
+"""ColBERT's projection of every token. Like `POOLING`, it does not come from a family."""
 SPLADE = HeadKind("splade", "batch", "AutoModelForMaskedLM", output="term_weights")
 """The mask head on every token, pooled as sentence-transformers' files say."""

@@ -24,6 +24,9 @@ class Encoded(Generic[ResultT]):
     """How far the logits must move to change the answer. Without one, every call is close."""
     merge: Callable[[Logits, Logits], Logits] | None = None
     """Makes one output of two, in any order, where all of them would take too much memory."""
+    shared: Sequence[TokenSequence] = ()
+    """Sequences that every input of the request needs, such as ColBERT's query. They run once,
+    and `decode` gets their outputs before those of `rows`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,10 @@ class Prepared(Generic[ResultT]):
         return Prepared(replace(self.packed, inputs=[0], batch=batch))
 
     def _by_input(self, reduce: Callable[[list[int]], int]) -> dict[int, int]:
-        found = {i: reduce([0, *map(len, own.rows)]) for i, own in self.encoded.items()}
+        found = {
+            index: reduce([0, *map(len, own.shared), *map(len, own.rows)])
+            for index, own in self.encoded.items()
+        }
         if self.packed:
             found.update(zip(self.packed.inputs, self.packed.batch.lengths.tolist(), strict=True))
         return found

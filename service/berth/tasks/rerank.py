@@ -7,9 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from berth.errors import LimitExceededError
+from berth.repository.manifest import Manifest
 from berth.tasks.base import Count, PackedTask, Texts
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import Logits, sigmoid
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.prepared import Encoded
 from berth.tasks.regression import Scored, all_scored, scored
 from berth.tasks.windowing import (
@@ -47,7 +49,7 @@ class RerankRequest(WindowedRequest):
     window: WindowSize | None = Field(
         None,
         description=f"{WINDOW_MEANING} If left out, a text that does not fit is read in windows "
-        f"of {_PASSAGE_TOKENS}.",
+        f"of {_PASSAGE_TOKENS}, or by a multi-vector model in windows of as many as fit.",
     )
     aggregate: Aggregate = Field("max", description=AGGREGATE_MEANING)
 
@@ -60,6 +62,11 @@ class RerankRequest(WindowedRequest):
         """Filled by the first document, for all of them."""
         return []
 
+    @cached_property
+    def query_readings(self) -> list[Reading]:
+        """The same, for a multi-vector model, whose query has sequences of its own."""
+        return []
+
 
 class Rerank(PackedTask[str, RerankRequest, Scored]):
     """Over HTTP it has only Cohere's and TEI's shapes."""
@@ -69,6 +76,12 @@ class Rerank(PackedTask[str, RerankRequest, Scored]):
     chosen_by = "query"
     request_type = RerankRequest
     result_type = Scored
+
+    @classmethod
+    def why_unsupported(cls, manifest: Manifest) -> str | None:
+        """A multi-vector model fits too: `task_of_version` gives it `MaxSim`."""
+        is_multi_vector = manifest.task == MultiVectorEmbedding.name
+        return None if is_multi_vector else super().why_unsupported(manifest)
 
     def activation(self, logits: Logits) -> Logits:
         return sigmoid(logits)

@@ -145,6 +145,11 @@ class Tensorizer:
         self._knows_offsets = True
 
     @property
+    def keeps_end(self) -> bool:
+        """Whether a text that is cut loses its start."""
+        return self._keeps_end
+
+    @property
     def likely_fit(self) -> int:
         """The most characters that are worth giving to `encode_batch`."""
         return min(PIECE_CHARACTERS, _CHARACTERS_PER_TOKEN * self.max_length)

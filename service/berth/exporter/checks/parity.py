@@ -14,7 +14,7 @@ from berth.backends.padded import GraphRunner, PaddedSession, unpadded
 from berth.backends.probes import record_probe, relative_error, replay_probes
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError, first_line
-from berth.exporter.checks.tokenizer import TextReference
+from berth.exporter.checks.tokenizer import TextReference, side_rows
 from berth.exporter.converters.base import Converter, Original
 from berth.exporter.onnx import tensorrt_plan
 from berth.repository.layout import GRAPH_FILE, Reference
@@ -34,6 +34,7 @@ _TEXTS = [
     ("Where is the key?", "The key is under the mat, beside 3 old boots."),
     ("Très bien!", None),
 ]
+_QUERY = "Where is the key?"
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
 # transformers' memory grows as the square of the length.
 _LONGEST_COMPARED = 1024
@@ -99,6 +100,7 @@ class Verifier:
         self._ragged = [self._row(*texts) for texts in _TEXTS]
         if not manifest.limits.paddable:  # Only rows of one length will share a batch.
             self._ragged += [self._row(text, tokens=4) for text, _ in _TEXTS]
+        self._sides = side_rows(manifest, tensorizer, _QUERY)
         self._shortest = self._row("")
         self._longest = self._row(_FILLER * tensorizer.max_length)
 
@@ -119,7 +121,8 @@ class Verifier:
     def probes(self) -> list[Probe]:
         return [
             record_probe(self._runner, self.session.feeds(pack(batch))[0])
-            for batch in self._batches(self._ragged)
+            for rows in filter(None, (self._ragged, list(self._sides.values())))
+            for batch in self._batches(rows)
         ]
 
     def _row(
@@ -179,7 +182,7 @@ class Verifier:
         return {"tokens": len(row)}
 
     def _compare_batch_with_rows(self) -> dict[str, float]:
-        rows = [*self._ragged, self._shortest]
+        rows = [*self._ragged, *self._sides.values(), self._shortest]
         alone = [self._run([row])[0] for row in rows]
         measured = _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
         if measured["error"] > _RAGGED_TOLERANCE["fp32"]:
@@ -201,6 +204,9 @@ class Verifier:
             actual += self._run(rows)
             for pair, row in zip(inputs, rows, strict=True):
                 expected.append(original.run(texts.feeds(*pair, masks=row.mask_positions))[0])
+        for side, row in self._sides.items():
+            actual += self._run([row])
+            expected.append(original.run(texts.side_feeds(_QUERY, side))[0])
         return _compare(actual, expected, _TRANSFORMERS_TOLERANCE)
 
 

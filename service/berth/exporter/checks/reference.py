@@ -15,9 +15,13 @@ from berth.tasks import TASKS, heads
 class TransformersModel:
     """Takes and gives the same tensors as an exported graph, for rows with no padding."""
 
-    def __init__(self, checkpoint: Checkpoint, task: str) -> None:
-        self._modules = checkpoint.sentence_modules if TASKS[task].head is heads.POOLING else None
-        self._splade = read_splade(checkpoint.folder) if TASKS[task].head is heads.SPLADE else None
+    def __init__(
+        self, checkpoint: Checkpoint, task: str, modules: SentenceModules | None = None
+    ) -> None:
+        """`modules` are the task config's."""
+        is_splade = TASKS[task].head is heads.SPLADE
+        self._modules = None if is_splade else modules
+        self._splade = read_splade(checkpoint.folder) if is_splade else None
         strict = not checkpoint.family  # A family checks the weights itself.
         is_scored = TASKS[task].head is heads.SEQUENCE
         self._score = checkpoint.cross_encoder.logit_score if is_scored else None
@@ -29,6 +33,8 @@ class TransformersModel:
     def run(self, feeds: Feeds) -> Floats:
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
         masks = tensors.pop("mask_positions", None)
+        if self._modules and self._modules.vectors.marks_tokens:
+            tensors["attention_mask"] = 1 - tensors.pop("token_type_ids")
         only_last = {"logits_to_keep": 1} if self._score else {}
         with torch.inference_mode():
             output = self.model(**tensors, **only_last, return_dict=True)
@@ -66,11 +72,13 @@ def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
         "weightedmean": ranks @ states / ranks.sum(),
         "lasttoken": states[-1],
     }
-    x = torch.cat([pooled[mode] for mode in modules.modes])
+    x = torch.cat([pooled[mode] for mode in modules.modes]) if modules.modes else states
     for step in modules.steps:
         if isinstance(step, Linear):
-            x = torch.tensor(step.weight) @ x + torch.tensor(0 if step.bias is None else step.bias)
+            x = x @ torch.tensor(step.weight).T + torch.tensor(
+                0 if step.bias is None else step.bias
+            )
             x = ACT2FN[step.activation or "linear"](x)
         else:
-            x = torch.nn.functional.normalize(x, dim=0)
+            x = torch.nn.functional.normalize(x, dim=-1)
     return x

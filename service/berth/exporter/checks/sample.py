@@ -19,6 +19,7 @@ from berth.tasks.agreement import agreement_of
 from berth.tasks.base import item_of
 from berth.tasks.fill_mask import FillMask
 from berth.tasks.limits import RequestBudget, RequestLimits
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.prepared import Encoded
 
 _FEWEST_ROWS = 10
@@ -26,6 +27,8 @@ _FEWEST_ROWS = 10
 _FEWEST_ROWS_TO_RECHECK = 40
 _MOST_CALIBRATION_ROWS = 16
 _ANSWERS_TRIED = 8
+# A multi-vector model reads every third row as a query, so that both sides are judged.
+_QUERY_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ def load_sample(task: AnyTask, path: Path | None, *, recheck: bool = False) -> S
                 raise BerthError(row.fault)
             texts = check_texts(row.values)
             item = task.with_mask(texts["text"]) if isinstance(task, FillMask) else item_of(texts)
-            request = task.request_type.model_validate({"inputs": item})
+            is_query = isinstance(task, MultiVectorEmbedding) and len(inputs) % _QUERY_STEP == 0
+            options = {"input_type": "query", "overflow": "truncate"} if is_query else {}
+            request = task.request_type.model_validate({"inputs": item, **options})
             [item] = request.inputs
             inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))
         except ValidationError as error:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -17,7 +18,10 @@ from berth.exporter.sources.tokenizer.samples import Texts, long_texts, misread_
 from berth.repository.layout import TOKENIZER_FILE
 from berth.repository.manifest import Check, Manifest
 from berth.tasks import TASKS, AnyTask
-from berth.tokenization.tensorizer import Tensorizer, pack
+from berth.tasks.late_interaction import InputType, SideReader
+from berth.tasks.limits import NO_LIMITS, RequestBudget
+from berth.tasks.windowing import LongTextRequest
+from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ class TextReference:
     """From raw text to a model's inputs, by transformers' own pairing and truncation."""
 
     def __init__(self, info: ModelInfo, manifest: Manifest) -> None:
-        self.saved, self._manifest, self._lowercase = (
+        self.saved, self.manifest, self._lowercase = (
             info.tokenizer,
             manifest,
             info.config.lowercase,
@@ -40,11 +44,11 @@ class TextReference:
         )
 
     def long_inputs(self) -> Iterator[Texts]:
-        return self._of_the_task(long_texts(self._manifest.limits.max_length))
+        return self._of_the_task(long_texts(self.manifest.limits.max_length))
 
     def feeds(self, text: str, pair: str | None, masks: Sequence[int] = ()) -> Feeds:
         """`masks` are the places at which to put the mask token."""
-        manifest = self._manifest
+        manifest = self.manifest
         encoded = self._in_chat(self._chat, text, pair) if self._chat else self._plain(text, pair)
         if not encoded["input_ids"]:
             encoded = {"input_ids": [manifest.special_tokens.pad_id]}
@@ -57,12 +61,30 @@ class TextReference:
             feeds["mask_positions"] = np.array([masks], np.int64)
         return feeds
 
+    def side_feeds(self, text: str, input_type: InputType) -> Feeds:
+        """A multi-vector model's inputs, as sentence-transformers makes them."""
+        manifest, is_query = self.manifest, input_type == "query"
+        settings = manifest.late_interaction
+        assert settings
+        expansion = settings.expansion if is_query else None
+        length = (settings.query if is_query else settings.document).length
+        text = manifest.all_prompts[input_type] + (text.lower() if self._lowercase else text)
+        ids = self.saved.reference.encode(
+            text, truncation=True, max_length=min(length, manifest.limits.max_length)
+        ) or [manifest.special_tokens.pad_id]
+        types = [0] * len(ids)
+        if expansion:
+            types += [int(not expansion.attended)] * (expansion.length - len(ids))
+            ids += [expansion.token_id] * (expansion.length - len(ids))
+        values = {"input_ids": ids, "attention_mask": [1] * len(ids), "token_type_ids": types}
+        return {spec.name: np.array([values[spec.name]], np.int64) for spec in manifest.inputs}
+
     def _plain(self, text: str, pair: str | None) -> dict[str, list[int]]:
         texts = [part for part in (self._prompt + text, pair) if part is not None]
         encoded = self.saved.reference(
             *(part.lower() if self._lowercase else part for part in texts),
             truncation=True,
-            max_length=self._manifest.limits.max_length,
+            max_length=self.manifest.limits.max_length,
             return_token_type_ids=True,
         )
         return dict(encoded)
@@ -75,7 +97,7 @@ class TextReference:
             rendered = rendered.lower() if self._lowercase else rendered
             return list(self.saved.reference.encode(rendered, add_special_tokens=False))
 
-        ids, limit = ids_of(text, pair), self._manifest.limits.max_length
+        ids, limit = ids_of(text, pair), self.manifest.limits.max_length
         backwards = zip(ids_of("0", "0")[::-1], ids_of("1 2", "1 2")[::-1], strict=False)
         ending = [a for a, _ in takewhile(lambda both: both[0] == both[1], backwards)][::-1]
         return {"input_ids": ids if len(ids) <= limit else [*ids[: limit - len(ending)], *ending]}
@@ -83,7 +105,7 @@ class TextReference:
     def _of_the_task(self, inputs: Iterator[Texts]) -> Iterator[Texts]:
         if self._chat and self._chat.is_pair:  # A long query would cost the reference its document.
             return (("Where?", pair or text) for text, pair in inputs)
-        takes_pairs = len(TASKS[self._manifest.task].fields) > 1
+        takes_pairs = len(TASKS[self.manifest.task].fields) > 1
         return (texts for texts in inputs if takes_pairs or texts[1] is None)
 
 
@@ -135,7 +157,25 @@ def _check(tensorizer: Tensorizer, reference: TextReference) -> Check:
 
 
 def _compare(tensorizer: Tensorizer, reference: TextReference, text: str, pair: str | None) -> None:
-    ours = tensorizer.tensorize(pack([tensorizer.encode(text, pair)]))
-    for name, theirs in reference.feeds(text, pair).items():
-        if not np.array_equal(ours[name], theirs):
-            raise BerthError(f"Berth's {name} differ from transformers'")
+    compared = [(tensorizer.encode(text, pair), reference.feeds(text, pair))]
+    for side, row in side_rows(reference.manifest, tensorizer, text).items():
+        compared.append((row, reference.side_feeds(text, side)))
+    for row, feeds in compared:
+        ours = tensorizer.tensorize(pack([row]))
+        for name, theirs in feeds.items():
+            if not np.array_equal(ours[name], theirs):
+                raise BerthError(f"Berth's {name} differ from transformers'")
+
+
+def side_rows(
+    manifest: Manifest, tensorizer: Tensorizer, text: str
+) -> dict[InputType, TokenSequence]:
+    """`text` as a multi-vector model's query and as its document. Empty for any other model."""
+    if not manifest.late_interaction:
+        return {}
+    request = LongTextRequest.model_construct(inputs=[], overflow="truncate")
+    budget = RequestBudget(NO_LIMITS)
+    return {
+        side: SideReader(manifest, side).read(tensorizer, text, request, budget).rows[0]
+        for side in get_args(InputType)
+    }

@@ -7,6 +7,7 @@ from berth.exporter.onnx.builder import FLOAT, HALF, Graph
 from berth.exporter.onnx.encoder import write_encoder
 from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.sources.checkpoint import Checkpoint
+from berth.exporter.sources.marks import reading_marks
 from berth.exporter.task_config import TaskOptions, read_task_config
 from berth.extras import is_installed
 from berth.model.cost import attention_length, longest_within
@@ -26,12 +27,15 @@ class Direct:
         self._checkpoint = checkpoint
         config = read_task_config(checkpoint, options, LONGEST_ROW)
         self._encoder = checkpoint.encoder(config.task.head)
+        takes_token_types = checkpoint.takes_token_types(config.task.name)
+        if config.vectors and config.vectors.marks_tokens:
+            self._encoder, takes_token_types = reading_marks(self._encoder, config.vectors), True
         self.info = ModelInfo(
             checkpoint.config.model_type,
             config,
             Limits(max_length=config.max_length),
             checkpoint.tokenizer,
-            checkpoint.takes_token_types(config.task.name),
+            takes_token_types,
             layout,
             must_ignore_padding=True,
             attention_length=attention_length(self._encoder),
@@ -57,4 +61,5 @@ class Direct:
             return None
         from berth.exporter.checks.reference import TransformersModel
 
-        return TransformersModel(self._checkpoint, self.info.config.task.name)
+        config = self.info.config
+        return TransformersModel(self._checkpoint, config.task.name, config.sentence_modules)

@@ -70,7 +70,7 @@ class Imported:
     ) -> None:
         """`roles` and `outputs` are the user's, for the graph's own tensors."""
         self._path, self._options, task = path, options, TASKS[str(options.task)]
-        if task.head is heads.SPLADE:
+        if task.head in (heads.SPLADE, heads.MULTI_VECTOR):
             raise BerthError(f"{task.name} is not for ONNX files. Export the model's checkpoint.")
         self._config = config = _read_config(holder_of(CONFIG, path.parent))
         self._text = text = open_tokenizer(tokenizer, casing)

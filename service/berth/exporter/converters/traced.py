@@ -37,7 +37,7 @@ class Traced:
     def __init__(self, checkpoint: Checkpoint, options: TaskOptions, scratch: Path) -> None:
         config = read_task_config(checkpoint, options, LONGEST_BY_DEFAULT)
         self._checkpoint, self._file = checkpoint, scratch / "traced.onnx"
-        self._original = TransformersModel(checkpoint, config.task.name)
+        self._original = TransformersModel(checkpoint, config.task.name, config.sentence_modules)
         self.info = ModelInfo(
             checkpoint.config.model_type,
             config,

@@ -9,6 +9,7 @@ import transformers
 
 from berth.errors import BerthError
 from berth.exporter.sources.chat import Chat
+from berth.exporter.sources.colbert import PROJECTION, read_colbert
 from berth.exporter.sources.cross_encoder import (
     CrossEncoder,
     as_yes_no_reranker,
@@ -64,6 +65,10 @@ class Checkpoint:
         mode: Pooling = "lasttoken" if is_causal else "mean"
         chat = Chat(is_pair=False) if self.tokenizer.reference.chat_template else None
         return SentenceModules([mode], vectors=Vectors(pooling=[mode]), chat=chat)
+
+    @cached_property
+    def colbert(self) -> SentenceModules:
+        return read_colbert(self.folder, self.weights, self.config.hidden_size)
 
     @cached_property
     def cross_encoder(self) -> CrossEncoder:
@@ -126,13 +131,16 @@ class Checkpoint:
         assert self.family
         encoder = self.family.encoder(self._head(kind))
         # An embedding reads the encoder, whatever was trained on top.
-        unread = _TASK_HEADS if kind is heads.POOLING else ()
+        on_top = {heads.POOLING: _TASK_HEADS, heads.MULTI_VECTOR: (*_TASK_HEADS, PROJECTION)}
+        unread = on_top.get(kind, ())
         self.weights.refuse_unread([*_BUFFERS, *LOSSES, *self.family.idle_weights, *unread])
         return encoder
 
     def _head(self, kind: heads.HeadKind) -> Head:
         if kind is heads.POOLING:
             return self.sentence_modules.head
+        if kind is heads.MULTI_VECTOR:
+            return self.colbert.head
         if kind is heads.SPLADE:
             return read_splade(self.folder).head(self._head(heads.MASK))
         if kind is heads.SEQUENCE and self.family and (score := self.cross_encoder.logit_score):

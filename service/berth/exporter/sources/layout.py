@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from berth.errors import BerthError, first_line
+from berth.exporter.sources.colbert_config import STANFORD_METADATA, is_colbert, read_colbert_config
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     check_modules,
@@ -39,6 +40,7 @@ MODULE_FILES = [
     MODULES,
     "sentence_*_config.json",
     "config_sentence_transformers.json",
+    STANFORD_METADATA,
     "[0-9]_*/config.json",
     "[0-9]_*/model.safetensors",
 ]
@@ -69,6 +71,8 @@ def check_settings(folder: Path, *, as_base: bool = False) -> None:
         check_served_whole(folder)
     if "vocab_size" not in (values := read_config(folder)) and "image_size" in values:
         raise BerthError(f"a {values['model_type']} model is not a text encoder.")
+    if not as_base and is_colbert(folder):
+        read_colbert_config(folder)
 
 
 def adapters_below(folder: Path) -> list[Path]:
@@ -90,7 +94,9 @@ def check_served_whole(folder: Path) -> None:
 def check_says_its_task(folder: Path) -> None:
     saved_as = str((read_config(folder).get("architectures") or ["unnamed class"])[0])
     names_a_head = any(saved_as.endswith(task.head.saved_as) for task in TASKS.values())
-    if names_a_head or has_pooling(folder) or is_splade(folder) or has_logit_score(folder):
+    if names_a_head or any(
+        says(folder) for says in (has_pooling, is_splade, has_logit_score, is_colbert)
+    ):
         return
     advice = f"If it has a trained head, give --task: {', '.join(TASKS)}."
     if saved_as.endswith("ForCausalLM"):

@@ -14,6 +14,7 @@ from huggingface_hub import errors as hub_errors
 from berth.errors import BerthError, first_line
 from berth.exporter.sources import layout
 from berth.exporter.sources.adapter_config import WEIGHT_FILES, Adapter, read_adapter
+from berth.exporter.sources.colbert_config import is_colbert
 from berth.exporter.sources.sentence_config import (
     has_pooling,
     is_cross_encoder,
@@ -180,7 +181,7 @@ def _fingerprint(folder: Path, *, weights: bool) -> str:
         shards = stored_in(folder / layout.SAFETENSORS) or stored_in(folder / layout.PICKLE)
         patterns += [glob.escape(shard.name) for shard in shards]
     # Otherwise they are not read.
-    if has_pooling(folder) or is_cross_encoder(folder) or is_splade(folder):
+    if has_pooling(folder) or is_cross_encoder(folder) or is_splade(folder) or is_colbert(folder):
         patterns += layout.MODULE_FILES
     paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     return _digest(

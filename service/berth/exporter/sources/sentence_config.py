@@ -10,15 +10,15 @@ from berth.errors import BerthError
 from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
 
-_LISTING, _MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
+_LISTING, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
 _OTHER_KINDS = {
     "Router": "a model with a Router, such as inference-free SPLADE",
     "Asym": "a model with a Router, such as inference-free SPLADE",
     "SparseStaticEmbedding": "an inference-free sparse encoder",
     "SparseAutoEncoder": "a CSR sparse encoder",
-    "MultiVectorEncoder": "a multi-vector encoder such as ColBERT",
-    "ColBERT": "a multi-vector encoder such as ColBERT",
 }
+_MULTI_VECTOR_TYPES = ("MultiVectorEncoder", "ColBERT")
+_PYLATE_DENSE = "pylate.models.Dense.Dense"
 
 
 class ListedModule(BaseModel):
@@ -28,7 +28,7 @@ class ListedModule(BaseModel):
     @property
     def kind(self) -> str:
         """A class of the same name from elsewhere is not the library's."""
-        own = self.type.startswith("sentence_transformers.")
+        own = self.type.startswith("sentence_transformers.") or self.type == _PYLATE_DENSE
         return self.type.rpartition(".")[2] if own else self.type
 
 
@@ -104,6 +104,13 @@ def is_cross_encoder(folder: Path) -> bool:
     return bool(listed_modules(folder)) and _model_type(folder) == "CrossEncoder"
 
 
+def lists_multi_vector(folder: Path) -> bool:
+    """Whether PyLate or MultiVectorEncoder saved the folder. Early PyLate names no model_type."""
+    listed = listed_modules(folder)
+    is_pylate = any(module.type == _PYLATE_DENSE for module in listed)
+    return is_pylate or (bool(listed) and _model_type(folder) in _MULTI_VECTOR_TYPES)
+
+
 def has_logit_score(folder: Path) -> bool:
     return any(module.kind == "LogitScore" for module in listed_modules(folder))
 
@@ -117,10 +124,21 @@ def check_modules(folder: Path) -> None:
         raise BerthError(
             f"this is {other} ({_LISTING} lists {', '.join(kinds)}), which Berth cannot serve."
         )
-    if model_type not in ("SentenceTransformer", "CrossEncoder", "SparseEncoder"):
-        raise BerthError(f"{_MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
+    if model_type not in (
+        "SentenceTransformer",
+        "CrossEncoder",
+        "SparseEncoder",
+        *_MULTI_VECTOR_TYPES,
+    ):
+        raise BerthError(f"{MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
     is_pooled = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
-    if model_type == "SparseEncoder" or "SpladePooling" in kinds:
+    if lists_multi_vector(folder):
+        if kinds[0] != "Transformer" or {*kinds[1:]} - {"Dense", "Normalize", "MultiVectorMask"}:
+            raise BerthError(
+                f"{_LISTING} lists {', '.join(kinds)}. The only multi-vector encoder that Berth "
+                "implements is a Transformer, then any Dense, MultiVectorMask and Normalize."
+            )
+    elif model_type == "SparseEncoder" or "SpladePooling" in kinds:
         if kinds not in (["Transformer", "SpladePooling"], ["MLMTransformer", "SpladePooling"]):
             raise BerthError(
                 f"{_LISTING} lists {', '.join(kinds)}. The only sparse encoder that Berth "
@@ -142,15 +160,18 @@ def check_modules(folder: Path) -> None:
 
 
 def encoder_config(folder: Path) -> EncoderConfig:
+    return read_json(EncoderConfig, encoder_config_path(folder), absent="{}")
+
+
+def encoder_config_path(folder: Path) -> Path:
     # Early releases named this file after the architecture.
     usual = folder / "sentence_bert_config.json"
-    path = usual if usual.exists() else min(folder.glob("sentence_*_config.json"), default=usual)
-    return read_json(EncoderConfig, path, absent="{}")
+    return usual if usual.exists() else min(folder.glob("sentence_*_config.json"), default=usual)
 
 
 def model_config(folder: Path) -> ModelConfig:
-    return read_json(ModelConfig, folder / _MODEL_CONFIG, absent="{}")
+    return read_json(ModelConfig, folder / MODEL_CONFIG, absent="{}")
 
 
 def _model_type(folder: Path) -> str:
-    return read_json(_Kind, folder / _MODEL_CONFIG, absent="{}").model_type
+    return read_json(_Kind, folder / MODEL_CONFIG, absent="{}").model_type

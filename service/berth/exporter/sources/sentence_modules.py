@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
@@ -11,16 +12,18 @@ from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     Exact,
+    ListedModule,
     ModelConfig,
     check_modules,
     encoder_config,
     is_cross_encoder,
     is_splade,
     listed_modules,
+    lists_multi_vector,
     model_config,
 )
 from berth.exporter.sources.weights import Weights
-from berth.model.spec import Activation, Head, Linear, Normalize, Pool, Pooling
+from berth.model.spec import Activation, Head, Linear, Norm, Normalize, Pool, Pooling
 from berth.repository.manifest import Vectors
 
 # In the order in which their vectors are joined.
@@ -39,13 +42,15 @@ _ACTIVATIONS: dict[str, Activation | None] = {
     "torch.nn.modules.activation.GELU": "gelu",
 }
 
+VectorStep = Linear | Norm | Normalize
+
 
 @dataclass(frozen=True)
 class SentenceModules:
     """The defaults are what sentence-transformers does with a plain checkpoint."""
 
     modes: list[Pooling] = field(default_factory=lambda: ["mean"])
-    steps: list[Linear | Normalize] = field(default_factory=list)
+    steps: list[VectorStep] = field(default_factory=list)
     max_length: int | None = None
     lowercase: bool = False
     vectors: Vectors = field(default_factory=lambda: Vectors(pooling=["mean"]))
@@ -53,10 +58,12 @@ class SentenceModules:
 
     def width(self, hidden: int) -> int:
         layers = [step for step in self.steps if isinstance(step, Linear)]
-        return len(layers[-1].weight) if layers else hidden * len(self.modes)
+        return len(layers[-1].weight) if layers else hidden * max(len(self.modes), 1)
 
     @property
     def head(self) -> Head:
+        if not self.modes:
+            return Head(tuple(self.steps))
         if self.modes == ["cls"]:
             return Head(tuple(self.steps), "first")
         if self.modes == ["lasttoken"]:
@@ -65,8 +72,8 @@ class SentenceModules:
 
 
 class _StepConfig(Exact):
-    module_input_name: Literal["sentence_embedding"] | None = None
-    module_output_name: Literal["sentence_embedding"] | None = None
+    module_input_name: str | None = None
+    module_output_name: str | None = None
 
 
 class _DenseConfig(_StepConfig):
@@ -74,7 +81,7 @@ class _DenseConfig(_StepConfig):
     out_features: int
     bias: bool = True
     activation_function: str = "torch.nn.modules.activation.Tanh"
-    use_residual: Literal[False] = False
+    use_residual: bool = False
 
 
 class _PoolingConfig(BaseModel):
@@ -89,18 +96,14 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     check_modules(folder)
     if is_splade(folder):
         raise BerthError("this is a SPLADE model, which gives no dense vector.")
+    if lists_multi_vector(folder):
+        raise BerthError("this is a ColBERT model, which gives no single vector for a text.")
     if is_cross_encoder(folder) or not (listed := listed_modules(folder)):
         return SentenceModules()
     if len(listed) == 1:
         raise BerthError("modules.json lists no Pooling, so the model gives no vector for a text.")
     modes = _modes(folder / listed[1].path)
-    steps: list[Linear | Normalize] = []
-    for module in listed[2:] if hidden else ():
-        if hidden and module.kind == "Dense":
-            steps.append(_dense(folder / module.path, SentenceModules(modes, steps).width(hidden)))
-        else:
-            read_json(_StepConfig, folder / module.path / "config.json", absent="{}")
-            steps.append(Normalize())
+    steps = read_steps(folder, listed[2:], hidden * len(modes)) if hidden else []
     encoder, model = encoder_config(folder), model_config(folder)
     if encoder.transformer_task not in (None, "feature-extraction"):
         raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
@@ -108,6 +111,29 @@ def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     vectors.normalized, vectors.pooling = listed[-1].kind == "Normalize", list(modes)
     reading = encoder.max_seq_length, encoder.do_lower_case
     return SentenceModules(modes, steps, *reading, vectors, encoder.chat(is_pair=False))
+
+
+def read_steps(
+    folder: Path, listed: list[ListedModule], width: int, feature: str = "sentence_embedding"
+) -> list[VectorStep]:
+    """The modules that each change `feature`, which has `width` values before the first."""
+    steps: list[VectorStep] = []
+    for module in listed:
+        kind = _DenseConfig if module.kind == "Dense" else _StepConfig
+        config = read_json(kind, folder / module.path / "config.json", absent="{}")
+        if {config.module_input_name, config.module_output_name} - {None, feature}:
+            raise BerthError(f"{module.path} sets module_input_name to other than {feature}.")
+        steps.append(_dense(folder / module.path, width) if module.kind == "Dense" else Normalize())
+        if isinstance(step := steps[-1], Linear):
+            width = len(step.weight)
+    return steps
+
+
+def truncation(size: int | None, width: int) -> list[VectorStep]:
+    """The step that keeps a vector's first `size` values, as `truncate_dim` does."""
+    if size is None or size >= width:
+        return []
+    return [Linear("truncate_dim", np.eye(size, width, dtype=np.float32))]
 
 
 def vectors_of(model: ModelConfig, similarity: str) -> Vectors:
@@ -135,4 +161,10 @@ def _dense(folder: Path, width: int) -> Linear:
     weights = Weights(folder, "linear")
     weight = weights.read("weight", config.out_features, width)
     bias = weights.read("bias", config.out_features) if config.bias else None
+    if config.use_residual:  # With no activation, the residual is part of the same matmul.
+        is_square = config.out_features == width
+        identity = np.eye(width, dtype=np.float32)
+        weight = weight + (
+            identity if is_square else weights.read("residual.weight", *weight.shape)
+        )
     return Linear(folder.name, weight, bias, _ACTIVATIONS[config.activation_function])

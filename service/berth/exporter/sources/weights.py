@@ -82,6 +82,12 @@ class Weights:
         # A pickle keeps torch's strides, which writers of raw bytes would ignore.
         return np.asarray(tensor.load(), np.float32, order="C")
 
+    def rows_of(self, name: str) -> int:
+        """For a weight whose size no config states."""
+        if name not in self:
+            raise MissingWeightError(name)
+        return self._stored[name].shape[0]
+
     def read_all(self) -> dict[str, Floats]:
         return {
             name: self.read(name, *tensor.shape)

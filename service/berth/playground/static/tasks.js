@@ -114,6 +114,19 @@ const rerank = {
   view: views.ranking,
 };
 
+const maxSimRerank = { ...rerank, view: views.maxSimRanking };
+
+const tokenVectors = {
+  id: "multi_vector_embedding",
+  title: "Token vectors",
+  fields: () => ({
+    inputs: text("Text", "When does the last ferry leave?", { rows: 2 }),
+    input_type: menu("Read it as", { query: "A query", document: "A document" }),
+  }),
+  request: asTheyAre,
+  view: views.tokenVectors,
+};
+
 /** A checkpoint does not say that it ranks, so its name decides which of the two opens first. */
 function regressionModes({ id, source }) {
   const ranks = /rank|relevan|marco/i.test(`${id} ${source.split("/").at(-1)}`);
@@ -189,6 +202,10 @@ const BY_MODEL_TASK = {
       return spellingsOf(answeredBy(reply), ids, signal);
     },
     view: views.terms,
+  },
+  multi_vector_embedding: {
+    title: "Multi-vector (ColBERT)",
+    modes: () => [maxSimRerank, tokenVectors],
   },
 };
 

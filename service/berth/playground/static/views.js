@@ -6,6 +6,7 @@ import { bars, caption, hueOf, passage, percent, strip } from "./figures.js";
 import { byLabel, byScore, flagged } from "./windows.js";
 
 const TERMS_SHOWN = 10;
+const VECTORS_SHOWN = 4;
 
 export function labels([result], request) {
   const chosen = result.labels ?? (result.unsure ? [] : [result.label]);
@@ -37,17 +38,24 @@ export function score([result], request) {
   };
 }
 
+export const ranking = (results, request) =>
+  ranked(results, request, "Relevance to the query, from 0 to 1", 1);
+
+/** MaxSim has no upper bound, so the best passage's sets the scale. */
+export const maxSimRanking = (results, request) =>
+  ranked(results, request, "MaxSim with the query", Math.abs(results[0].relevance_score) || 1);
+
 /** These results come best first. */
-export function ranking(results, request) {
+function ranked(results, request, meaning, scale) {
   const rows = results.map(({ index, relevance_score: value }, rank) => ({
     name: request.documents[index],
-    value,
+    value: value / scale,
     figure: value.toPrecision(4),
     chosen: rank === 0,
   }));
   return {
     headline: `Passage ${results[0].index + 1} fits best`,
-    parts: [caption("Relevance to the query, from 0 to 1"), bars(rows)],
+    parts: [caption(meaning), bars(rows)],
   };
 }
 
@@ -175,6 +183,23 @@ export function terms([own, ...others], request, model, spellings) {
       ...titled("The text's heaviest terms", rows),
     ],
   };
+}
+
+export function tokenVectors([result]) {
+  const vectors = result.shape ? decoded(result) : result.embeddings;
+  const shown = vectors.slice(0, VECTORS_SHOWN);
+  const size = counted(vectors[0]?.length ?? 0, "dimension");
+  return {
+    headline: `${counted(vectors.length, "vector")} of ${size}`,
+    parts: [caption(`The first ${counted(shown.length, "vector")}`), ...shown.map(strip)],
+  };
+}
+
+/** For a version that stores base64 as its default. */
+function decoded({ embeddings, shape: [count, size] }) {
+  const bytes = Uint8Array.from(atob(embeddings), (character) => character.charCodeAt(0));
+  const values = Array.from(new Float32Array(bytes.buffer));
+  return Array.from({ length: count }, (_, row) => values.slice(row * size, (row + 1) * size));
 }
 
 export function plain([{ truncated, ...result }]) {

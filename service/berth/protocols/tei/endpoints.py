@@ -17,6 +17,7 @@ from berth.registry.routes import Entry
 from berth.tasks import TASKS
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.regression import Regression
 from berth.tasks.sparse import SparseEmbedding
 
@@ -31,6 +32,7 @@ _TYPES = {
     SparseEmbedding.name: "embedding",
     Classification.name: "classifier",
     Regression.name: "reranker",
+    MultiVectorEmbedding.name: "reranker",
 }
 _DTYPES = {"fp32": "float32", "fp16": "float16"}
 

@@ -24,6 +24,7 @@ from berth.tasks.defaults import resolve
 from berth.tasks.embedding import Embedding, EmbedRequest, unit
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import sigmoid
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
 from berth.tasks.sparse import SparseEmbedding, SparseRequest
@@ -138,7 +139,7 @@ async def _model_for(call: CompatCall, task: type[AnyTask]) -> LoadedModel:
 async def rerank(call: CompatCall) -> object:
     request = validate(schema.TeiRerankRequest, call.body)
     task = RawRerank if request.raw_scores else Rerank
-    await call.use(await name_for(call, {Regression.name}), task)
+    await call.use(await name_for(call, {Regression.name}, {MultiVectorEmbedding.name}), task)
     results = await _ask(call, task, call.body | {"raw_scores": None}, "texts")
     ranks = [schema.TeiRank(index=index, score=r["score"]) for index, r in enumerate(results)]
     for rank in ranks if request.return_text else ():
