@@ -122,11 +122,11 @@ def test_their_encoders_can_still_be_trained(tmp_path, setfit):
     assert report["steps"] > 0
 
 
-def test_a_cross_encoder_with_more_modules_is_refused(repo, folder, checkpoints):
+def test_a_cross_encoder_with_no_scores_is_refused(repo, folder, checkpoints):
     stack = [modules.Transformer(str(checkpoints["vectors"])), modules.Pooling(32)]
-    stack.append(modules.Dense(32, 1, module_output_name="scores"))
+    stack.append(modules.Dense(32, 1))
     CrossEncoder(modules=stack, device="cpu").save(str(folder), create_model_card=False)
-    assert "lists Transformer, Pooling, Dense" in refusal(repo, folder)
+    assert "module_output_name of sentence_embedding, not scores" in refusal(repo, folder)
 
 
 @pytest.mark.parametrize(

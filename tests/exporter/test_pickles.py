@@ -162,14 +162,20 @@ def test_the_hub_is_asked_for_a_pickle_only_where_it_has_no_safetensors(
         for path, kind in steps.items()
     ]
 
+    (tmp_path / "1_Pooling").mkdir()
+    (pooling := tmp_path / "1_Pooling/config.json").write_text("{}")
+
     def download(hub_id, revision, **patterns):
         for name in filter_repo_objects(["config.json", "vocab.txt", *offered], **patterns):
             (tmp_path / name).parent.mkdir(exist_ok=True)
-            content = modules if name == "modules.json" else {"model_type": "bert"}
+            dense = {"in_features": 1, "out_features": 1}
+            own = {"modules.json": modules, "2_Dense/config.json": dense}
+            content = own.get(name, {"model_type": "bert"})
             (tmp_path / name).write_text(json.dumps(content))
         return tmp_path
 
     monkeypatch.setattr("berth.exporter.sources.locating.snapshot_download", download)
     locate("owner/name")
+    pooling.unlink()
     found = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     assert found == {"config.json", "vocab.txt", *fetched}

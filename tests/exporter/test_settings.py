@@ -120,10 +120,11 @@ TOKENIZERS = words("""
     Bert DistilBert Roberta XLMRoberta Camembert Electra Albert MPNet DebertaV2
 """)
 
-# sentence-transformers. test_embedding.py and test_cross_encoders.py try the honoured ones.
+# sentence-transformers. test_embedding.py, test_cross_encoders.py and test_stacks.py try
+# the honoured ones.
 SENTENCE_HONOURED = words("""
     max_seq_length do_lower_case pooling_mode in_features out_features bias activation_function
-    prompts default_prompt_name similarity_fn_name activation_fn
+    prompts default_prompt_name similarity_fn_name activation_fn include_prompt truncate_dim
 """)
 SENTENCE_IDLE = ["__version__", "embedding_dimension", "unpad_inputs", "keep_in_fp32_modules"]
 SENTENCE_REFUSED = {
@@ -135,12 +136,11 @@ SENTENCE_REFUSED = {
         "query_length": 8,
         "document_length": 8,
         "query_expansion": {"length": 8},
-        "model_args": {"add_pooling_layer": False},
+        "model_args": {"num_hidden_layers": 1},
         "tokenizer_args": {"do_lower_case": False},
     },
-    "1_Pooling/config.json": {"include_prompt": False},
     "2_Dense/config.json": {"use_residual": True, "module_input_name": "token_embeddings"},
-    "config_sentence_transformers.json": {"truncate_dim": 4, "model_type": "Other"},
+    "config_sentence_transformers.json": {"model_type": "Other"},
 }
 
 

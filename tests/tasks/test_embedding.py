@@ -102,7 +102,6 @@ def test_options_that_cannot_be_honoured(engine, options, cause):
 @pytest.mark.parametrize(
     ("file", "changes", "cause"),
     [
-        ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "pooling_mode"),
         ("sentence_bert_config.json", {"query_length": 8}, "query_length"),
         ("modules.json", {"type": "sentence_transformers.models.LSTM"}, "Pooling, LSTM"),

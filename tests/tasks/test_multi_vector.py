@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -14,14 +15,18 @@ from sentence_transformers import MultiVectorEncoder
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
 from sentence_transformers.multi_vector_encoder.modules import MultiVectorMask
 
+from berth.engine.job import Completed, Job
 from berth.errors import BerthError, InvalidRequestError
 from berth.repository.manifest import read_manifest
 from berth.repository.vector_spaces import why_other_space
+from berth.tasks.limits import NO_LIMITS, RequestBudget
+from berth.tasks.maxsim import MaxSim
+from berth.tasks.rerank import RerankRequest
 from tests.support.checkpoints import SENTENCES, edit_json, make_checkpoint, write_pylate_modules
 from tests.support.commands import command, json_lines, write_json_lines  # noqa: F401
 from tests.support.oracle import token_vectors
 from tests.support.parity import TEXTS, TOLERANCE, assert_same_token_vectors
-from tests.support.serving import export_to, open_engine, predictor
+from tests.support.serving import export_to, open_engine, predictor, run_berth
 
 BACKENDS = ["auto", "onnxruntime", "openvino", "torch"]
 SAMPLES = [text for text, _ in TEXTS[:5]] + ["A typed [unused0], [MASK] and [Q] marker?"]
@@ -180,6 +185,23 @@ def test_a_query_of_several_windows_scores_every_document(predict):
     assert [r["score"] for r in predict(SENTENCES[:4], query=LONG)] == approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 1, 0, 2], [1, 2, 3, 0]], ids=str)
+def test_documents_may_run_before_the_query(engine, library, order):
+    model, request = (
+        engine.catalog.find("colbert"),
+        RerankRequest(inputs=SENTENCES[:3], query=QUERY),
+    )
+    job = Job(model.bind(MaxSim).preprocess(request, RequestBudget(NO_LIMITS)))
+    job.costs = model.batch_limits.costs(job.batch)
+    assert len(job.batch) == 4
+    for sequence in order:
+        assert not job.future.done()
+        batch = job.batch.select([sequence])
+        job.deliver([sequence], batch, model.session.run(batch), model, Completed())
+    scores = [result["score"] for result in job.future.result(0)]
+    assert scores == approx(maxsim(library, QUERY, request.inputs), abs=TOLERANCE)
+
+
 def test_a_cut_text_keeps_its_marker(predict, library):
     [left] = predict("sky " * 200 + "rain " * 97, truncation_side="left")
     expected = library.encode_document("rain " * 97, convert_to_numpy=True)
@@ -272,6 +294,14 @@ def test_predict_evaluate_and_compare(command, tmp_path, library):  # noqa: F811
     assert [row["pred_score"] for row in ranked] == approx([row["score"] for row in rows])
     embedded = json_lines(command("predict", "colbert", file, "--input-type", "query").stdout)
     assert {np.shape(row["pred_embeddings"]) for row in embedded} == {(24, 11)}
+
+
+def test_export_needs_no_torch(repo, tmp_path):
+    script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('berth', None, '__main__')"
+    source, without_torch = stanford(tmp_path / "model"), [sys.executable, "-c", script]
+    done = run_berth("export", source, "--repo", repo, command=without_torch)
+    assert done.returncode == 0, done.stderr
+    assert "transformers" not in {check.name for check in read_manifest(repo / "model/1").checks}
 
 
 def test_int8_is_gated_and_stays_in_the_vector_space(repo, tmp_path, checkpoints):

@@ -27,6 +27,7 @@ from berth.tasks.base import Request, validate
 from berth.tasks.defaults import Options, resolve
 from berth.tasks.limits import RequestBudget
 from berth.tokenization.chat import ChatTensorizer
+from berth.tokenization.dropping import DroppingTensorizer
 from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 from berth.tokenization.tokenizer import parse_tokenizer
 
@@ -240,7 +241,9 @@ def load_tensorizer(folder: Path, manifest: Manifest) -> Tensorizer:
 
 
 def _tensorizer(tokenizer: bytes, manifest: Manifest) -> Tensorizer:
-    kind = ChatTensorizer if manifest.tokenizing.chat else Tensorizer
+    kind: Callable[..., Tensorizer] = ChatTensorizer if manifest.tokenizing.chat else Tensorizer
+    if manifest.tokenizing.dropped_id is not None:
+        kind = DroppingTensorizer
     return kind(parse_tokenizer(tokenizer.decode()), **_tensorizer_options(manifest))
 
 

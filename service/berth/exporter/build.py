@@ -14,6 +14,7 @@ from berth.exporter.checks.verdict import Rechecking
 from berth.exporter.converters.base import Converter
 from berth.exporter.converters.direct import Direct
 from berth.exporter.converters.imported import Imported
+from berth.exporter.converters.static import Static
 from berth.exporter.defaults import Changes, carried_from
 from berth.exporter.manifests import manifest_of
 from berth.exporter.onnx import tensorrt_plan
@@ -104,14 +105,16 @@ def _choose_converter(
         return Imported(
             found.path, tokenizer, options.casing, asked, options.inputs, options.outputs
         )
-    folder = found.path
+    if found.stack and found.stack.is_static:
+        return Static(found.stack, asked, found.tokenizer, "padded" if padded else "unpadded")
+    folder = found.stack.encoder_folder if found.stack else found.path
     if found.base:
         logger.info("Merging the adapter into %s", found.base)
         (folder := scratch / "merged").mkdir()
         merge(found.path, found.base, folder)
         if not options.task:
             check_says_its_task(folder)
-    checkpoint = open_checkpoint(folder, found.tokenizer, options.casing)
+    checkpoint = open_checkpoint(folder, found.tokenizer, options.casing, found.stack)
     if checkpoint.family:
         return Direct(checkpoint, asked, "padded" if padded else "unpadded")
     from berth.exporter.converters.traced import Traced

@@ -33,15 +33,17 @@ def export(
     if not skip_if_current:  # Before a download. One that is up to date writes nothing.
         check_writable(repository, name)
     logger.info("Reading %s", options.source)
-    locate = locate_onnx if options.is_onnx_file else locate_checkpoint
     with writing_to(HF_HUB_CACHE, "set HF_HOME to a folder on another disk"):
-        found = locate(options.source, options.tokenizer)
+        if options.is_onnx_file:
+            found = locate_onnx(options.source, options.tokenizer)
+        else:
+            found = locate_checkpoint(options.source, options.tokenizer, options.route)
     if skip_if_current:
         if reused := _reused(repository, options, changes, found.source.revision):
             return reused
         check_writable(repository, name)
 
-    if not (options.task or found.base):
+    if not (options.task or found.base or found.stack):
         check_says_its_task(found.path)
     started = time.perf_counter()
     # Imported late: transformers takes seconds to load, and a skipped export has no use for it.

@@ -56,6 +56,9 @@ class _Declared(BaseModel):
     ] = None
     labels: Annotated[Names, _model("Class names, in the outputs' order.", metavar="A,B")] = None
     multi_label: Annotated[bool, _model("Score each label on its own.")] = False
+    route: Annotated[
+        str | None, _model("Export only this route of a Router, such as query.", metavar="NAME")
+    ] = None
     precision: Annotated[
         Literal["fp32", "fp16", "bf16", "int8"],
         _precision("fp32 (the default), fp16, bf16 or int8."),
@@ -125,6 +128,8 @@ class ExportOptions(_Declared):
         for option in () if self.is_onnx_file else _FOR_ONNX_FILES:
             if getattr(self, option) is not None:
                 raise BerthError(f"--{option} is for an ONNX file, and {self.source} is not one.")
+        if self.route is not None and self.is_onnx_file:
+            raise BerthError("--route is for a sentence-transformers folder, not an ONNX file.")
         if self.casing and not (self.is_onnx_file or self.tokenizer):
             raise BerthError("--casing is for an ONNX file, or a vocabulary given as --tokenizer.")
         if self.validation_file:

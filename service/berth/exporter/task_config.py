@@ -83,6 +83,12 @@ def read_task_config(
     if task.head is heads.SEQUENCE:
         cross = checkpoint.cross_encoder
     named = config.id2label
+    if modules and modules.vectors.skips_prompt:
+        _require_own_graph(checkpoint, "include_prompt: false")
+    if task.head is heads.SEQUENCE and (scoring := checkpoint.scoring_modules):
+        _require_own_graph(checkpoint, "a cross-encoder that is saved as modules")
+        width = scoring.width(config.hidden_size)
+        named = named if len(named) == width else {i: f"LABEL_{i}" for i in range(width)}
     if cross.logit_score:
         _check_logit_score(checkpoint, task)
         width, named = 1, {0: "score"}
@@ -136,7 +142,9 @@ def _read_task(checkpoint: Checkpoint) -> type[AnyTask]:
         return _task_of(heads.MULTI_VECTOR)
     if has_logit_score(checkpoint.folder):
         return TASKS["regression"]
-    if has_pooling(checkpoint.folder):
+    if scoring := checkpoint.scoring_modules:
+        return TASKS["regression" if scoring.width(config.hidden_size) == 1 else "classification"]
+    if checkpoint.stack or has_pooling(checkpoint.folder):
         # Many such folders name a class whose head they lack, or keep the head of pretraining.
         if fitting and fitting[0].head is not heads.MASK and checkpoint.has(fitting[0].head):
             raise BerthError(

@@ -8,7 +8,7 @@ import hashlib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError
 
 from berth.errors import BerthError, invalid
 from berth.repository.layout import MANIFEST_FILE
@@ -69,6 +69,8 @@ class Tokenizing(BaseModel):
     """A chat template around the inputs, as `Template` in tokenization/chat.py describes it."""
     prompted_chat: list[str | tuple[int, bool]] | None = None
     """An embedder's chat template for a request that has a prompt."""
+    dropped_id: int | None = None
+    """A token that is taken out of every row, as model2vec does with the unknown token."""
 
 
 class Side(BaseModel):
@@ -110,16 +112,27 @@ class Vectors(BaseModel):
     top_k: PositiveInt | None = None
     """The most terms in a sparse vector, unless a request says."""
     late_interaction: LateInteraction | None = None
+    skips_prompt: bool = False
+    """Whether pooling leaves out the prompt's tokens, whose `token_type_ids` are then 1."""
+    routes: dict[str, NonNegativeInt] = {}
+    """A Router's: for each `input_type`, which equal part of the output is the vector.
+
+    The key "" is for a request that names no type.
+    """
+
+    @property
+    def route_count(self) -> int:
+        return max(self.routes.values(), default=0) + 1
 
     @property
     def marks_tokens(self) -> bool:
         """Whether `token_type_ids` says which tokens to skip, as model/spec.py describes."""
         expansion = self.late_interaction and self.late_interaction.expansion
-        return bool(expansion and not expansion.attended)
+        return self.skips_prompt or bool(expansion and not expansion.attended)
 
     @property
     def needs_format_2(self) -> bool:
-        return bool(self.late_interaction)
+        return bool(self.late_interaction or self.skips_prompt or self.routes)
 
 
 class Probe(BaseModel):
@@ -206,7 +219,8 @@ class Manifest(BaseModel):
         """A copy with these defaults and prompts, in the oldest format that holds it."""
         # A reader of format 1 would ignore each of these, and give other answers.
         has_new_vectors = self.vectors and self.vectors.needs_format_2
-        needed = 2 if defaults or prompts or self.tokenizing.chat or has_new_vectors else 1
+        has_new_rows = self.tokenizing.chat or self.tokenizing.dropped_id is not None
+        needed = 2 if defaults or prompts or has_new_rows or has_new_vectors else 1
         return self.model_copy(update={"format": needed, "defaults": defaults, "prompts": prompts})
 
     def was_made_from(self, revision: str, settings: dict[str, JsonValue]) -> bool:

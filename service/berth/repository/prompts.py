@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from berth.repository.manifest import Manifest
+from berth.repository.manifest import Manifest, Vectors
 
 # What models and clients call the two sides of a search.
 QUERY = ("query", "search_query", "retrieval.query")
@@ -21,6 +21,22 @@ def chosen_prompt(manifest: Manifest, options: Mapping[str, Any]) -> str:
     if side and (typed := prompt_of_type(side, prompts)) is not None:
         return typed
     return prompts.get(manifest.vectors.default_prompt, "") if manifest.vectors else ""
+
+
+def side_of(input_type: str) -> str:
+    """`query` or `document` for any of their names. Any other type is returned as it is."""
+    return next((names[0] for names in (QUERY, DOCUMENT) if input_type in names), input_type)
+
+
+def chosen_route(vectors: Vectors, options: Mapping[str, Any]) -> int | None:
+    """The part of a Router's output that `input_type` or `prompt_name` chooses, if it has one."""
+    if not (routes := vectors.routes):
+        return 0
+    name = options.get("input_type") or ""
+    # A query's prompt on the documents' route would give a vector that matches nothing.
+    if not name and side_of(options.get("prompt_name") or "") in (QUERY[0], DOCUMENT[0]):
+        name = options["prompt_name"]
+    return routes.get(name, routes.get(side_of(name)))
 
 
 def prompt_of_type(input_type: str, prompts: Mapping[str, str]) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from berth.errors import BerthError
 from berth.repository.manifest import Manifest, Vectors, read_manifest
-from berth.repository.prompts import chosen_prompt, prompt_of_type
+from berth.repository.prompts import chosen_prompt, chosen_route, prompt_of_type
 
 VECTOR_TASKS = ("embedding", "sparse_embedding", "multi_vector_embedding")
 
@@ -41,14 +41,16 @@ def why_other_space(live_folder: Path, other: Manifest) -> str | None:
 
 def _indexing_options(manifest: Manifest) -> dict[str, object]:
     """What shapes a document's vector outside the graph, by its name in a message."""
-    defaults, is_normalized = manifest.defaults, (manifest.vectors or Vectors()).normalized
+    defaults, vectors = manifest.defaults, manifest.vectors or Vectors()
     default = chosen_prompt(manifest, defaults)
     for_documents = prompt_of_type("document", manifest.all_prompts)
     return {
         "default prompt": default,
         "prompt for documents": default if for_documents is None else for_documents,
         "number of dimensions": defaults.get("dimensions", manifest.outputs[0].shape[-1]),
-        "normalize": is_normalized or defaults.get("normalize", False),
+        "normalize": vectors.normalized or defaults.get("normalize", False),
+        "include_prompt": not (vectors.skips_prompt and (default or for_documents)),
+        "default route": chosen_route(vectors, defaults),
         "window": defaults.get("window"),
         "aggregate": defaults.get("aggregate", "mean"),
     }

@@ -1,5 +1,6 @@
 """A vector for a text."""
 
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
@@ -8,11 +9,12 @@ from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest, Vectors
+from berth.repository.prompts import chosen_route
 from berth.tasks import heads
 from berth.tasks.base import Count, PackedTask, Texts, Truncated, with_example
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import Logits
-from berth.tasks.prepared import Encoded
+from berth.tasks.prepared import Encoded, Prepared
 from berth.tasks.vectors import TextOrTokens, VectorRequest, VectorTask
 from berth.tasks.windowing import (
     AGGREGATE_MEANING,
@@ -21,7 +23,8 @@ from berth.tasks.windowing import (
     Span,
     WindowedRequest,
 )
-from berth.tokenization.tensorizer import Tensorizer
+from berth.tokenization.batch import TokenBatch
+from berth.tokenization.tensorizer import SPECIAL, Tensorizer, pack
 
 _JSON_BYTES_PER_VALUE = 12
 
@@ -74,10 +77,15 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
 
     @property
     def _size(self) -> int:
-        return int(self.manifest.outputs[0].shape[1])
+        return int(self.manifest.outputs[0].shape[1]) // self._vectors.route_count
 
     def check_options(self, request: EmbedRequest, budget: RequestBudget) -> None:
         super().check_options(request, budget)
+        if chosen_route(self._vectors, vars(request)) is None:
+            known = ", ".join(filter(None, self._vectors.routes))
+            raise InvalidRequestError(
+                f"must name a route of this model's Router: {known}", field="input_type"
+            )
         if request.normalize is False and self._vectors.normalized:
             raise InvalidRequestError(
                 "cannot be false, as this model always normalizes", field="normalize"
@@ -91,6 +99,21 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
         prompt = self.tensorizer.prompt + request.prompt_for(self.manifest)
         return [prompt + text for text in request.inputs]
 
+    def preprocess(self, request: EmbedRequest, budget: RequestBudget) -> Prepared[Vector]:
+        prepared = super().preprocess(request, budget)
+        if not (prepared.packed and (count := self._unpooled_count(request))):
+            return prepared
+        batch = _marked(prepared.packed.batch, count)
+        return replace(prepared, packed=replace(prepared.packed, batch=batch))
+
+    def _unpooled_count(self, request: EmbedRequest) -> int:
+        """How many tokens at the start of each sequence are a prompt that pooling leaves out."""
+        if not (self._vectors.skips_prompt and (prompt := request.prompt_for(self.manifest))):
+            return 0
+        # As sentence-transformers counts: the prompt as a text of its own, less a closing token.
+        alone = self.tensorizer.join(self.tensorizer.tokenize(prompt))
+        return len(alone) - int(alone.sources[-1] == SPECIAL)
+
     def postprocess(self, request: EmbedRequest, outputs: Logits) -> list[Vector]:
         vectors = self._shaped(outputs, request, is_merged=False)
         return [{"embedding": vector, "truncated": False} for vector in vectors]
@@ -100,7 +123,9 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
 
     def _shaped(self, values: Logits, request: EmbedRequest, *, is_merged: bool) -> Logits:
         """One vector or many, with the request's `dimensions` and `normalize`."""
-        vectors = values[..., : request.dimensions].astype(np.float32, copy=False)
+        start = (chosen_route(self._vectors, vars(request)) or 0) * self._size
+        own = values[..., start : start + (request.dimensions or self._size)]
+        vectors = own.astype(np.float32, copy=False)
         # A normalised vector that is cut short, or merged with others, is no longer of length 1.
         changed = request.dimensions or is_merged
         return (
@@ -114,6 +139,9 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
     ) -> Encoded[Vector]:
         reading = self.read(item, request, budget, "mean")
         budget.reserve_reply(self.result_bytes(request) * len(reading.spans))
+        if count := self._unpooled_count(request):
+            for row in reading.rows:
+                row.token_type_ids = _marked(pack([row]), count).types()
 
         def vector_of(values: Logits, truncated: bool) -> Vector:
             vector = self._shaped(values, request, is_merged=len(reading.rows) > 1)
@@ -131,6 +159,14 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
         if "windows" in result:
             listed["windows"] = list(map(self.plain, result["windows"]))
         return listed
+
+
+def _marked(batch: TokenBatch, count: int) -> TokenBatch:
+    """With the first `count` tokens of each sequence marked. Its last is always left to pool."""
+    lengths = batch.lengths
+    ends = batch.cu_seqlens[:-1] + np.minimum(count, lengths - 1)
+    marks = np.arange(len(batch.input_ids)) < ends.repeat(lengths)
+    return replace(batch, token_type_ids=marks.astype(np.int64))
 
 
 def unit(vectors: Logits) -> Logits:

@@ -15,7 +15,7 @@ class PromptedRequest(Request):
     input_type: Text | None = Field(
         None,
         description="`query` or `document`: use the model's prompt for that side of a search, "
-        "if it has one.",
+        "and its Router's route, if it has them.",
     )
     prompt_name: Text | None = Field(
         None, description="One of the model's prompts; its default prompt if left out."
@@ -32,7 +32,8 @@ class PromptedRequest(Request):
             raise _no_prompt(str(self.prompt_name), prompts, "prompt_name")
         if self.input_type is None or not any(prompts.values()):
             return
-        if self.input_type not in (*prompts, *QUERY, *DOCUMENT):
+        routes = manifest.vectors.routes if manifest.vectors else ()
+        if self.input_type not in (*prompts, *routes, *QUERY, *DOCUMENT):
             raise _no_prompt(self.input_type, prompts, "input_type")
         if prompt_of_type(self.input_type, prompts) not in (None, self.prompt_for(manifest)):
             other = "prompt_name" if self.prompt is None else "prompt"

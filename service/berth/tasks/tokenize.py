@@ -14,6 +14,7 @@ from berth.tasks.prepared import Encoded
 from berth.tasks.prompts import PromptedRequest
 from berth.tokenization.spans import whole_words
 from berth.tokenization.tensorizer import SPECIAL, TokenSequence
+from berth.tokenization.tokenizer import Integers
 
 _JSON_BYTES_PER_TOKEN = 70
 _JSON_BYTES_PER_WORD = 40
@@ -100,7 +101,10 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
         self, item: str, request: TokenizeRequest, budget: RequestBudget
     ) -> Encoded[Unwritten]:
         tensorizer, prompt = self.tensorizer, self._prompt(request)
-        row = tensorizer.join(budget.read(tensorizer, prompt + item))
+        row = tensorizer.join(tokens := budget.read(tensorizer, prompt + item))
+        # Not from the row, which for model2vec has lost them.
+        is_unknown = tokens.ids == self.manifest.special_tokens.unknown_id
+        unknown = np.maximum(tokens.offsets[is_unknown] - len(prompt), 0)
         kept = slice(None) if request.add_special_tokens else row.sources != SPECIAL
         offsets = np.maximum(row.offsets[kept] - len(prompt), 0)
         [row] = budget.take(
@@ -109,7 +113,7 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
         result = Unwritten(
             length=len(row),
             max_length=tensorizer.max_length,
-            unknown=self._unknown_words(item, row, budget),
+            unknown=self._unknown_words(item, unknown, budget),
             tokens=TokenList(row, tensorizer.tokenizer),
             truncated=False,
         )
@@ -129,12 +133,13 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
             return request.prompt
         return self.tensorizer.prompt + request.prompt_for(self.manifest)
 
-    def _unknown_words(self, text: str, row: TokenSequence, budget: RequestBudget) -> list[Word]:
+    def _unknown_words(self, text: str, offsets: Integers, budget: RequestBudget) -> list[Word]:
+        """The words around the unknown tokens that have these `offsets`."""
         if (unknown_id := self.manifest.special_tokens.unknown_id) is None:
             return []
         typed = self.tensorizer.tokenizer.id_to_token(unknown_id)
         spans: list[tuple[int, int]] = []
-        for first, last in row.offsets[row.ids == unknown_id]:
+        for first, last in offsets:
             if first == last or text[first:last].strip() == typed:
                 continue
             start, end = whole_words(text, int(first), int(last))

@@ -101,6 +101,11 @@ class Verifier:
         if not manifest.limits.paddable:  # Only rows of one length will share a batch.
             self._ragged += [self._row(text, tokens=4) for text, _ in _TEXTS]
         self._sides = side_rows(manifest, tensorizer, _QUERY)
+        self._prompted: list[TokenSequence] = []
+        if manifest.vectors and manifest.vectors.skips_prompt:
+            self._prompted = [row := self._row(_QUERY)]
+            row.token_type_ids[: len(row) // 2] = 1
+        self._marked = [*self._sides.values(), *self._prompted]
         self._shortest = self._row("")
         self._longest = self._row(_FILLER * tensorizer.max_length)
 
@@ -121,7 +126,7 @@ class Verifier:
     def probes(self) -> list[Probe]:
         return [
             record_probe(self._runner, self.session.feeds(pack(batch))[0])
-            for rows in filter(None, (self._ragged, list(self._sides.values())))
+            for rows in filter(None, (self._ragged, self._marked))
             for batch in self._batches(rows)
         ]
 
@@ -131,6 +136,8 @@ class Verifier:
         row = self._tensorizer.encode(text, text_pair)
         if tokens:
             row = self._tensorizer.fit(self._tensorizer.tokenize(text)[:tokens])
+        if self._manifest.vectors and self._manifest.vectors.marks_tokens:
+            row.token_type_ids[:] = 0  # A pair's second segment would be taken for marks.
         if any(spec.name == "mask_positions" for spec in self._manifest.inputs):
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
             row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
@@ -182,7 +189,7 @@ class Verifier:
         return {"tokens": len(row)}
 
     def _compare_batch_with_rows(self) -> dict[str, float]:
-        rows = [*self._ragged, *self._sides.values(), self._shortest]
+        rows = [*self._ragged, *self._marked, self._shortest]
         alone = [self._run([row])[0] for row in rows]
         measured = _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
         if measured["error"] > _RAGGED_TOLERANCE["fp32"]:
@@ -207,6 +214,10 @@ class Verifier:
         for side, row in self._sides.items():
             actual += self._run([row])
             expected.append(original.run(texts.side_feeds(_QUERY, side))[0])
+        for row in self._prompted:
+            actual += self._run([row])
+            marks = {"token_type_ids": row.token_type_ids[None]}
+            expected.append(original.run({**texts.feeds(_QUERY, None), **marks})[0])
         return _compare(actual, expected, _TRANSFORMERS_TOLERANCE)
 
 

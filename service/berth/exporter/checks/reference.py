@@ -1,5 +1,7 @@
 """The checkpoint as transformers runs it."""
 
+from collections.abc import Iterable
+
 import torch
 from transformers.activations import ACT2FN
 
@@ -8,8 +10,9 @@ from berth.exporter.sources.checkpoint import Checkpoint
 from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.exporter.sources.splade import SpladeConfig, read_splade
 from berth.exporter.sources.torch_models import load_language_model, load_model
-from berth.model.spec import Linear
+from berth.model.spec import Branches, Linear, Norm, Step
 from berth.tasks import TASKS, heads
+from berth.tasks.embedding import Embedding
 
 
 class TransformersModel:
@@ -25,6 +28,8 @@ class TransformersModel:
         strict = not checkpoint.family  # A family checks the weights itself.
         is_scored = TASKS[task].head is heads.SEQUENCE
         self._score = checkpoint.cross_encoder.logit_score if is_scored else None
+        if is_scored and checkpoint.scoring_modules:  # transformers then runs only the encoder.
+            self._modules, task = checkpoint.scoring_modules, Embedding.name
         if self._score:
             self.model = load_language_model(checkpoint.folder, checkpoint.config)
         else:
@@ -33,7 +38,10 @@ class TransformersModel:
     def run(self, feeds: Feeds) -> Floats:
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
         masks = tensors.pop("mask_positions", None)
-        if self._modules and self._modules.vectors.marks_tokens:
+        skipped = [0] * len(feeds["input_ids"])
+        if self._modules and self._modules.vectors.skips_prompt:
+            skipped = tensors.pop("token_type_ids").sum(1).tolist()
+        elif self._modules and self._modules.vectors.marks_tokens:
             tensors["attention_mask"] = 1 - tensors.pop("token_type_ids")
         only_last = {"logits_to_keep": 1} if self._score else {}
         with torch.inference_mode():
@@ -43,7 +51,8 @@ class TransformersModel:
             if score.false_token_id is not None:
                 logits = logits - output.logits[:, -1, [score.false_token_id]]
         elif self._modules:
-            logits = torch.stack([_embed(row, self._modules) for row in output.last_hidden_state])
+            rows = zip(output.last_hidden_state, skipped, strict=True)
+            logits = torch.stack([_embed(row, self._modules, count) for row, count in rows])
         elif self._splade:
             logits = _term_weights(output.logits, self._splade)
         elif "start_logits" in output:
@@ -62,8 +71,9 @@ def _term_weights(logits: torch.Tensor, config: SpladeConfig) -> torch.Tensor:
     return weights.sum(1) if config.pooling_strategy == "sum" else weights.amax(1)
 
 
-def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
-    ranks = torch.arange(1.0, len(states) + 1)
+def _embed(states: torch.Tensor, modules: SentenceModules, skipped: int) -> torch.Tensor:
+    """`skipped` tokens at the start are a prompt that pooling leaves out."""
+    states, ranks = states[skipped:], torch.arange(1.0, len(states) + 1)[skipped:]
     pooled = {
         "cls": states[0],
         "max": states.amax(0),
@@ -73,12 +83,21 @@ def _embed(states: torch.Tensor, modules: SentenceModules) -> torch.Tensor:
         "lasttoken": states[-1],
     }
     x = torch.cat([pooled[mode] for mode in modules.modes]) if modules.modes else states
-    for step in modules.steps:
+    return _after_steps(x, modules.steps)
+
+
+def _after_steps(x: torch.Tensor, steps: Iterable[Step]) -> torch.Tensor:
+    for step in steps:
         if isinstance(step, Linear):
             x = x @ torch.tensor(step.weight).T + torch.tensor(
                 0 if step.bias is None else step.bias
             )
             x = ACT2FN[step.activation or "linear"](x)
+        elif isinstance(step, Norm):
+            weight, bias = torch.tensor(step.weight), torch.tensor(step.bias)
+            x = torch.layer_norm(x, x.shape[-1:], weight, bias, step.epsilon)
+        elif isinstance(step, Branches):
+            x = torch.cat([_after_steps(x, head.steps) for head in step.heads])
         else:
             x = torch.nn.functional.normalize(x, dim=-1)
     return x

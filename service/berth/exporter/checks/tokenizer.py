@@ -50,6 +50,8 @@ class TextReference:
         """`masks` are the places at which to put the mask token."""
         manifest = self.manifest
         encoded = self._in_chat(self._chat, text, pair) if self._chat else self._plain(text, pair)
+        if (dropped := manifest.tokenizing.dropped_id) is not None:
+            encoded = {"input_ids": [own for own in encoded["input_ids"] if own != dropped]}
         if not encoded["input_ids"]:
             encoded = {"input_ids": [manifest.special_tokens.pad_id]}
         count = len(encoded["input_ids"])

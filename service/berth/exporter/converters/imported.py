@@ -114,6 +114,10 @@ class Imported:
             cross = read_cross_encoder(folder, config.model_dump())
         if task.head is heads.POOLING:
             modules = self._sentence_modules(folder, trial)
+            if modules.vectors.skips_prompt:
+                raise BerthError(
+                    "include_prompt: false is not for ONNX files. Export the model's checkpoint."
+                )
             if output.per == "sequence":
                 logger.info("Pooling by %s", ", ".join(modules.modes))
                 self._wiring, width = Wiring(inputs, output, modules), modules.width(width)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
+from berth.errors import BerthError
 from berth.exporter.sources import layout
 from berth.exporter.sources.adapter_config import WEIGHT_FILES, Adapter
 from berth.exporter.sources.checkpoint import LABELS_ARE_LOST, parse_config
@@ -38,7 +39,9 @@ def merge(folder: Path, base: Path, merged: Path) -> None:
     config = _config(adapter, folder, base, own)
     # A base's pooling belongs to the adapter only if that has no head.
     has_modules = (folder / layout.MODULES).exists() or adapter.task_type in _CLASSES
-    layout.check_served_whole(modules := folder if has_modules else base)
+    stack = layout.check_served_whole(modules := folder if has_modules else base)
+    if stack and stack.routes:
+        raise BerthError(f"Berth cannot apply an adapter to a model with a Router. {layout.MERGE}")
     # peft would change the table, and leave the decoder that is tied to it as it was.
     changed = [*(adapter.modules_to_save or ()), *(n for n in own if "lora_embedding" in n)]
     has_decoder = config["architectures"][0].endswith(heads.MASK.saved_as) or is_splade(modules)

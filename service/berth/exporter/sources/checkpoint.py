@@ -16,9 +16,10 @@ from berth.exporter.sources.cross_encoder import (
     read_cross_encoder,
 )
 from berth.exporter.sources.layout import CONFIG, read_config
-from berth.exporter.sources.sentence_config import listed_modules
-from berth.exporter.sources.sentence_modules import SentenceModules, read_modules
+from berth.exporter.sources.sentence_config import is_cross_encoder, listed_modules
+from berth.exporter.sources.sentence_modules import SentenceModules, modules_of, read_modules
 from berth.exporter.sources.splade import read_splade
+from berth.exporter.sources.stack import Stack, read_stack
 from berth.exporter.sources.tokenizer.given import MOST_SPARE_TOKENS, check_borrowed, open_tokenizer
 from berth.exporter.sources.tokenizer.reading import read_tokenizer
 from berth.exporter.sources.tokenizer.releases import gives_token_types
@@ -56,15 +57,26 @@ class Checkpoint:
     family: Family | None
     """None if the model has to be traced."""
     why_traced: str | None
+    stack: Stack | None = None
+    """Its sentence-transformers modules. In a Router, `folder` lies below the stack's."""
 
     @cached_property
     def sentence_modules(self) -> SentenceModules:
+        if self.stack and not self.scoring_modules:
+            return modules_of(self.stack, self.config.hidden_size)
         if listed_modules(self.folder):
             return read_modules(self.folder, self.config.hidden_size)
         is_causal = self._is_language_model and getattr(self.config, "is_causal", True)
         mode: Pooling = "lasttoken" if is_causal else "mean"
         chat = Chat(is_pair=False) if self.tokenizer.reference.chat_template else None
         return SentenceModules([mode], vectors=Vectors(pooling=[mode]), chat=chat)
+
+    @cached_property
+    def scoring_modules(self) -> SentenceModules | None:
+        """The head of a cross-encoder that was saved as Pooling, Dense and LayerNorm modules."""
+        if not (is_cross_encoder(self.folder) and (stack := read_stack(self.folder))):
+            return None
+        return modules_of(stack, self.config.hidden_size)
 
     @cached_property
     def colbert(self) -> SentenceModules:
@@ -132,7 +144,7 @@ class Checkpoint:
         encoder = self.family.encoder(self._head(kind))
         # An embedding reads the encoder, whatever was trained on top.
         on_top = {heads.POOLING: _TASK_HEADS, heads.MULTI_VECTOR: (*_TASK_HEADS, PROJECTION)}
-        unread = on_top.get(kind, ())
+        unread = _TASK_HEADS if self.scoring_modules else on_top.get(kind, ())
         self.weights.refuse_unread([*_BUFFERS, *LOSSES, *self.family.idle_weights, *unread])
         return encoder
 
@@ -143,6 +155,8 @@ class Checkpoint:
             return self.colbert.head
         if kind is heads.SPLADE:
             return read_splade(self.folder).head(self._head(heads.MASK))
+        if kind is heads.SEQUENCE and self.scoring_modules:
+            return self.scoring_modules.head
         if kind is heads.SEQUENCE and self.family and (score := self.cross_encoder.logit_score):
             return self.family.logit_head(score.true_token_id, score.false_token_id)
         head: Head = getattr(self.family, f"{kind.name}_head")()
@@ -150,7 +164,10 @@ class Checkpoint:
 
 
 def open_checkpoint(
-    folder: Path, tokenizer: Path | None = None, casing: str | None = None
+    folder: Path,
+    tokenizer: Path | None = None,
+    casing: str | None = None,
+    stack: Stack | None = None,
 ) -> Checkpoint:
     """`tokenizer` stands in for the folder's own."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
@@ -176,7 +193,7 @@ def open_checkpoint(
         embeds_more = saved.size + MOST_SPARE_TOKENS < config.vocab_size
         check_borrowed(saved, tokenizer, folder, embeds_more=embeds_more)
     family = kind(config, weights) if kind and not why_traced else None
-    return Checkpoint(folder, config, weights, saved, family, why_traced)
+    return Checkpoint(folder, config, weights, saved, family, why_traced, stack)
 
 
 def parse_config(folder: Path) -> Any:

@@ -12,9 +12,9 @@ from berth.exporter.sources.colbert_config import (
     QueryExpansion,
     is_colbert,
     is_stanford,
+    projection_modules,
     read_colbert_config,
 )
-from berth.exporter.sources.sentence_config import listed_modules
 from berth.exporter.sources.sentence_modules import SentenceModules, read_steps, truncation
 from berth.exporter.sources.weights import Weights
 from berth.model.spec import Linear, Normalize
@@ -36,11 +36,10 @@ def read_colbert(folder: Path, weights: Weights, hidden: int) -> SentenceModules
     if is_stanford(folder):
         name = f"{PROJECTION}.weight"
         modules = SentenceModules(
-            [], [Linear(PROJECTION, weights.read(name, weights.rows_of(name), hidden))]
+            [], [Linear(PROJECTION, weights.read(name, weights.shape_of(name)[0], hidden))]
         )
     else:
-        listed = [one for one in listed_modules(folder)[1:] if one.kind != "MultiVectorMask"]
-        modules = SentenceModules([], read_steps(folder, listed, hidden, "token_embeddings"))
+        modules = SentenceModules([], read_steps(folder, projection_modules(folder), hidden))
     steps = modules.steps + truncation(config.truncate_dim, modules.width(hidden))
     is_normalized = bool(steps) and isinstance(steps[-1], Normalize)
     if (config.ends_normalized or config.truncate_dim) and not is_normalized:

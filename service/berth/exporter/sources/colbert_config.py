@@ -12,10 +12,12 @@ from pydantic import BaseModel, PositiveInt
 
 from berth.errors import BerthError
 from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.module_configs import TOKENS, check_steps
 from berth.exporter.sources.sentence_config import (
     MODEL_CONFIG,
     EncoderConfig,
     Exact,
+    ListedModule,
     encoder_config_path,
     listed_modules,
     lists_multi_vector,
@@ -96,12 +98,19 @@ def is_stanford(folder: Path) -> bool:
     """Whether the projection lies among the encoder's weights, as Stanford's library saves it."""
     if listed_modules(folder):
         return False
-    config = read_json(dict[str, Any], folder / "config.json", absent="{}")
+    try:
+        config = read_json(dict[str, Any], folder / "config.json", absent="{}")
+    except BerthError:  # Reading it as a checkpoint's says what is wrong.
+        return False
     return "HF_ColBERT" in (config.get("architectures") or ())
 
 
 def is_colbert(folder: Path) -> bool:
     return lists_multi_vector(folder) or is_stanford(folder)
+
+
+def projection_modules(folder: Path) -> list[ListedModule]:
+    return [module for module in listed_modules(folder)[1:] if module.kind != "MultiVectorMask"]
 
 
 def read_colbert_config(folder: Path) -> ColbertConfig:
@@ -112,6 +121,7 @@ def read_colbert_config(folder: Path) -> ColbertConfig:
         raise BerthError(f"Berth cannot project a transformer_task of {encoder.transformer_task}.")
     if encoder.chat(is_pair=False):
         raise BerthError("Berth cannot serve a multi-vector encoder that has a chat template.")
+    check_steps(folder, projection_modules(folder), TOKENS)
     model = read_json(_Model, folder / MODEL_CONFIG, absent="{}")
     is_pylate = model.model_type != "MultiVectorEncoder"
     prefixes = {"query": model.query_prefix or "", "document": model.document_prefix or ""}

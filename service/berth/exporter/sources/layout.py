@@ -11,13 +11,14 @@ from typing import Any
 from berth.errors import BerthError, first_line
 from berth.exporter.sources.colbert_config import STANFORD_METADATA, is_colbert, read_colbert_config
 from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.router import ROUTER_CONFIG
 from berth.exporter.sources.sentence_config import (
-    check_modules,
     has_logit_score,
     has_pooling,
     is_splade,
     listed_modules,
 )
+from berth.exporter.sources.stack import Stack, read_stack
 from berth.model.families import without_own_code
 from berth.tasks import TASKS
 
@@ -26,6 +27,7 @@ TOKENIZER, TOKENIZER_SETTINGS, VOCABULARY = "tokenizer.json", "tokenizer_config.
 SAFETENSORS, PICKLE = "model.safetensors", "pytorch_model.bin"
 ADAPTER, MODULES = "adapter_config.json", "modules.json"
 SETFIT = ("config_setfit.json", "model_head.pkl")
+MODEL2VEC_HEADS = ("head.safetensors", "pipeline.skops")
 TOKENIZER_FILES = [
     "tokenizer*.json",
     "special_tokens_map.json",
@@ -41,6 +43,8 @@ MODULE_FILES = [
     "sentence_*_config.json",
     "config_sentence_transformers.json",
     STANFORD_METADATA,
+    ROUTER_CONFIG,
+    f"[0-9]_*/{ROUTER_CONFIG}",
     "[0-9]_*/config.json",
     "[0-9]_*/model.safetensors",
 ]
@@ -63,16 +67,24 @@ _MOST_SUGGESTED = 3
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def check_settings(folder: Path, *, as_base: bool = False) -> None:
-    """All that a checkpoint's small files show. One that is a base for training loses its head."""
+def check_settings(
+    folder: Path, *, as_base: bool = False, route: str | None = None
+) -> Stack | None:
+    """All that a checkpoint's small files show. One that is a base for training loses its head.
+
+    Returns the modules to serve, if sentence-transformers' files list them.
+    """
     if (folder / ADAPTER).exists():
         raise BerthError(f"{folder} holds an adapter, which cannot be a base. {MERGE}")
-    if not as_base:
-        check_served_whole(folder)
-    if "vocab_size" not in (values := read_config(folder)) and "image_size" in values:
+    stack = None if as_base else check_served_whole(folder, route)
+    if stack and stack.is_static:
+        return stack
+    values = read_config(stack.encoder_folder if stack else folder)
+    if "vocab_size" not in values and "image_size" in values:
         raise BerthError(f"a {values['model_type']} model is not a text encoder.")
     if not as_base and is_colbert(folder):
         read_colbert_config(folder)
+    return stack
 
 
 def adapters_below(folder: Path) -> list[Path]:
@@ -81,14 +93,19 @@ def adapters_below(folder: Path) -> list[Path]:
     return sorted(one for one in folders if not one.name.startswith("checkpoint-"))
 
 
-def check_served_whole(folder: Path) -> None:
+def check_served_whole(folder: Path, route: str | None = None) -> Stack | None:
     if any((folder / name).exists() for name in SETFIT):
         raise BerthError(
             "this is a SetFit model, whose labels come from a head that Berth cannot serve "
             "(model_head.pkl). To serve only its embeddings, export a copy without "
             f"{' and '.join(SETFIT)}."
         )
-    check_modules(folder)
+    if head := next((name for name in MODEL2VEC_HEADS if (folder / name).exists()), None):
+        raise BerthError(
+            f"this is a model2vec classifier, whose labels come from a head that Berth cannot "
+            f"serve ({head}). To serve only its embeddings, export a copy without that file."
+        )
+    return read_stack(folder, route)
 
 
 def check_says_its_task(folder: Path) -> None:

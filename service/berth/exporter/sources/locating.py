@@ -15,22 +15,29 @@ from berth.errors import BerthError, first_line
 from berth.exporter.sources import layout
 from berth.exporter.sources.adapter_config import WEIGHT_FILES, Adapter, read_adapter
 from berth.exporter.sources.colbert_config import is_colbert
+from berth.exporter.sources.cross_encoder import read_cross_encoder
+from berth.exporter.sources.router import routed_modules
 from berth.exporter.sources.sentence_config import (
-    has_pooling,
+    has_stack,
     is_cross_encoder,
     is_splade,
     listed_modules,
 )
+from berth.exporter.sources.splade import read_splade, splade_settings
+from berth.exporter.sources.stack import Stack
 from berth.exporter.sources.weights import stored_in
 from berth.repository.manifest import Source, sha256
 
 # All that goes with a graph, which is everything but the encoder's weights. Never any code.
 _TEXT_FILES = [layout.CONFIG, *layout.TOKENIZER_FILES]
-# SetFit's are fetched only to find that a model is more than its checkpoint.
-_SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *layout.SETFIT]
+# These are fetched only to find that a model is more than its checkpoint.
+_OTHER_HEADS = [*layout.SETFIT, *layout.MODEL2VEC_HEADS]
+_SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *_OTHER_HEADS]
+# Those of a module that is in a Router, or that is an encoder in a folder of its own.
+_INNER_FILES = [*_TEXT_FILES, "sentence_*_config.json"]
 _SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
 _PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
-_OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*"]
+_OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*", "0_*/*.safetensors"]
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -48,13 +55,15 @@ class Located(NamedTuple):
     source: Source
     base: Path | None = None
     """The checkpoint that `path`'s adapter applies to."""
+    stack: Stack | None = None
+    """The modules to serve, if sentence-transformers' files list them."""
 
 
-def locate_checkpoint(source: str, tokenizer: str | None) -> Located:
+def locate_checkpoint(source: str, tokenizer: str | None, route: str | None = None) -> Located:
     if not tokenizer:
-        return _locate(source, own_tokenizer=True, as_base=False)
+        return _locate(source, own_tokenizer=True, as_base=False, route=route)
     text, files, beside = _locate_tokenizer(tokenizer)
-    found = _locate(source, own_tokenizer=False, as_base=False)
+    found = _locate(source, own_tokenizer=False, as_base=False, route=route)
     revision = _digest([found.source.revision, *map(sha256, files), beside])
     return found._replace(tokenizer=text, source=Source(id=found.source.id, revision=revision))
 
@@ -65,19 +74,58 @@ def locate(source: str, *, as_base: bool = False) -> tuple[Path, Source]:
     return found.path, found.source
 
 
-def _locate(source: str, *, own_tokenizer: bool, as_base: bool) -> Located:
+def _locate(
+    source: str, *, own_tokenizer: bool, as_base: bool, route: str | None = None
+) -> Located:
     folder, hub_id = _find(source, "folder")
+    if hub_id and (inner := _inner_paths(folder)):
+        _download_inner(hub_id, folder, inner, _INNER_FILES)
     if adapter := None if as_base else read_adapter(folder):
-        layout.check_served_whole(folder)
+        layout.check_served_whole(folder, route)
         base, revision = _locate_base(folder, hub_id, adapter, own_tokenizer=own_tokenizer)
         return Located(folder, None, Source(id=hub_id or source, revision=revision), base)
-    layout.check_settings(folder, as_base=as_base)
+    stack = layout.check_settings(folder, as_base=as_base, route=route)
+    if not as_base:
+        _check_own_settings(folder)
+    encoder = stack.encoder_folder if stack else folder
     if own_tokenizer:
-        layout.check_has_tokenizer(folder)
+        layout.check_has_tokenizer(encoder)
     commit = _fetch_weights(folder, hub_id)
-    layout.check_has_weights(folder, hub_id)
+    if hub_id and stack:
+        _fetch_inner_weights(hub_id, stack)
+    layout.check_has_weights(encoder, hub_id)
     revision = commit or _fingerprint(folder, weights=True)
-    return Located(folder, None, Source(id=hub_id or source, revision=revision))
+    return Located(folder, None, Source(id=hub_id or source, revision=revision), stack=stack)
+
+
+def _check_own_settings(folder: Path) -> None:
+    """Reading a SPLADE model's settings, or a cross-encoder's, refuses those that Berth lacks."""
+    if is_splade(folder):
+        read_splade(folder)
+        splade_settings(folder)
+    elif is_cross_encoder(folder):
+        read_cross_encoder(folder, layout.read_config(folder))
+
+
+def _inner_paths(folder: Path) -> list[str]:
+    """The folders of the modules that the usual patterns do not reach."""
+    static = (module for module in listed_modules(folder) if module.kind == "StaticEmbedding")
+    paths = (module.path for module in (*static, *routed_modules(folder)))
+    return sorted({path for path in paths if re.match(r"\w", path) and ".." not in path})
+
+
+def _fetch_inner_weights(hub_id: str, stack: Stack) -> None:
+    """Only those of the routes that are exported."""
+    used = {module.path for modules in ([stack.encoder], *stack.steps) for module in modules}
+    paths = [path for path in _inner_paths(stack.folder) if path in used]
+    for patterns in (_SAFETENSORS, _PICKLES):
+        if paths := [path for path in paths if not layout.has_weights(stack.folder / path)]:
+            _download_inner(hub_id, stack.folder, paths, patterns)
+
+
+def _download_inner(hub_id: str, folder: Path, paths: list[str], patterns: list[str]) -> None:
+    wanted = [f"{path}/{pattern}" for path in paths for pattern in patterns]
+    _download(hub_id, folder.name, wanted, ignored=[])
 
 
 def _fetch_weights(folder: Path, hub_id: str | None) -> str | None:
@@ -163,7 +211,7 @@ def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
 
 def _pickles(folder: Path, weights: bool) -> list[str]:
     """A pickle counts only in a folder that has no safetensors."""
-    dense = {module.path for module in listed_modules(folder) if module.kind == "Dense"}
+    dense = {one.path for one in listed_modules(folder) if one.kind in ("Dense", "LayerNorm")}
     layers = (place for place in folder.glob("[0-9]_*") if place.name in dense)
     return [
         (place.relative_to(folder) / pattern).as_posix()
@@ -181,8 +229,10 @@ def _fingerprint(folder: Path, *, weights: bool) -> str:
         shards = stored_in(folder / layout.SAFETENSORS) or stored_in(folder / layout.PICKLE)
         patterns += [glob.escape(shard.name) for shard in shards]
     # Otherwise they are not read.
-    if has_pooling(folder) or is_cross_encoder(folder) or is_splade(folder) or is_colbert(folder):
+    if any(uses(folder) for uses in (has_stack, is_cross_encoder, is_splade, is_colbert)):
         patterns += layout.MODULE_FILES
+    inner = [*_INNER_FILES, *_SAFETENSORS, *_PICKLES]
+    patterns += [f"{path}/{pattern}" for path in _inner_paths(folder) for pattern in inner]
     paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     return _digest(
         f"{path.relative_to(folder).as_posix()} {sha256(path)}" for path in paths if path.is_file()
@@ -194,14 +244,16 @@ def _digest(lines: Iterable[str]) -> str:
     return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"
 
 
-def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
+def _download(
+    hub_id: str, revision: str | None, patterns: list[str], ignored: list[str] = _OTHER_FOLDERS
+) -> Path:
     try:
         return Path(
             snapshot_download(
                 hub_id,
                 revision=revision,
                 allow_patterns=patterns,
-                ignore_patterns=_OTHER_FOLDERS,
+                ignore_patterns=ignored,
             )
         )
     except hub_errors.HFValidationError as error:

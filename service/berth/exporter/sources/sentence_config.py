@@ -12,12 +12,12 @@ from berth.exporter.sources.json_files import read_json
 
 _LISTING, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
 _OTHER_KINDS = {
-    "Router": "a model with a Router, such as inference-free SPLADE",
-    "Asym": "a model with a Router, such as inference-free SPLADE",
     "SparseStaticEmbedding": "an inference-free sparse encoder",
     "SparseAutoEncoder": "a CSR sparse encoder",
 }
+ROUTERS = ("Router", "Asym")
 _MULTI_VECTOR_TYPES = ("MultiVectorEncoder", "ColBERT")
+_YES_NO_RERANKER = ("CrossEncoder", "Transformer", "LogitScore")
 _PYLATE_DENSE = "pylate.models.Dense.Dense"
 
 
@@ -48,6 +48,21 @@ class _Processing(Exact):
     chat_template: dict[str, Any] = {}
 
 
+class _Loading(Exact):
+    """Arguments for transformers that choose how it loads a model, and change no vector."""
+
+    add_pooling_layer: Any = None
+    attn_implementation: Any = None
+    device_map: Any = None
+    dtype: Any = None
+    low_cpu_mem_usage: Any = None
+    torch_dtype: Any = None
+    trust_remote_code: Any = None
+    use_cache: Any = None
+    use_fast: Any = None
+    use_safetensors: Any = None
+
+
 class EncoderConfig(Exact):
     max_seq_length: int | None = None
     do_lower_case: bool = False
@@ -59,6 +74,19 @@ class EncoderConfig(Exact):
     module_output_name: Literal["token_embeddings", "scores", "causal_logits"] | None = None
     processing_kwargs: _Processing | None = None
     unpad_inputs: bool | None = None
+    model_args: _Loading | None = None
+    model_kwargs: _Loading | None = None
+    config_args: _Loading | None = None
+    config_kwargs: _Loading | None = None
+    tokenizer_args: _Loading | None = None
+    processor_kwargs: _Loading | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, values: Any) -> Any:
+        """A setting that is null is not set, so it need not be known."""
+        is_object = isinstance(values, dict)
+        return {k: v for k, v in values.items() if v is not None} if is_object else values
 
     def chat(self, *, is_pair: bool) -> Chat | None:
         if not (message := self.modality_config.get("message")):
@@ -73,7 +101,7 @@ class ModelConfig(BaseModel):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     similarity_fn_name: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
-    truncate_dim: None = None
+    truncate_dim: PositiveInt | None = None
     activation_fn: str | None = None
     max_active_dims: PositiveInt | None = None
 
@@ -96,6 +124,14 @@ def has_pooling(folder: Path) -> bool:
     return any(module.kind == "Pooling" for module in listed_modules(folder))
 
 
+def has_stack(folder: Path) -> bool:
+    """Whether the folder's modules make one vector for a text, or a score from such a vector."""
+    kinds = {module.kind for module in listed_modules(folder)}
+    is_dense = bool(kinds) and _model_type(folder) != "SparseEncoder"
+    has_vector = kinds & {"Pooling", "StaticEmbedding", *ROUTERS}
+    return bool(is_dense and has_vector and not lists_multi_vector(folder))
+
+
 def is_splade(folder: Path) -> bool:
     return any(module.kind == "SpladePooling" for module in listed_modules(folder))
 
@@ -116,7 +152,7 @@ def has_logit_score(folder: Path) -> bool:
 
 
 def check_modules(folder: Path) -> None:
-    """Refuse a folder that Berth would serve only a part of."""
+    """Refuse a folder that Berth would serve only a part of. `read_stack` checks a stack's."""
     if not (listed := listed_modules(folder)):
         return
     kinds, model_type = [module.kind for module in listed], _model_type(folder)
@@ -131,7 +167,8 @@ def check_modules(folder: Path) -> None:
         *_MULTI_VECTOR_TYPES,
     ):
         raise BerthError(f"{MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
-    is_pooled = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
+    if has_stack(folder):
+        return
     if lists_multi_vector(folder):
         if kinds[0] != "Transformer" or {*kinds[1:]} - {"Dense", "Normalize", "MultiVectorMask"}:
             raise BerthError(
@@ -142,21 +179,28 @@ def check_modules(folder: Path) -> None:
         if kinds not in (["Transformer", "SpladePooling"], ["MLMTransformer", "SpladePooling"]):
             raise BerthError(
                 f"{_LISTING} lists {', '.join(kinds)}. The only sparse encoder that Berth "
-                "implements is a Transformer, then SpladePooling."
+                "implements is a Transformer, then SpladePooling. It has no Router, as in "
+                "inference-free SPLADE."
             )
-    elif kinds != ["Transformer"] and not (
-        kinds == ["Transformer", "LogitScore"] if model_type == "CrossEncoder" else is_pooled
-    ):
-        raise BerthError(
-            f"{_LISTING} lists {', '.join(kinds)}. Berth implements a cross-encoder's Transformer "
-            "alone or with LogitScore; or a Transformer, then Pooling, then any Dense and "
-            "Normalize. It skips nothing."
-        )
+    elif kinds != ["Transformer"] and (model_type, *kinds) != _YES_NO_RERANKER:
+        raise unknown_modules(kinds)
     if listed[0].path or not all(re.fullmatch(r"\d_\w+", module.path) for module in listed[1:]):
-        raise BerthError(
-            f"{_LISTING} keeps a module in an unusual folder. "
-            "Load the model with a current sentence-transformers, and save it again."
-        )
+        raise unusual_folder()
+
+
+def unknown_modules(kinds: list[str]) -> BerthError:
+    return BerthError(
+        f"{_LISTING} lists {', '.join(kinds)}. Berth implements a Transformer with Pooling, or a "
+        "StaticEmbedding, and then any Dense, LayerNorm, Dropout and Normalize, with at most one "
+        "Router; or a cross-encoder's Transformer, alone or with LogitScore. It skips nothing."
+    )
+
+
+def unusual_folder() -> BerthError:
+    return BerthError(
+        f"{_LISTING} keeps a module in an unusual folder. "
+        "Load the model with a current sentence-transformers, and save it again."
+    )
 
 
 def encoder_config(folder: Path) -> EncoderConfig:

@@ -1,20 +1,19 @@
 """What a sentence-transformers folder adds to its encoder: pooling, layers, length, prompts."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from berth.errors import BerthError
 from berth.exporter.sources.chat import Chat
 from berth.exporter.sources.json_files import read_json
+from berth.exporter.sources.module_configs import ACTIVATIONS, DenseConfig
 from berth.exporter.sources.sentence_config import (
-    Exact,
+    EncoderConfig,
     ListedModule,
     ModelConfig,
-    check_modules,
     encoder_config,
     is_cross_encoder,
     is_splade,
@@ -22,27 +21,14 @@ from berth.exporter.sources.sentence_config import (
     lists_multi_vector,
     model_config,
 )
+from berth.exporter.sources.stack import Stack, read_stack
 from berth.exporter.sources.weights import Weights
-from berth.model.spec import Activation, Head, Linear, Norm, Normalize, Pool, Pooling
+from berth.model.spec import Branches, Head, Linear, Norm, Normalize, Pool, Pooling, Step
 from berth.repository.manifest import Vectors
+from berth.repository.prompts import DOCUMENT, QUERY
 
-# In the order in which their vectors are joined.
-_OLD_MODE_KEYS: dict[str, Pooling] = {
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "pooling_mode_weightedmean_tokens": "weightedmean",
-    "pooling_mode_lasttoken": "lasttoken",
-}
-_ACTIVATIONS: dict[str, Activation | None] = {
-    "torch.nn.modules.linear.Identity": None,
-    "torch.nn.modules.activation.Tanh": "tanh",
-    "torch.nn.modules.activation.ReLU": "relu",
-    "torch.nn.modules.activation.GELU": "gelu",
-}
-
-VectorStep = Linear | Norm | Normalize
+# torch's default, which sentence-transformers' LayerNorm keeps.
+_LAYER_NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -50,86 +36,85 @@ class SentenceModules:
     """The defaults are what sentence-transformers does with a plain checkpoint."""
 
     modes: list[Pooling] = field(default_factory=lambda: ["mean"])
-    steps: list[VectorStep] = field(default_factory=list)
+    """Empty for a model that does not pool."""
+    steps: list[Step] = field(default_factory=list)
     max_length: int | None = None
     lowercase: bool = False
     vectors: Vectors = field(default_factory=lambda: Vectors(pooling=["mean"]))
     chat: Chat | None = None
 
     def width(self, hidden: int) -> int:
-        layers = [step for step in self.steps if isinstance(step, Linear)]
-        return len(layers[-1].weight) if layers else hidden * max(len(self.modes), 1)
+        return _width_after(self.steps, hidden * max(len(self.modes), 1))
 
     @property
     def head(self) -> Head:
         if not self.modes:
             return Head(tuple(self.steps))
-        if self.modes == ["cls"]:
+        if self.modes == ["cls"] and not self.vectors.skips_prompt:
             return Head(tuple(self.steps), "first")
         if self.modes == ["lasttoken"]:
             return Head(tuple(self.steps), "last")
-        return Head((Pool(tuple(self.modes)), *self.steps))
-
-
-class _StepConfig(Exact):
-    module_input_name: str | None = None
-    module_output_name: str | None = None
-
-
-class _DenseConfig(_StepConfig):
-    in_features: int
-    out_features: int
-    bias: bool = True
-    activation_function: str = "torch.nn.modules.activation.Tanh"
-    use_residual: bool = False
-
-
-class _PoolingConfig(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    pooling_mode: Pooling | list[Pooling] | None = None
-    include_prompt: Literal[True] = True
+        return Head((Pool(tuple(self.modes), self.vectors.skips_prompt), *self.steps))
 
 
 def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
     """With no `hidden` size, the steps after pooling are left out."""
-    check_modules(folder)
+    stack = read_stack(folder)
     if is_splade(folder):
         raise BerthError("this is a SPLADE model, which gives no dense vector.")
     if lists_multi_vector(folder):
         raise BerthError("this is a ColBERT model, which gives no single vector for a text.")
-    if is_cross_encoder(folder) or not (listed := listed_modules(folder)):
+    if is_cross_encoder(folder) or not listed_modules(folder):
         return SentenceModules()
-    if len(listed) == 1:
+    if not stack:
         raise BerthError("modules.json lists no Pooling, so the model gives no vector for a text.")
-    modes = _modes(folder / listed[1].path)
-    steps = read_steps(folder, listed[2:], hidden * len(modes)) if hidden else []
-    encoder, model = encoder_config(folder), model_config(folder)
-    if encoder.transformer_task not in (None, "feature-extraction"):
-        raise BerthError(f"Berth cannot pool a transformer_task of {encoder.transformer_task}.")
-    vectors = vectors_of(model, similarity="cosine")
-    vectors.normalized, vectors.pooling = listed[-1].kind == "Normalize", list(modes)
-    reading = encoder.max_seq_length, encoder.do_lower_case
-    return SentenceModules(modes, steps, *reading, vectors, encoder.chat(is_pair=False))
+    return modules_of(stack, hidden)
 
 
-def read_steps(
-    folder: Path, listed: list[ListedModule], width: int, feature: str = "sentence_embedding"
-) -> list[VectorStep]:
-    """The modules that each change `feature`, which has `width` values before the first."""
-    steps: list[VectorStep] = []
+def modules_of(stack: Stack, hidden: int | None) -> SentenceModules:
+    """Reads the weights of a stack's steps, unless there is no `hidden` size."""
+    model = model_config(stack.folder)
+    modes: list[Pooling] = stack.pooling.modes if stack.pooling else ["mean"]
+    encoder = EncoderConfig() if stack.is_static else encoder_config(stack.encoder_folder)
+    chat, vectors = encoder.chat(is_pair=False), vectors_of(model, similarity="cosine")
+    vectors.pooling, vectors.routes = list(modes), stack.routes
+    # sentence-transformers pools a prompt that is in a chat template, and a last token is none.
+    has_effect = not (chat or modes == ["lasttoken"] or is_cross_encoder(stack.folder))
+    vectors.skips_prompt = bool(has_effect and stack.pooling and not stack.pooling.include_prompt)
+    vectors.default_prompt = _prompt_of_only_side(vectors) or vectors.default_prompt
+    steps: list[Step] = []
+    if hidden:
+        routes = [read_steps(stack.folder, own, hidden * len(modes)) for own in stack.steps]
+        for own in routes:
+            own += truncation(model.truncate_dim, _width_after(own, hidden * len(modes)))
+        vectors.normalized = all(own and isinstance(own[-1], Normalize) for own in routes)
+        steps = routes[0] if len(routes) == 1 else [_side_by_side(routes, hidden * len(modes))]
+    elif model.truncate_dim or stack.routes:
+        raise BerthError(
+            "the graph pools by itself, so Berth cannot tell whether it has the model's "
+            f"{'Router' if stack.routes else 'truncate_dim'}. Export the model's checkpoint."
+        )
+    return SentenceModules(
+        modes, steps, encoder.max_seq_length, encoder.do_lower_case, vectors, chat
+    )
+
+
+def read_steps(folder: Path, listed: Sequence[ListedModule], width: int) -> list[Step]:
+    """The weights of modules that `check_steps` has passed. The first reads `width` values."""
+    steps: list[Step] = []
     for module in listed:
-        kind = _DenseConfig if module.kind == "Dense" else _StepConfig
-        config = read_json(kind, folder / module.path / "config.json", absent="{}")
-        if {config.module_input_name, config.module_output_name} - {None, feature}:
-            raise BerthError(f"{module.path} sets module_input_name to other than {feature}.")
-        steps.append(_dense(folder / module.path, width) if module.kind == "Dense" else Normalize())
-        if isinstance(step := steps[-1], Linear):
-            width = len(step.weight)
+        own, size = folder / module.path, _width_after(steps, width)
+        if module.kind == "Dense":
+            steps.append(_dense(own, size))
+        elif module.kind == "LayerNorm":
+            weight, bias = (Weights(own, "norm").read(name, size) for name in ("weight", "bias"))
+            steps.append(Norm(own.name, weight, bias, _LAYER_NORM_EPSILON))
+        else:
+            steps.append(Normalize())
     return steps
 
 
-def truncation(size: int | None, width: int) -> list[VectorStep]:
+def truncation(size: int | None, width: int) -> list[Step]:
     """The step that keeps a vector's first `size` values, as `truncate_dim` does."""
     if size is None or size >= width:
         return []
@@ -145,26 +130,48 @@ def vectors_of(model: ModelConfig, similarity: str) -> Vectors:
     )
 
 
-def _modes(folder: Path) -> list[Pooling]:
-    config = read_json(_PoolingConfig, folder / "config.json")
-    if isinstance(config.pooling_mode, str):
-        return [config.pooling_mode]
-    old_keys: dict[str, Any] = config.model_extra or {}
-    chosen = [mode for key, mode in _OLD_MODE_KEYS.items() if old_keys.get(key)]
-    return config.pooling_mode or chosen or ["mean"]
+def _prompt_of_only_side(vectors: Vectors) -> str | None:
+    """The name of the prompt for a route that was exported alone, and reads only one side."""
+    sides = [names for names in (QUERY, DOCUMENT) if names[0] in vectors.routes]
+    if len(sides) != 1 or vectors.route_count > 1:
+        return None
+    return next(filter(vectors.prompts.get, sides[0]), None)
+
+
+def _width_after(steps: Sequence[Step], width: int) -> int:
+    for step in steps:
+        if isinstance(step, Linear):
+            width = len(step.weight)
+        elif isinstance(step, Branches):
+            width = sum(_width_after(head.steps, width) for head in step.heads)
+    return width
+
+
+def _side_by_side(routes: list[list[Step]], width: int) -> Branches:
+    if len(sizes := {_width_after(steps, width) for steps in routes}) > 1:
+        raise BerthError(
+            f"the Router's routes give vectors of different sizes, {sorted(sizes)}, so each is "
+            "exported as a model of its own. Give --name and --route."
+        )
+
+    # A module that several routes have is in the graph once for each, under its own name.
+    def named(step: Step, index: int) -> Step:
+        if isinstance(step, Linear | Norm):
+            return replace(step, name=f"route{index}.{step.name}")
+        return step
+
+    return Branches(
+        tuple(Head(tuple(named(step, i) for step in steps)) for i, steps in enumerate(routes))
+    )
 
 
 def _dense(folder: Path, width: int) -> Linear:
-    config = read_json(_DenseConfig, folder / "config.json")
-    if config.activation_function not in _ACTIVATIONS:
-        raise BerthError(f"{folder.name} uses {config.activation_function}, which Berth lacks.")
-    weights = Weights(folder, "linear")
+    config, weights = read_json(DenseConfig, folder / "config.json"), Weights(folder, "linear")
     weight = weights.read("weight", config.out_features, width)
     bias = weights.read("bias", config.out_features) if config.bias else None
     if config.use_residual:  # With no activation, the residual is part of the same matmul.
-        is_square = config.out_features == width
-        identity = np.eye(width, dtype=np.float32)
-        weight = weight + (
-            identity if is_square else weights.read("residual.weight", *weight.shape)
-        )
-    return Linear(folder.name, weight, bias, _ACTIVATIONS[config.activation_function])
+        if config.out_features == width:
+            weight = weight + np.eye(width, dtype=np.float32)
+        else:
+            weight = weight + weights.read("residual.weight", *weight.shape)
+    return Linear(folder.name, weight, bias, ACTIVATIONS[config.activation_function])

@@ -53,6 +53,8 @@ def splade_settings(folder: Path) -> SentenceModules:
     if not is_splade(folder):
         return SentenceModules(modes=[], vectors=Vectors(similarity="dot"))
     encoder, model = encoder_config(folder), model_config(folder)
+    if model.truncate_dim:
+        raise BerthError("Berth cannot honour truncate_dim in a SPLADE model. Remove it.")
     vectors = vectors_of(model, similarity="dot")
     vectors.top_k = model.max_active_dims
     reading = encoder.max_seq_length, encoder.do_lower_case

@@ -82,11 +82,11 @@ class Weights:
         # A pickle keeps torch's strides, which writers of raw bytes would ignore.
         return np.asarray(tensor.load(), np.float32, order="C")
 
-    def rows_of(self, name: str) -> int:
+    def shape_of(self, name: str) -> Sequence[int]:
         """For a weight whose size no config states."""
         if name not in self:
             raise MissingWeightError(name)
-        return self._stored[name].shape[0]
+        return self._stored[name].shape
 
     def read_all(self) -> dict[str, Floats]:
         return {

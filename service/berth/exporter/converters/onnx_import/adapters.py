@@ -1,6 +1,6 @@
 """Puts nodes around a graph, after which it takes and gives the standard tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ from berth.exporter.onnx.matmuls import Matmuls
 from berth.exporter.onnx.pooling import normalize, pool
 from berth.exporter.sources.sentence_modules import SentenceModules
 from berth.model.quantize import Quantization
-from berth.model.spec import Linear, Pool
+from berth.model.spec import Branches, Linear, Norm, Pool, Step
 from berth.repository.manifest import Manifest
 
 _FLOAT = ir.DataType.FLOAT
@@ -108,9 +108,31 @@ def _result(g: Graph, parts: list[Value], standard: Mapping[str, Value], wiring:
         x = op.Log(op.Max(x, g.weight("least probability", np.array(np.finfo(np.float32).tiny))))
     if wiring.pooling:
         x = pool(g, x, standard["attention_mask"], Pool(tuple(wiring.pooling.modes)))
-        for step in wiring.pooling.steps:
-            x = Matmuls(g).linear(x, step) if isinstance(step, Linear) else normalize(g, x)
+        x = _steps(g, x, wiring.pooling.steps)
     return x
+
+
+def _steps(g: Graph, x: Value, steps: Iterable[Step]) -> Value:
+    """sentence-transformers' modules after pooling."""
+    for step in steps:
+        match step:
+            case Linear():
+                x = Matmuls(g).linear(x, step)
+            case Norm():
+                x = _layer_norm(g, x, step)
+            case Branches():
+                x = g.op.Concat(*(_steps(g, x, head.steps) for head in step.heads), axis=1)
+            case _:
+                x = normalize(g, x)
+    return x
+
+
+def _layer_norm(g: Graph, x: Value, norm: Norm) -> Value:
+    """In parts, since the graph's opset may be older than LayerNormalization."""
+    op, centred = g.op, g.op.Sub(x, g.along("ReduceMean", x, 1))
+    spread = op.Sqrt(op.Add(g.along("ReduceMean", op.Mul(centred, centred), 1), norm.epsilon))
+    x = op.Mul(op.Div(centred, spread), g.weight(f"{norm.name}.weight", norm.weight))
+    return x if norm.bias is None else op.Add(x, g.weight(f"{norm.name}.bias", norm.bias))
 
 
 def _decoder(logits: Value | None) -> ir.Node | None:

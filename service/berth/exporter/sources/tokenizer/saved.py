@@ -30,6 +30,8 @@ class SavedTokenizer:
     size: int
     """One more than the highest id."""
     max_length: int | None
+    dropped_id: int | None = None
+    """As in the manifest's `Tokenizing`."""
 
     @classmethod
     def of(cls, reference: Any, class_name: str, *, rebuilds_alike: bool) -> Self:
@@ -64,6 +66,7 @@ class SavedTokenizer:
             truncation_side=self.reference.truncation_side,
             split_special_tokens=bool(self.reference.split_special_tokens),
             prompt=prompt,
+            dropped_id=self.dropped_id,
         )
 
     def for_task(self, task: str, *, lowercase: bool = False) -> Tokenizer:
