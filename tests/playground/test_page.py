@@ -211,7 +211,8 @@ def test_every_task_fits_a_phone(browser, server):
         play["#form .primary"].tap()
         play.wait()
         assert play.text("#headline")
-        assert in_a_shell(play.text("#curl")) == play.reply
+        # Rerank's reply has the id of its own request.
+        assert in_a_shell(play.text("#curl")) | {"id": None} == play.reply | {"id": None}
         assert phone.evaluate("document.documentElement.scrollWidth") == screen["width"]
     assert play.faults == []
     phone.close()

@@ -297,7 +297,7 @@ def test_predict_evaluate_and_compare(command, tmp_path, library):  # noqa: F811
 
 
 def test_export_needs_no_torch(repo, tmp_path):
-    script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('berth', None, '__main__')"
+    script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('berth.__main__')"
     source, without_torch = stanford(tmp_path / "model"), [sys.executable, "-c", script]
     done = run_berth("export", source, "--repo", repo, command=without_torch)
     assert done.returncode == 0, done.stderr

@@ -105,7 +105,7 @@ async def _default(call: CompatCall) -> object:
     if isinstance(inputs, dict) and "source_sentence" in inputs:
         return await handlers.similarity(call)
     # TEI's reranker takes no `inputs` here, so it comes last.
-    name = await name_for(call, TASKS.keys() - {Regression.name}, TASKS)
+    name = await name_for(call, TASKS.keys() - {Regression.name, MultiVectorEmbedding.name}, TASKS)
     call.path_params = {"name": name}
     task = (await call.use(name)).manifest.task
     translate = _BY_TASK.get(task, hugging_face.infer)
