@@ -8,7 +8,7 @@ import hashlib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError
 
 from berth.errors import BerthError, invalid
 from berth.repository.layout import MANIFEST_FILE
@@ -69,6 +69,34 @@ class Tokenizing(BaseModel):
     """A chat template around the inputs, as `Template` in tokenization/chat.py describes it."""
     prompted_chat: list[str | tuple[int, bool]] | None = None
     """An embedder's chat template for a request that has a prompt."""
+    dropped_id: int | None = None
+    """A token that is taken out of every row, as model2vec does with the unknown token."""
+
+
+class Side(BaseModel):
+    """How a multi-vector model reads a query, or a document. Its marker is that side's prompt."""
+
+    length: PositiveInt
+    """The tokens at which the model's own library truncates it, special ones included."""
+    skipped_ids: list[int] = []
+    """Tokens, such as punctuation, that are read and give no vector."""
+
+
+class Expansion(BaseModel):
+    """ColBERT's query expansion: a short query is padded with tokens that give vectors too."""
+
+    length: PositiveInt
+    token_id: int
+    attended: bool
+    """Whether other tokens attend to the padding. If not, its `token_type_ids` are 1."""
+
+
+class LateInteraction(BaseModel):
+    """How a multi-vector model, such as ColBERT, reads its inputs."""
+
+    query: Side
+    document: Side
+    expansion: Expansion | None = None
 
 
 class Vectors(BaseModel):
@@ -83,6 +111,28 @@ class Vectors(BaseModel):
     """Only to tell clients. Versions from before Berth 0.3.0 do not say."""
     top_k: PositiveInt | None = None
     """The most terms in a sparse vector, unless a request says."""
+    late_interaction: LateInteraction | None = None
+    skips_prompt: bool = False
+    """Whether pooling leaves out the prompt's tokens, whose `token_type_ids` are then 1."""
+    routes: dict[str, NonNegativeInt] = {}
+    """A Router's: for each `input_type`, which equal part of the output is the vector.
+
+    The key "" is for a request that names no type.
+    """
+
+    @property
+    def route_count(self) -> int:
+        return max(self.routes.values(), default=0) + 1
+
+    @property
+    def marks_tokens(self) -> bool:
+        """Whether `token_type_ids` says which tokens to skip, as model/spec.py describes."""
+        expansion = self.late_interaction and self.late_interaction.expansion
+        return self.skips_prompt or bool(expansion and not expansion.attended)
+
+    @property
+    def needs_format_2(self) -> bool:
+        return bool(self.late_interaction or self.skips_prompt or self.routes)
 
 
 class Spans(BaseModel):
@@ -173,6 +223,10 @@ class Manifest(BaseModel):
         return self.vectors.prompts | self.prompts if self.vectors else {}
 
     @property
+    def late_interaction(self) -> LateInteraction | None:
+        return self.vectors.late_interaction if self.vectors else None
+
+    @property
     def has_output_per_sequence(self) -> bool:
         """If not, the model gives one for each token or mask."""
         return len(self.outputs[0].shape) == 2
@@ -180,7 +234,9 @@ class Manifest(BaseModel):
     def storing(self, defaults: dict[str, Any], prompts: dict[str, str]) -> Self:
         """A copy with these defaults and prompts, in the oldest format that holds it."""
         # A reader of format 1 would ignore each of these, and give other answers.
-        needed = 2 if defaults or prompts or self.tokenizing.chat or self.spans else 1
+        has_new_vectors = self.vectors and self.vectors.needs_format_2
+        has_new_rows = self.spans or self.tokenizing.chat or self.tokenizing.dropped_id is not None
+        needed = 2 if defaults or prompts or has_new_rows or has_new_vectors else 1
         return self.model_copy(update={"format": needed, "defaults": defaults, "prompts": prompts})
 
     def was_made_from(self, revision: str, settings: dict[str, JsonValue]) -> bool:

@@ -10,6 +10,8 @@ from berth.tasks.embedding import Embedding
 from berth.tasks.entities import Entities
 from berth.tasks.fill_mask import FillMask
 from berth.tasks.gliner import GlinerEntities
+from berth.tasks.maxsim import MaxSim
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.question_answering import QuestionAnswering
 from berth.tasks.regression import Regression
 from berth.tasks.rerank import Rerank
@@ -29,10 +31,11 @@ TASKS: dict[str, type[AnyTask]] = {
         Entities,
         Embedding,
         SparseEmbedding,
+        MultiVectorEmbedding,
     )
 }
 """What a model can be exported for."""
-DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank]
+DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank, MaxSim]
 """These run on another task's model."""
 
 
@@ -52,10 +55,13 @@ def task_for(manifest: Manifest, options: Container[str]) -> type[AnyTask]:
 
 
 def task_of_version(task: type[AnyTask], manifest: Manifest) -> type[AnyTask]:
-    """The task that answers for `task` on this version, on every route.
+    """The class that does `task` on this version.
 
-    GLiNER finds entities in its own way. A version that stores `labels` is a zero-shot classifier.
+    A multi-vector model reranks by MaxSim, and GLiNER scores spans. A version that stores `labels`
+    is a zero-shot classifier on every route.
     """
+    if (task.name, manifest.task) == (MaxSim.name, MaxSim.runs_on):
+        return MaxSim
     if manifest.spans and task is Entities:
         return GlinerEntities
     is_zero_shot = ZeroShot.chosen_by in manifest.defaults and task.name == ZeroShot.runs_on

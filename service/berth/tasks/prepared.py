@@ -26,6 +26,9 @@ class Encoded(Generic[ResultT]):
     """Makes one output of two, in any order, where all of them would take too much memory."""
     shrink: Callable[[int, Logits], Logits] | None = None
     """Keeps only what `decode` needs of a wide output, as it arrives. It gets the row's index."""
+    shared: Sequence[TokenSequence] = ()
+    """Sequences that every input of the request needs, such as ColBERT's query. They run once,
+    and `decode` gets their outputs before those of `rows`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,10 @@ class Prepared(Generic[ResultT]):
         return Prepared(replace(self.packed, inputs=[0], batch=batch))
 
     def _by_input(self, reduce: Callable[[list[int]], int]) -> dict[int, int]:
-        found = {i: reduce([0, *map(len, own.rows)]) for i, own in self.encoded.items()}
+        found = {
+            index: reduce([0, *map(len, own.shared), *map(len, own.rows)])
+            for index, own in self.encoded.items()
+        }
         if self.packed:
             found.update(zip(self.packed.inputs, self.packed.batch.lengths.tolist(), strict=True))
         return found

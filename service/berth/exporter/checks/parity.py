@@ -14,7 +14,7 @@ from berth.backends.padded import GraphRunner, PaddedSession, unpadded
 from berth.backends.probes import record_probe, relative_error, replay_probes
 from berth.engine.model import load_tensorizer
 from berth.errors import BerthError, first_line
-from berth.exporter.checks.tokenizer import TextReference
+from berth.exporter.checks.tokenizer import TextReference, side_rows
 from berth.exporter.converters.base import Converter, Original
 from berth.exporter.onnx import tensorrt_plan
 from berth.repository.layout import GRAPH_FILE, WEIGHTS_FILE, Reference
@@ -34,6 +34,7 @@ _TEXTS = [
     ("Where is the key?", "The key is under the mat, beside 3 old boots."),
     ("Très bien!", None),
 ]
+_QUERY = "Where is the key?"
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
 # transformers' memory grows as the square of the length.
 _LONGEST_COMPARED = 1024
@@ -102,6 +103,12 @@ class Verifier:
         self._ragged = [self._row(*texts) for texts in _TEXTS]
         if not manifest.limits.paddable:  # Only rows of one length will share a batch.
             self._ragged += [self._row(text, tokens=4) for text, _ in _TEXTS]
+        self._sides = side_rows(manifest, tensorizer, _QUERY)
+        self._prompted: list[TokenSequence] = []
+        if manifest.vectors and manifest.vectors.skips_prompt:
+            self._prompted = [row := self._row(_QUERY)]
+            row.token_type_ids[: len(row) // 2] = 1
+        self._marked = [*self._sides.values(), *self._prompted]
         self._shortest = self._row("")
         self._longest = self._row(_FILLER * tensorizer.max_length)
 
@@ -122,7 +129,8 @@ class Verifier:
     def probes(self) -> list[Probe]:
         return [
             record_probe(self._runner, self.session.feeds(pack(batch))[0])
-            for batch in self._batches(self._ragged)
+            for rows in filter(None, (self._ragged, self._marked))
+            for batch in self._batches(rows)
         ]
 
     def _row(
@@ -131,6 +139,8 @@ class Verifier:
         row = self._tensorizer.encode(text, text_pair)
         if tokens:
             row = self._tensorizer.fit(self._tensorizer.tokenize(text)[:tokens])
+        if self._manifest.vectors and self._manifest.vectors.marks_tokens:
+            row.token_type_ids[:] = 0  # A pair's second segment would be taken for marks.
         if any(spec.name == "mask_positions" for spec in self._manifest.inputs):
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
             if self._manifest.spans:  # The first pick is a label, and the others are words.
@@ -185,7 +195,7 @@ class Verifier:
         return {"tokens": len(row)}
 
     def _compare_batch_with_rows(self) -> dict[str, float]:
-        rows = [*self._ragged, self._shortest]
+        rows = [*self._ragged, *self._marked, self._shortest]
         alone = [self._run([row])[0] for row in rows]
         measured = _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
         if measured["error"] > _RAGGED_TOLERANCE["fp32"]:
@@ -207,6 +217,13 @@ class Verifier:
             actual += self._run(rows)
             for pair, row in zip(inputs, rows, strict=True):
                 expected.append(original.run(texts.feeds(*pair, masks=row.mask_positions))[0])
+        for side, row in self._sides.items():
+            actual += self._run([row])
+            expected.append(original.run(texts.side_feeds(_QUERY, side))[0])
+        for row in self._prompted:
+            actual += self._run([row])
+            marks = {"token_type_ids": row.token_type_ids[None]}
+            expected.append(original.run({**texts.feeds(_QUERY, None), **marks})[0])
         return _compare(actual, expected, _TRANSFORMERS_TOLERANCE)
 
 

@@ -20,6 +20,7 @@ from berth.tasks.base import item_of
 from berth.tasks.defaults import Options
 from berth.tasks.fill_mask import FillMask
 from berth.tasks.limits import RequestBudget, RequestLimits
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.prepared import Encoded
 
 _FEWEST_ROWS = 10
@@ -28,6 +29,8 @@ _FEWEST_ROWS_TO_RECHECK = 40
 _MOST_CALIBRATION_ROWS = 16
 _ANSWERS_TRIED = 8
 _USUAL_LABELS = ["person", "organization", "location", "date", "product"]
+# A multi-vector model reads every third row as a query, so that both sides are judged.
+_QUERY_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ def load_sample(
                 raise BerthError(row.fault)
             texts = check_texts(row.values)
             item = task.with_mask(texts["text"]) if isinstance(task, FillMask) else item_of(texts)
-            request = task.request_type.model_validate({"inputs": item, **asked})
+            is_query = isinstance(task, MultiVectorEmbedding) and len(inputs) % _QUERY_STEP == 0
+            options = {"input_type": "query", "overflow": "truncate"} if is_query else asked
+            request = task.request_type.model_validate({"inputs": item, **options})
             [item] = request.inputs
             inputs[item] = task.encode(item, request, RequestBudget(RequestLimits()))
         except ValidationError as error:

@@ -69,6 +69,32 @@ const inference = {
   longExample: { text: REVIEW, pair: "The food was bad.", ...IN_WINDOWS },
 };
 
+const tagging = {
+  id: "token_classification",
+  title: "Entities",
+  fields: () => ({
+    inputs: text(
+      "Text",
+      "Roald Amundsen sailed from Norway in 1910, and told the Royal Geographical Society " +
+        "about Antarctica two years later.",
+      { rows: 7 },
+    ),
+  }),
+  request: asTheyAre,
+  view: views.entities,
+};
+
+const spanFinding = {
+  ...tagging,
+  id: "gliner",
+  fields: (model) => ({
+    ...tagging.fields(),
+    labels: lines("Labels", model?.defaults.labels ?? ["person", "location", "organization", "date"]),
+    threshold: fraction("Threshold", 0.5),
+    nested: toggle("Keep entities inside others"),
+  }),
+};
+
 const zeroShot = {
   id: "zero_shot",
   title: "Zero-shot",
@@ -112,6 +138,19 @@ const rerank = {
   }),
   request: asTheyAre,
   view: views.ranking,
+};
+
+const maxSimRerank = { ...rerank, view: views.maxSimRanking };
+
+const tokenVectors = {
+  id: "multi_vector_embedding",
+  title: "Token vectors",
+  fields: () => ({
+    inputs: text("Text", "When does the last ferry leave?", { rows: 2 }),
+    input_type: menu("Read it as", { query: "A query", document: "A document" }),
+  }),
+  request: asTheyAre,
+  view: views.tokenVectors,
 };
 
 /** A checkpoint does not say that it ranks, so its name decides which of the two opens first. */
@@ -162,16 +201,8 @@ const BY_MODEL_TASK = {
   },
   token_classification: {
     title: "Entities",
-    fields: () => ({
-      inputs: text(
-        "Text",
-        "Roald Amundsen sailed from Norway in 1910, and told the Royal Geographical Society " +
-          "about Antarctica two years later.",
-        { rows: 7 },
-      ),
-    }),
-    request: asTheyAre,
-    view: views.entities,
+    // A GLiNER model has no labels of its own.
+    modes: (model) => [model.labels.length ? tagging : spanFinding],
   },
   embedding: {
     title: "Embeddings",
@@ -189,6 +220,10 @@ const BY_MODEL_TASK = {
       return spellingsOf(answeredBy(reply), ids, signal);
     },
     view: views.terms,
+  },
+  multi_vector_embedding: {
+    title: "Multi-vector (ColBERT)",
+    modes: () => [maxSimRerank, tokenVectors],
   },
 };
 

@@ -17,6 +17,7 @@ from berth.registry.routes import Entry
 from berth.tasks import TASKS
 from berth.tasks.classification import Classification
 from berth.tasks.embedding import Embedding
+from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.regression import Regression
 from berth.tasks.sparse import SparseEmbedding
 
@@ -31,6 +32,7 @@ _TYPES = {
     SparseEmbedding.name: "embedding",
     Classification.name: "classifier",
     Regression.name: "reranker",
+    MultiVectorEmbedding.name: "reranker",
 }
 _DTYPES = {"fp32": "float32", "fp16": "float16"}
 
@@ -103,7 +105,7 @@ async def _default(call: CompatCall) -> object:
     if isinstance(inputs, dict) and "source_sentence" in inputs:
         return await handlers.similarity(call)
     # TEI's reranker takes no `inputs` here, so it comes last.
-    name = await name_for(call, TASKS.keys() - {Regression.name}, TASKS)
+    name = await name_for(call, TASKS.keys() - {Regression.name, MultiVectorEmbedding.name}, TASKS)
     call.path_params = {"name": name}
     task = (await call.use(name)).manifest.task
     translate = _BY_TASK.get(task, hugging_face.infer)
