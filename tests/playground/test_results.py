@@ -7,6 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.playground.checks import AWKWARD, MARKUP, as_bars, in_a_shell, result_of
+from tests.support.checkpoints import make_checkpoint
+from tests.support.gliner_package import save_and_predict
+from tests.support.serving import export_to, running_server
 
 
 def test_labels_scores_and_timings(visit, server):
@@ -213,3 +216,18 @@ def test_a_task_that_has_no_view_gets_its_fields_and_its_json(play, visit):
     play.field("question").fill("Where?")
     play.field("context").fill("Under the mat.")
     expect(play["#view"]).to_contain_text('"answers"')
+
+
+def test_a_gliner_model_finds_the_labels_that_are_typed(play, tmp_path, repo):
+    encoder = make_checkpoint(tmp_path / "encoder", "deberta-v2", None)
+    settings = {"hidden_size": 16, "max_width": 3}
+    save_and_predict([{"folder": tmp_path / "pii", "encoder": encoder, "settings": settings}], [])
+    export_to(repo, tmp_path / "pii", defaults={"threshold": 0})
+    with running_server("--repo", repo) as server:
+        play.open(server.base_url).run({"Text": AWKWARD, "Labels": "ship\nemail"})
+        entities = result_of(server, "entities", "pii", AWKWARD, labels=["ship", "email"])[
+            "entities"
+        ]
+    assert play.texts("#view mark") == [entity["text"] for entity in entities] != []
+    tags = play["#view mark"].evaluate_all("marks => marks.map(mark => mark.dataset.tag)")
+    assert tags == [entity["label"] for entity in entities]

@@ -84,16 +84,15 @@ const tagging = {
   view: views.entities,
 };
 
-const spanFinding = {
+const spanFinding = (model) => ({
   ...tagging,
   id: "gliner",
-  fields: (model) => ({
+  fields: () => ({
     ...tagging.fields(),
-    labels: lines("Labels", model?.defaults.labels ?? ["person", "location", "organization", "date"]),
-    threshold: fraction("Threshold", 0.5),
+    labels: lines("Labels", model.defaults.labels ?? ["person", "location", "organization"]),
     nested: toggle("Keep entities inside others"),
   }),
-};
+});
 
 const zeroShot = {
   id: "zero_shot",
@@ -202,7 +201,7 @@ const BY_MODEL_TASK = {
   token_classification: {
     title: "Entities",
     // A GLiNER model has no labels of its own.
-    modes: (model) => [model.labels.length ? tagging : spanFinding],
+    modes: (model) => [model.labels.length ? tagging : spanFinding(model)],
   },
   embedding: {
     title: "Embeddings",
