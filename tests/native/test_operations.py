@@ -20,6 +20,7 @@ thread_counts = st.sampled_from([1, 3])
 
 
 @pytest.mark.parametrize("kind", [None, "rotary", "bias", "buckets", "shuffled buckets"])
+@pytest.mark.parametrize(("int16", "tolerance"), [(False, 3e-4), (True, 2e-2)])
 @seeded
 @given(
     seeds,
@@ -34,12 +35,14 @@ thread_counts = st.sampled_from([1, 3])
 )
 @example(0, [MAX_LENGTH], 1, 64, None, None, False, 1, 1)
 @example(0, [MAX_LENGTH, 3], 2, 64, None, None, True, 2, 3)
-def test_attention(isa, kind, seed, lengths, heads, size, window, picks, causal, group, threads):
+def test_attention(
+    isa, kind, int16, tolerance, seed, lengths, heads, size, window, picks, causal, group, threads
+):
     rng = np.random.default_rng(seed)
     size += size % 2 if kind == "rotary" else 0
     layers = [random_linear(rng, 21, heads * size * times) for times in (group, 1, 1, 1)]
     position = random_position(rng, kind, heads * group, size)
-    attention = spec.Attention(*layers, heads * group, position, window, causal)
+    attention = spec.Attention(*layers, heads * group, position, window, causal, int16=int16)
     masks = [list(rng.integers(0, length, rng.integers(0, 15))) for length in lengths]
     masks = masks if picks == "masks" else None
 
@@ -48,7 +51,7 @@ def test_attention(isa, kind, seed, lengths, heads, size, window, picks, causal,
 
     x = normal(rng, sum(lengths), 21)
     actual = native(isa, steps, x, lengths, masks, threads)
-    np.testing.assert_allclose(actual, reference(steps, x, lengths, masks), atol=3e-4)
+    np.testing.assert_allclose(actual, reference(steps, x, lengths, masks), atol=tolerance)
 
 
 @pytest.mark.parametrize("size", [1e3, 1e6])
@@ -59,6 +62,37 @@ def test_huge_scores_pick_one_key(isa, size):
     np.testing.assert_allclose(
         native(isa, lambda o, x: o.attend(x, x, x, attention), x), x, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("size", [2, 64, 256])
+@pytest.mark.parametrize("signs", ["same", "random"])
+def test_no_sum_of_16_bit_attention_overflows(isa, size, signs):
+    """Equal magnitudes make the largest sums of scores, and equal keys those of values."""
+    x = np.ones((MAX_LENGTH, size), np.float32)
+    x *= 1 if signs == "same" else np.random.default_rng(0).choice([-1, 1], x.shape)
+    identity = spec.Linear("identity", np.eye(size, dtype=np.float32))
+    attention = spec.Attention(identity, identity, identity, identity, heads=1, int16=True)
+
+    def steps(ops, x):
+        return ops.attend(x, x, x, attention)
+
+    np.testing.assert_allclose(native(isa, steps, x), reference(steps, x), atol=2e-3)
+
+
+@pytest.mark.parametrize("int16", [False, True])
+@pytest.mark.parametrize("part", range(3))
+def test_attention_hides_no_nan(isa, int16, part):
+    identity = spec.Linear("identity", np.eye(8, dtype=np.float32))
+    attention = spec.Attention(identity, identity, identity, identity, heads=1, int16=int16)
+    spoiled = spec.Linear("spoiled", identity.weight, np.array([0, np.nan, *[0] * 6], np.float32))
+
+    def steps(ops, x):
+        return ops.attend(
+            *(ops.linear(x, spoiled) if i == part else x for i in range(3)), attention
+        )
+
+    output = native(isa, steps, normal(np.random.default_rng(0), 50, 8))
+    assert not np.isfinite(output).all(axis=1).any()
 
 
 @seeded

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from berth.model.spec import BFLOAT16, Encoder, Floats, Int8, Linear, Role, Table
+from berth.model.spec import BFLOAT16, Attention, Encoder, Floats, Int8, Linear, Role, Table
 
 # Without VNNI, x86 adds two products in 16 bits and saturates: 2 * 255 * 64 just fits.
 _WEIGHT_STEPS = 64
@@ -57,6 +57,8 @@ class Quantization:
             if not is_dataclass(part) or isinstance(part, type):
                 return part
             parts = {field.name: reduced(getattr(part, field.name)) for field in fields(part)}
+            if isinstance(part, Attention) and self.precision == "int8":
+                parts["int16"] = True
             # What layers share, such as their positions, stays one object.
             is_same = all(parts[name] is getattr(part, name) for name in parts)
             return part if is_same else replace(part, **parts)

@@ -217,6 +217,8 @@ class Attention:
     key_norm: Norm | None = None
     skips_marked: bool = False
     """Whether marked tokens, such as ColBERT's padding, are no keys. They must end their row."""
+    int16: bool = False
+    """Whether a runtime may multiply queries, keys and values in 16-bit integers."""
 
     @property
     def head_size(self) -> int:

@@ -74,6 +74,7 @@ class Plan:
         window: int | None = None,
         causal: bool = False,
         skips_marked: bool = False,
+        may_round: bool = False,
         bias: Floats | None = None,
         buckets: NDArray[np.int32] | None = None,
         bucket_keys: Floats | None = None,

@@ -88,7 +88,7 @@ class Recorder:
     def attend(self, q: int, k: int, v: int, attention: Attention, picked: bool = False) -> int:
         masks = attention.window, attention.causal, attention.skips_marked
         tables = self._tables(attention.position)
-        return self._plan.attend(q, k, v, attention.heads, *masks, **tables)
+        return self._plan.attend(q, k, v, attention.heads, *masks, attention.int16, **tables)
 
     def attend_folded(self, q: int, x: int, attention: Attention) -> int:
         key, value = attention.key, attention.value

@@ -5,6 +5,17 @@ namespace berth {
 namespace {
 
 constexpr Index kTasksEach = 8;
+// What fits in any L2 cache.
+constexpr Index kAheadFloats = 96 * 1024;
+
+// One head's columns lie too far apart for the CPU to stream them, and it drops a burst of
+// prefetches. So the columns of several heads are read once, in order.
+void read_ahead(Matrix x) {
+  for (Index row = 0; row < x.rows; ++row) {
+    const volatile float* line = x[row];
+    for (Index at = 0; at < x.width; at += kChunkSteps) static_cast<void>(line[at]);
+  }
+}
 
 template <class T>
 Table<T> of_head(Table<T> table, Index head, Index heads) {
@@ -60,7 +71,7 @@ ValueId Plan::rotate(ValueId x, Table<float> rope_cache) {
 }
 
 ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position position,
-                     bool skips_marked) {
+                     bool skips_marked, bool may_round) {
   const Value value = schedule_.value(q);
   const Index key_width = tokens(k).width;
   require(value.per != Per::sequence && heads > 0 && value.width % heads == 0 &&
@@ -89,6 +100,13 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
       auto shared = [&](ValueId id) {
         return frame[id].slice(keys).columns(head / group * size, size);
       };
+      const Index ahead = kAheadFloats / (3 * keys.size() * size);
+      if (frame.team.size() == 1 && together == 1 && ahead > 1 && head % ahead == 0) {
+        const Index width = std::min(ahead, heads - head) * size;
+        read_ahead(frame[q].slice(queries).columns(head * size, width));
+        if (group == 1) read_ahead(frame[k].slice(keys).columns(head * size, width));
+        if (group == 1) read_ahead(frame[v].slice(keys).columns(head * size, width));
+      }
       const Index hidden = skips_marked ? batch.marked_count(sequence) : 0;
       kernels.attend({own(q),
                       shared(k),
@@ -98,7 +116,8 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
                       batch.position_ids(value.per) + queries.begin,
                       {position.window, position.causal, of_head(position.bias, head, heads),
                        position.buckets, of_head(position.bucket_keys, head, heads),
-                       of_head(position.bucket_queries, head, heads)}});
+                       of_head(position.bucket_queries, head, heads)},
+                      may_round});
     });
   };
   schedule_.add_step({"attention", {q, k, v}, {out}, run}, false);

@@ -90,6 +90,7 @@ struct Head {
   Index seen_keys;              // The first ones. The others are hidden.
   const int32_t* position_ids;  // The queries', if there is a position.
   Position position;            // Only this head's part.
+  bool may_round = false;       // Whether the products may be in 16-bit integers.
 };
 
 struct Kernels {

@@ -181,14 +181,14 @@ ValueId rotate(BoundPlan& plan, ValueId x, const Array<float>& rope_cache) {
 }
 
 ValueId attend(BoundPlan& plan, ValueId q, ValueId k, ValueId v, int heads, Maybe<int> window,
-               bool causal, bool skips_marked, const Maybe<Array<float>>& bias,
+               bool causal, bool skips_marked, bool may_round, const Maybe<Array<float>>& bias,
                const Maybe<Array<int32_t>>& buckets, const Maybe<Array<float>>& bucket_keys,
                const Maybe<Array<float>>& bucket_queries) {
   require(window.value_or(0) >= 0, "a window is negative");
   return plan.attend(q, k, v, heads,
                      {window.value_or(-1), causal, plan.table(bias), plan.table(buckets),
                       plan.table(bucket_keys), plan.table(bucket_queries)},
-                     skips_marked);
+                     skips_marked, may_round);
 }
 
 ValueId attend_folded(BoundPlan& plan, ValueId q, ValueId x, int heads, const py::array& key,
@@ -248,8 +248,8 @@ PYBIND11_MODULE(_core, module) {
       .def("lstm", lstm)
       .def("rotate", rotate)
       .def("attend", attend, "q"_a, "k"_a, "v"_a, "heads"_a, "window"_a = none, "causal"_a = false,
-           "skips_marked"_a = false, "bias"_a = none, "buckets"_a = none, "bucket_keys"_a = none,
-           "bucket_queries"_a = none)
+           "skips_marked"_a = false, "may_round"_a = false, "bias"_a = none, "buckets"_a = none,
+           "bucket_keys"_a = none, "bucket_queries"_a = none)
       .def("attend_folded", attend_folded)
       .def("pick", &Plan::pick)
       .def("pool", &Plan::pool)

@@ -32,8 +32,8 @@ class Plan {
 
   // In attend.cpp. `rope_cache` is `[positions, head_size]`: the cosines, and then the sines.
   ValueId rotate(ValueId x, Table<float> rope_cache);
-  ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position,
-                 bool skips_marked);
+  ValueId attend(ValueId q, ValueId k, ValueId v, Index heads, Position position, bool skips_marked,
+                 bool may_round);
   ValueId attend_folded(ValueId q, ValueId x, Index heads, Strided<float> key, Strided<float> value,
                         Floats value_bias);
 

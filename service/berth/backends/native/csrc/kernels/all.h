@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "../kernels.h"
@@ -44,6 +45,7 @@ namespace {
 #include "rows.h"
 #include "tiles.h"
 #include "matmul.h"
+#include "attention_products.h"
 #include "attention.h"
 // clang-format on
 

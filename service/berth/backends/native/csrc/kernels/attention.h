@@ -1,67 +1,64 @@
-// One head of one row, in fp32. It holds the scores of only one tile of queries at a time.
+// A group of heads within one row. It holds the scores of one panel of queries and one block of
+// keys at a time, with a running softmax over the blocks.
 
-// Up to this length a head has too little work to hide its loads, so it asks for the next head's.
-constexpr Index kShortRow = 128;
+// With fewer queries, rounding the keys and values would cost more than it saves.
+constexpr Index kFewestQueriesInShorts = 8;
+// Not -infinity, which would give NaN where a query sees no key of a block.
+constexpr float kHidden = -1e30f;
 
-constexpr Index whole_panels_from(Index column) { return column / kPanel * kPanel; }
+// The keys that a query sees. There is always one.
+Range seen_from(const Head& head, Index place) {
+  const Position& position = head.position;
+  Range seen{0, position.causal ? std::min(place + 1, head.seen_keys) : head.seen_keys};
+  if (position.window < 0) return seen;
+  seen.end = std::min(seen.end, place + 1 + position.window);
+  seen.begin = std::clamp<Index>(place - position.window, 0, seen.end - 1);
+  return seen;
+}
 
-// A matrix packed as a matmul's right side: `[panel][step][column]`, padded with zeros.
-class Panels {
- public:
-  Panels(Index steps, Index columns)
-      : steps_(round_up(steps, kChunkSteps)), memory_(steps_ * round_up(columns, kPanel)) {}
+// Where each query of a panel lies, and which keys it sees. Spare lanes repeat the last query.
+struct Sight {
+  Index count;
+  int32_t places[kPanel], begins[kPanel], ends[kPanel];
+  Range positions, by_any, by_all;
 
-  // Column `c` is `rows[c]`.
-  template <class Rows>
-  void fill_transposed(const Rows& rows) {
-    for (Index first = 0; first < round_up(rows.rows, kPanel); first += kLanes) {
-      for (Index step = 0; step < steps_; step += kLanes) {
-        Floats square[kLanes];
-        BERTH_UNROLL
-        for (Index row = 0; row < kLanes; ++row) {
-          square[row] =
-              first + row < rows.rows ? load_within(rows[first + row], step, rows.width) : Floats{};
-        }
-        transpose(square, kEachLane);
-        float* to = at(whole_panels_from(first), step) + first % kPanel;
-        BERTH_UNROLL
-        for (Index row = 0; row < kLanes; ++row) store(to + row * kPanel, square[row]);
+  Sight(const Head& head, Range rows) : count(rows.size()) {
+    for (Index lane = 0; lane < kPanel; ++lane) {
+      const Index row = std::min(rows.begin + lane, rows.end - 1);
+      places[lane] = head.position_ids ? head.position_ids[row] : 0;
+    }
+    const auto [low, high] = std::minmax_element(places, places + count);
+    const Range first = seen_from(head, *low), last = seen_from(head, *high);
+    positions = {*low, *high + 1};
+    by_any = {first.begin / kUnit * kUnit, last.end};
+    by_all = {last.begin, first.end};
+    if (by_any.begin == by_all.begin && by_any.end == by_all.end) return;
+    for (Index lane = 0; lane < kPanel; ++lane) {
+      const Range seen = seen_from(head, places[lane]);
+      begins[lane] = seen.begin;
+      ends[lane] = seen.end;
+    }
+  }
+
+  void hide_unseen(Range keys, Index vectors, Matrix scores) const {
+    for (int32_t key = keys.begin; key < keys.end; ++key) {
+      if (key >= by_all.begin && key < by_all.end) continue;
+      for (Index lane = 0; lane < vectors * kLanes; lane += kLanes) {
+        float* at = scores[key - keys.begin] + lane;
+        const Floats if_begun = load<Ints>(begins + lane) <= key ? load(at) : splat(kHidden);
+        store(at, load<Ints>(ends + lane) > key ? if_begun : splat(kHidden));
       }
     }
   }
-
-  void fill(Matrix rows) {
-    for (Index first = 0; first < rows.width; first += kPanel) {
-      for (Index step = 0; step < rows.rows; ++step) {
-        store(at(first, step), load_within(rows[step], first, rows.width));
-        store(at(first, step) + kLanes, load_within(rows[step], first + kLanes, rows.width));
-      }
-      std::fill(at(first, rows.rows), at(first, steps_), 0.0f);
-    }
-  }
-
-  // `out[:, columns] = x @ this[steps, columns]`, for one tile. `columns` start on a panel.
-  void multiply(const float* x, Range steps, Range columns, Matrix out) const {
-    const Index chunks = divide_up(steps.size(), kChunkSteps);
-    for (Index first = columns.begin; first < columns.end; first += kPanel) {
-      kFloatTiles[out.rows](
-          {x, at(first, steps.begin), chunks, zero_sums(), out.columns(first, kPanel), x, 0});
-    }
-  }
-
- private:
-  float* at(Index column, Index step) const {
-    return memory_.data() + column * steps_ + step * kPanel;
-  }
-
-  Index steps_;
-  Scratch memory_;
 };
 
-template <class Rows>
-void pack_tile(const Rows& rows, float* to) {
-  for (Index row = 0; row < rows.rows; ++row) {
-    pack_floats(rows[row], rows.width, to + row * kChunkSteps);
+void add_bias(Table<float> bias, const Sight& sight, Range keys, Matrix scores) {
+  for (Index key = keys.begin; key < keys.end; ++key) {
+    const float* by_place = bias.data + bias.width / 2 - key;
+    float* __restrict own = scores[key - keys.begin];
+    for (Index lane = 0; lane < sight.count; ++lane) {
+      own[lane] += by_place[sight.places[lane]] * kLog2E;
+    }
   }
 }
 
@@ -74,146 +71,154 @@ Range buckets_between(Table<int32_t> buckets, Range queries, Range keys) {
 }
 
 // DeBERTa's terms: each query and each key against the buckets that this row meets.
+template <class Products>
 class Disentangled {
  public:
-  Disentangled(const Head& head, const Panels& keys, float* tile)
+  Disentangled(const Head& head, const Keys<Products>& keys)
       : position_(head.position),
-        size_(head.q.width),
         met_(buckets_between(position_.buckets, {0, head.k.rows}, {0, head.k.rows})),
-        bucket_keys_(size_, position_.bucket_keys ? met_.size() : 0),
-        by_query_(kTileRows, met_.size()),
-        by_key_(position_.bucket_queries ? met_.size() : 0, head.k.rows) {
-    if (position_.bucket_keys) bucket_keys_.fill_transposed(position_.bucket_keys.slice(met_));
-    for (Index first = 0; first < by_key_.rows; first += kTileRows) {
-      const Range rows{first, std::min(first + kTileRows, by_key_.rows)};
-      pack_tile(position_.bucket_queries.slice(met_).slice(rows), tile);
-      keys.multiply(tile, {0, size_}, {0, head.k.rows}, by_key_.slice(rows));
+        by_query_(round_up(met_.size(), kUnit) * kPanel),
+        by_key_(position_.bucket_queries ? round_up(head.k.rows, kUnit) : 0, met_.size()) {
+    if (position_.bucket_keys) bucket_keys_.emplace(position_.bucket_keys.slice(met_));
+    if (!position_.bucket_queries) return;
+    Queries<Products> buckets(head.k.width);
+    for (Index first = 0; first < met_.size(); first += kPanel) {
+      const Range rows{first, std::min(first + kPanel, met_.size())};
+      buckets.fill(position_.bucket_queries.slice(met_).slice(rows));
+      score(buckets, keys, {0, head.k.rows}, by_key_.columns(first, kPanel));
     }
   }
 
-  void start_tile(const float* tile, Index rows, Range positions, Range keys) {
-    if (!position_.bucket_keys) return;
-    const Range met = buckets_between(position_.buckets, positions, keys);
-    const Range columns{whole_panels_from(met.begin - met_.begin), met.end - met_.begin};
-    bucket_keys_.multiply(tile, {0, size_}, columns, by_query_.slice({0, rows}));
+  void start_panel(const Queries<Products>& queries, const Sight& sight) {
+    if (!bucket_keys_) return;
+    const Range met = buckets_between(position_.buckets, sight.positions, sight.by_any);
+    const Range rows{(met.begin - met_.begin) / kUnit * kUnit, met.end - met_.begin};
+    score(queries, *bucket_keys_, rows, {by_query_.data() + rows.begin * kPanel, 0, 0, kPanel});
   }
 
-  void add(Index row, Index place, Range keys, float* __restrict scores) const {
-    const int32_t* buckets = position_.buckets.data + position_.buckets.width / 2 + place;
+  void add(const Sight& sight, Range keys, Matrix scores) const {
+    const float* by_query = bucket_keys_ ? by_query_.data() : nullptr;
     const Index first = met_.begin;
-    if (position_.bucket_keys) {
-      const float* terms = by_query_[row];
-      for (Index key = keys.begin; key < keys.end; ++key) {
-        scores[key] += terms[buckets[-key] - first];
-      }
-    }
-    if (position_.bucket_queries) {
-      for (Index key = keys.begin; key < keys.end; ++key) {
-        scores[key] += by_key_[buckets[-key] - first][key];
+    for (Index key = keys.begin; key < keys.end; ++key) {
+      const int32_t* buckets = position_.buckets.data + position_.buckets.width / 2 - key;
+      const float* by_key = by_key_.rows ? by_key_[key] : nullptr;
+      float* __restrict own = scores[key - keys.begin];
+      for (Index lane = 0; lane < sight.count; ++lane) {
+        const Index bucket = buckets[sight.places[lane]] - first;
+        own[lane] +=
+            (by_query ? by_query[bucket * kPanel + lane] : 0) + (by_key ? by_key[bucket] : 0);
       }
     }
   }
 
  private:
   const Position& position_;
-  Index size_;
   Range met_;
-  Panels bucket_keys_;
-  ScratchMatrix by_query_, by_key_;
+  std::optional<Keys<Products>> bucket_keys_;
+  Scratch by_query_;  // `[bucket][query]`
+  ScratchMatrix by_key_;
 };
 
-// Packs the exponentials of the scores in `span`, which are zero outside `seen`. Returns their sum.
-float exponentiate(float* scores, Range span, Range seen, float* to) {
-  const Index end = span.begin + round_up(span.size(), kChunkSteps);
-  std::fill(scores + span.begin, scores + seen.begin, -INFINITY);
-  std::fill(scores + seen.end, scores + end, -INFINITY);
-  Floats peaks[kChunkVectors];
-  for (Index v = 0; v < kChunkVectors; ++v) peaks[v] = splat(-INFINITY);
-  for (Index at = span.begin; at < end; at += kChunkSteps) {
-    for (Index v = 0; v < kChunkVectors; ++v) {
-      peaks[v] = at_least(peaks[v], load(scores + at + v * kLanes));
-    }
+// Of one vector of queries, over the blocks so far.
+struct Softmax {
+  Floats peak, total;
+};
+
+// Turns one vector of a block's scores into weights, in place. Each is relative to the block's own
+// peak, so that 16 bits keep a block that matters little. Sets what `MixTile` must scale by.
+template <class Products>
+void weigh(float* scores, Index count, Softmax& softmax, Floats& fade, Floats& gain) {
+  Floats peaks[2] = {splat(kHidden), load(scores + (count - 1) * kPanel)};
+  for (Index key = 0; key + 1 < count; key += 2) {
+    peaks[0] = at_least(peaks[0], load(scores + key * kPanel));
+    peaks[1] = at_least(peaks[1], load(scores + (key + 1) * kPanel));
   }
-  const float peak = largest(at_least(peaks[0], peaks[kChunkVectors - 1]));
+  const Floats peak = at_least(peaks[0], peaks[1]);
   Floats total = {};
-  for (Index at = span.begin; at < end; at += kChunkSteps, to += kChunkToNext) {
-    for (Index v = 0; v < kChunkVectors; ++v) {
-      const Floats score = load(scores + at + v * kLanes);
-      const Floats power = score == splat(-INFINITY) ? Floats{} : exp_of_negative(score - peak);
-      total += power;
-      store(to + v * kLanes, power);
+  for (Index key = 0; key < count; key += kPerStep<Products>) {
+    const Floats power = load(scores + key * kPanel) - peak;
+    if constexpr (kInShorts<Products>) {
+      const Floats own = rough_exp2<kWeightBits>(power);
+      Floats next = {};
+      if (key + 1 < count) next = rough_exp2<kWeightBits>(load(scores + (key + 1) * kPanel) - peak);
+      total += own + next;
+      store(scores + key / 2 * kPanel, as_shorts(own, next, splat(1)));
+    } else {
+      const Floats own = exp2_of_negative(power);
+      total += own;
+      store(scores + key * kPanel, own);
     }
   }
-  return sum(total);
+  const Floats highest = at_least(softmax.peak, peak);
+  fade = exp2_of_negative(softmax.peak - highest);
+  gain = exp2_of_negative(peak - highest);
+  softmax.peak = highest;
+  softmax.total = fma(total, gain, softmax.total * fade);
 }
 
-// The keys that any of these queries sees. There is always one.
-Range seen_from(const Head& head, Range positions) {
-  const Position& position = head.position;
-  Range seen{0, position.causal ? std::min(positions.end, head.seen_keys) : head.seen_keys};
-  if (position.window < 0) return seen;
-  seen.end = std::min(seen.end, positions.end + position.window);
-  seen.begin = std::clamp<Index>(positions.begin - position.window, 0, seen.end - 1);
-  return seen;
-}
-
-void attend_one(const Head& head, const Panels& keys, const Panels& values) {
-  const Position& position = head.position;
-  const Index length = head.k.rows, size = head.q.width;
-  Scratch queries(kTileRows * round_up(size, kChunkSteps));
-  Scratch powers(kTileRows * round_up(length, kChunkSteps));
-  ScratchMatrix scores(kTileRows, length), mixed(kTileRows, size);
-  std::optional<Disentangled> disentangled;
-  if (position.buckets) disentangled.emplace(head, keys, queries.data());
-
-  const Index tiles = divide_up(head.q.rows, kTileRows);
-  for (Index tile = 0; tile < tiles; ++tile) {
-    const Range rows = Range{0, head.q.rows}.part(tile, tiles);
-    Range positions{0, length};
-    if (head.position_ids) {
-      auto [low, high] =
-          std::minmax_element(head.position_ids + rows.begin, head.position_ids + rows.end);
-      positions = {*low, *high + 1};
-    }
-    const Range near = seen_from(head, positions), span{whole_panels_from(near.begin), near.end};
-    pack_tile(head.q.slice(rows), queries.data());
-    if (head.q.rows == length && length <= kShortRow) {
-      for (Matrix part : {head.q, head.k, head.v, head.out}) prefetch(part.slice(rows), size, size);
-    }
-    keys.multiply(queries.data(), {0, size}, span, scores.slice({0, rows.size()}));
-    if (disentangled) disentangled->start_tile(queries.data(), rows.size(), positions, near);
-
-    float totals[kTileRows];
-    for (Index row = 0; row < rows.size(); ++row) {
-      const Index place = head.position_ids ? head.position_ids[rows.begin + row] : 0;
-      const Range seen = seen_from(head, {place, place + 1});
-      float* __restrict own = scores[row];
-      if (disentangled) disentangled->add(row, place, seen, own);
-      if (position.bias) {
-        const float* bias = position.bias.data + position.bias.width / 2 + place;
-        for (Index key = seen.begin; key < seen.end; ++key) own[key] += bias[-key];
+// From `[channel][query]`. It writes nothing past a row's end, where another head lies.
+void write_panel(const float* mixed, const Softmax* softmax, float step, Matrix out) {
+  for (Index v = 0; v * kLanes < out.rows; ++v) {
+    const Floats scale = step / softmax[v].total;
+    for (Index first = 0; first < out.width; first += kLanes) {
+      Floats square[kLanes];
+      BERTH_UNROLL
+      for (Index at = 0; at < kLanes; ++at) {
+        square[at] = load(mixed + (first + at) * kPanel + v * kLanes) * scale;
       }
-      totals[row] = exponentiate(own, span, seen, powers.data() + row * kChunkSteps);
+      transpose(square, kEachLane);
+      BERTH_UNROLL
+      for (Index lane = 0; lane < kLanes; ++lane) {
+        const Index row = v * kLanes + lane;
+        if (row < out.rows) store_within(out[row], first, out.width, square[lane]);
+      }
     }
+  }
+}
 
-    values.multiply(powers.data(), span, {0, size}, mixed.slice({0, rows.size()}));
-    for (Index row = 0; row < rows.size(); ++row) {
-      const float *from = mixed[row], scale = 1 / totals[row];
-      float* __restrict to = head.out[rows.begin + row];
-      for (Index at = 0; at < size; ++at) to[at] = from[at] * scale;
+template <class Products>
+void attend_in(const Head& group) {
+  const Position& position = group.position;
+  const Index size = group.k.width, mixed_floats = round_up(size + kUnit - 1, kLanes) * kPanel;
+  const Keys<Products> keys(group.k);
+  const Values<Products> values(group.v);
+  Queries<Products> queries(size);
+  const Scratch block(kBlockKeys * kPanel), mixed(mixed_floats);
+  const Matrix scores{block.data(), kBlockKeys, kPanel, kPanel};
+  std::optional<Disentangled<Products>> disentangled;
+  if (position.buckets) disentangled.emplace(group, keys);
+
+  for (Index first = 0; first < group.q.rows; first += kPanel) {
+    const Range rows{first, std::min(first + kPanel, group.q.rows)};
+    const Sight sight(group, rows);
+    for (Index column = 0; column < group.q.width; column += size) {
+      queries.fill(group.q.slice(rows).columns(column, size));
+      if (disentangled) disentangled->start_panel(queries, sight);
+      std::fill_n(mixed.data(), mixed_floats, 0.0f);
+      Softmax softmax[2] = {{splat(kHidden), {}}, {splat(kHidden), {}}};
+      for (Index key = sight.by_any.begin; key < sight.by_any.end; key += kBlockKeys) {
+        const Range own{key, std::min(key + kBlockKeys, sight.by_any.end)};
+        score(queries, keys, own, scores);
+        if (disentangled) disentangled->add(sight, own, scores);
+        if (position.bias) add_bias(position.bias, sight, own, scores);
+        sight.hide_unseen(own, queries.vectors, scores);
+        Floats fade[2], gain[2];
+        for (Index v = 0; v < queries.vectors; ++v) {
+          weigh<Products>(scores.data + v * kLanes, own.size(), softmax[v], fade[v], gain[v]);
+        }
+        const MixTile<Products> tile{values, scores.data, own, fade, gain, mixed.data()};
+        queries.vectors == 1 ? run_tiles<1>(tile, size) : run_tiles<2>(tile, size);
+      }
+      write_panel(mixed.data(), softmax, values.step, group.out.slice(rows).columns(column, size));
     }
   }
 }
 
 void attend(const Head& group) {
-  const Index length = group.k.rows, size = group.k.width;
-  Panels keys(size, length), values(length, size);
-  keys.fill_transposed(group.k);
-  values.fill(group.v);
-  for (Index first = 0; first < group.q.width; first += size) {
-    Head head = group;
-    head.q = group.q.columns(first, size);
-    head.out = group.out.columns(first, size);
-    attend_one(head, keys, values);
+  if constexpr (kGainsByShorts) {
+    const Index queries = group.q.rows * (group.q.width / group.k.width);
+    if (group.may_round && queries >= kFewestQueriesInShorts)
+      return attend_in<ShortProducts>(group);
   }
+  attend_in<FloatProducts>(group);
 }

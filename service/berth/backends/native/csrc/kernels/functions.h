@@ -18,7 +18,17 @@ BERTH_INLINE Floats exp2(Floats x) {
 }
 
 // For `x` of at most 0. It stops far short of denormals, which would slow the next matmul.
-BERTH_INLINE Floats exp_of_negative(Floats x) { return exp2(at_least(x * kLog2E, splat(-64))); }
+BERTH_INLINE Floats exp2_of_negative(Floats x) { return exp2(at_least(x, splat(-64))); }
+
+// Of `x + Offset`, for `x` of at most 0, to 1e-4.
+template <int Offset>
+BERTH_INLINE Floats rough_exp2(Floats x) {
+  x = at_least(x, splat(-64));
+  Floats biased = x + (kRounder + 127 + Offset);
+  Floats fraction = x - (biased - (kRounder + 127 + Offset));
+  return Floats(Words(biased) << 23) *
+         polynomial(fraction, 5.50089287e-2f, 0.242210959f, 0.693282927f, 1.0f);
+}
 
 BERTH_INLINE Floats times_sigmoid(Floats factor, Floats x) {
   Floats power = at_most(at_least(x * -kLog2E, splat(-64)), splat(64));

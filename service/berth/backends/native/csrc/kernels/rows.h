@@ -11,6 +11,14 @@ BERTH_INLINE Floats load_within(const float* row, Index first, Index width) {
   return first + kLanes <= width ? load(row + first) : load_last(row, first, width);
 }
 
+__attribute__((noinline, cold)) void store_last(float* row, Index first, Index width, Floats x) {
+  for (Index at = first; at < width; ++at) row[at] = x[at - first];
+}
+
+BERTH_INLINE void store_within(float* row, Index first, Index width, Floats x) {
+  first + kLanes <= width ? store(row + first, x) : store_last(row, first, width, x);
+}
+
 void norm_columns(Matrix x, const Norm& norm, Matrix out) {
   const Index whole = x.width / kPanel * kPanel;
   const float *weight = norm.weight.data(), *bias = norm.bias.data();

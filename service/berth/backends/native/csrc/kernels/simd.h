@@ -18,10 +18,12 @@ using HalfWords = uint16_t __attribute__((vector_size(BERTH_BITS / 8)));
 using Raw = __m512i;
 #define SIMD(name) _mm512_##name
 #define SIMD_DPBUSD _mm512_dpbusd_epi32
+#define SIMD_DPWSSD _mm512_dpwssd_epi32
 #else
 using Raw = __m256i;
 #define SIMD(name) _mm256_##name
 #define SIMD_DPBUSD _mm256_dpbusd_avx_epi32
+#define SIMD_DPWSSD _mm256_dpwssd_avx_epi32
 #endif
 
 template <class Vector = Floats>
@@ -54,6 +56,18 @@ BERTH_INLINE Raw splat_bytes(const void* four) {
 }
 
 BERTH_INLINE Floats fma(Floats a, Floats b, Floats c) { return SIMD(fmadd_ps)(a, b, c); }
+
+constexpr bool kGainsByShorts = true;
+
+// Each 32-bit sum gains the products of its two 16-bit integers.
+BERTH_INLINE Raw add_short_products(Raw sums, Raw a, Raw b) {
+#if BERTH_VNNI && !defined(BERTH_EMULATE)
+  return SIMD_DPWSSD(sums, a, b);
+#else
+  return Raw(Words(sums) + Words(SIMD(madd_epi16)(a, b)));
+#endif
+}
+
 // If either is NaN, these give `x`.
 BERTH_INLINE Floats at_least(Floats x, Floats low) { return SIMD(max_ps)(low, x); }
 BERTH_INLINE Floats at_most(Floats x, Floats high) { return SIMD(min_ps)(high, x); }

@@ -128,9 +128,3 @@ constexpr auto tiles_by_rows(std::integer_sequence<int, Index...>) {
 
 constexpr auto kTiles = tiles_by_rows(std::make_integer_sequence<int, kTileRows>());
 constexpr auto kFloatTiles = kTiles.first, kInt8Tiles = kTiles.second;
-
-// Every row of it is the same zeros.
-Matrix zero_sums() {
-  alignas(kLineBytes) static float zeros[kPanel];
-  return {zeros, kTileRows, kPanel, 0};
-}
