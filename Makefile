@@ -115,6 +115,19 @@ $(VENV)/onnxruntime-gpu: constraints.txt | $(BIN)/python
 	.venv-gliner/bin/pip install $$(grep -E '^(torch|onnx|onnxruntime|fastapi|uvicorn|uvloop|httptools)==' constraints.txt) gliner==0.2.29
 	touch $@
 
+# Debian's Python for 64-bit Arm, in which QEMU runs the kernels' tests. apt keeps its state here.
+ARM_APT = apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures::=arm64 -o Debug::NoLocking=1 \
+	-o Dir::State=$(CURDIR)/.venv-arm/apt -o Dir::State::status=/dev/null -o Dir::Cache=$(CURDIR)/.venv-arm/apt
+.venv-arm/.installed: | $(BIN)/python
+	mkdir -p .venv-arm/apt/lists/partial .venv-arm/apt/archives/partial
+	$(ARM_APT) update
+	$(ARM_APT) install --download-only --no-install-recommends python3 libpython3-dev libstdc++6
+	for package in .venv-arm/apt/archives/*.deb; do dpkg-deb --extract $$package .venv-arm/root; done
+	$(INSTALL) --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		--python-version $$(readlink .venv-arm/root/usr/bin/python3 | tr -d a-z) --target .venv-arm/site \
+		hypothesis ml-dtypes numpy pydantic pytest scipy
+	touch $@
+
 # The frameworks need a hundred packages, which Berth's own environment should not follow.
 .venv-frameworks/.installed: tests/frameworks/requirements.txt
 	$(PYTHON) -m venv --clear .venv-frameworks

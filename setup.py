@@ -22,4 +22,4 @@ kernels = Pybind11Extension(
     optional=not REQUIRED,
 )
 ParallelCompile(max=8).install()
-setup(ext_modules=[kernels] if platform.machine() == "x86_64" else [])
+setup(ext_modules=[kernels] if platform.machine() in ("x86_64", "aarch64", "arm64") else [])

@@ -59,6 +59,7 @@ def pytest_collection_modifyitems(items):
         "test_pretrained_families",
         "test_install",
         "test_builds",
+        "test_arm",
         "test_parity",
         "test_traced",
     )

@@ -113,7 +113,7 @@ def test_a_forked_process_can_drop_the_pool():
 @pytest.mark.parametrize(
     ("target", "value", "said"),
     [
-        ("platform.machine", "aarch64", "they are for x86-64, and this CPU is aarch64"),
+        ("platform.machine", "s390x", "and this CPU is s390x"),
         ("berth.backends.native._core.instruction_sets", [], "they need AVX2"),
         ("berth.backends.native._core.has_amx", True, "this CPU has AMX"),
     ],

@@ -1,5 +1,6 @@
 """Runs one operation on the C++ core, and on its reference in numpy."""
 
+import os
 from functools import cache
 
 import numpy as np
@@ -24,7 +25,7 @@ seeded = settings(
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
-    max_examples=30,
+    max_examples=int(os.environ.get("BERTH_TEST_EXAMPLES", 30)),  # Fewer under QEMU.
 )
 pool_of = cache(_core.Pool)
 

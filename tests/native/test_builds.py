@@ -1,4 +1,4 @@
-"""The core in other builds: under sanitizers, with every instruction set emulated, on old CPUs."""
+"""The core in other builds: under sanitizers, with each instruction set emulated, and for Arm."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ KERNEL_TESTS = [f"tests/native/test_{name}.py" for name in ("matmul", "operation
 # Without tests/conftest.py, and so without torch.
 PYTEST = ["-m", "pytest", "--quiet", "--noconftest", "--capture=sys", "-p", "no:cacheprovider"]
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are for x86-64")
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="they are built on x86-64")
 
 
 def needs(is_present, package):
@@ -34,24 +34,29 @@ def output_of(*command, **variables):
     return done.stdout.strip()
 
 
-@needs(Path("/usr/include/simde").is_dir(), "libsimde-dev")
-def test_every_instruction_set_emulated_under_address_and_undefined_sanitizers(tmp_path):
-    shutil.copytree(PROJECT / "service/berth", tmp_path / "berth")
-    [module] = tmp_path.glob("berth/backends/native/_core.*.so")
-    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fPIC", "-Wno-psabi"]
-    flags += ["-DBERTH_EMULATE", "-mavx2", "-mfma", "-mf16c"]
-    flags += ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
+def build_package(folder, command, level):
+    """A copy of the package in `folder`, with a core that `command` has compiled."""
+    shutil.copytree(PROJECT / "service/berth", folder / "berth", ignore=lambda *_: ["__pycache__"])
+    for module in folder.glob("berth/backends/native/_core.*.so"):
+        module.unlink()
+    command = [*command, "-fPIC", "-isystem", pybind11.get_include()]
 
     def compiled(source):
-        target = tmp_path / f"{source.stem}.o"
+        target = folder / f"{source.stem}.o"
         # The binding's templates take longest to optimize, and run once in a batch.
-        level = "-O0" if source.stem == "module" else "-O1"
-        output_of(*COMPILE, *flags, level, "-c", source, "-o", target)
+        output_of(*command, "-O0" if source.stem == "module" else level, "-c", source, "-o", target)
         return target
 
     with ThreadPoolExecutor(2) as compilers:
         objects = list(compilers.map(compiled, SOURCES.rglob("*.cpp")))
-    output_of(*COMPILE, *flags, "-shared", *objects, "-o", module)
+    output_of(*command, "-shared", *objects, "-o", folder / "berth/backends/native/_core.so")
+
+
+@needs(Path("/usr/include/simde").is_dir(), "libsimde-dev")
+def test_every_instruction_set_emulated_under_address_and_undefined_sanitizers(tmp_path):
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wno-psabi"]
+    flags += ["-DBERTH_EMULATE", "-mavx2", "-mfma", "-mf16c"]
+    build_package(tmp_path, [*COMPILE, *flags, "-isystem", sysconfig.get_path("include")], "-O1")
 
     # Python is not built with the sanitizer, which must come first and must see C++'s throws.
     libraries = [
@@ -85,7 +90,7 @@ def test_an_old_cpu_meets_no_instruction_that_it_lacks(cpu, expected):
             print(reason), exit()
         import numpy as np
         plan, ones = _core.Plan("avx2"), np.ones((1, 40), np.float32)
-        x = plan.norm(plan.embed(ones), ones[0], ones[0], 1e-5)
+        x = plan.norm(plan.embed(ones), ones[0], ones[0], 1e-5, False)
         plan.linear(plan.attend(x, x, x, 2), ones.astype(np.int8), scales=ones[0, :1])
         output = plan.run(_core.Batch([0], [0], [1], [0], [1]), _core.Pool(2))
         print(_core.instruction_sets(), output.round().tolist())

@@ -4,8 +4,8 @@ import platform
 
 
 def why_unavailable() -> str | None:
-    if platform.machine() != "x86_64":
-        return f"they are for x86-64, and this CPU is {platform.machine()}"
+    if platform.machine() not in ("x86_64", "aarch64", "arm64"):
+        return f"they are for x86-64 and 64-bit Arm, and this CPU is {platform.machine()}"
     try:
         from berth.backends.native import _core
     except ImportError:

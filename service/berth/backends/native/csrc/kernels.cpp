@@ -1,22 +1,27 @@
-// Chooses among the instruction sets. Only the files in kernels/ use any beyond x86-64's own.
+// Chooses among the instruction sets. Only the files in kernels/ use any that a CPU may lack.
 #include "kernels.h"
 
+#if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#else
+#include <sys/auxv.h>
+#endif
 
 namespace berth {
 
-namespace avx2 {
-extern const Kernels kernels;
-}
-namespace avx2_vnni {
-extern const Kernels kernels;
-}
-namespace avx512 {
-extern const Kernels kernels;
-}
-namespace avx512_vnni {
-extern const Kernels kernels;
-}
+#define BERTH_DECLARE(set)      \
+  namespace set {               \
+  extern const Kernels kernels; \
+  }
+BERTH_DECLARE(avx2)
+BERTH_DECLARE(avx2_vnni)
+BERTH_DECLARE(avx512)
+BERTH_DECLARE(avx512_vnni)
+BERTH_DECLARE(neon)
+BERTH_DECLARE(neon_dotprod)
+BERTH_DECLARE(neon_i8mm)
 
 namespace {
 
@@ -26,6 +31,7 @@ struct Choice {
   bool runs;
 };
 
+#ifdef __x86_64__
 std::vector<Choice> choices() {
 #ifdef BERTH_EMULATE
   bool avx2 = true, avx_vnni = true, avx512 = true, avx512_vnni = true;
@@ -43,6 +49,24 @@ std::vector<Choice> choices() {
           {"avx2_vnni", avx2_vnni::kernels, avx2 && avx_vnni},
           {"avx2", avx2::kernels, avx2}};
 }
+#else
+std::vector<Choice> choices() {
+#ifdef __APPLE__
+  auto has = [](const char* feature) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(feature, &value, &size, nullptr, 0) == 0 && value;
+  };
+  bool dotprod = has("hw.optional.arm.FEAT_DotProd"), i8mm = has("hw.optional.arm.FEAT_I8MM");
+#else
+  // HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+  bool dotprod = getauxval(AT_HWCAP) & (1 << 20), i8mm = getauxval(AT_HWCAP2) & (1 << 13);
+#endif
+  return {{"neon_i8mm", neon_i8mm::kernels, i8mm},
+          {"neon_dotprod", neon_dotprod::kernels, dotprod},
+          {"neon", neon::kernels, true}};
+}
+#endif
 
 }  // namespace
 
@@ -55,8 +79,12 @@ std::vector<std::string> instruction_sets() {
 }
 
 bool has_amx() {
+#ifdef __x86_64__
   unsigned a = 0, b = 0, c = 0, d = 0;
   return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & (1u << 25));  // AMX-INT8
+#else
+  return false;
+#endif
 }
 
 const Kernels& kernels_for(const std::string& instruction_set) {

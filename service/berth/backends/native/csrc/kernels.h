@@ -93,10 +93,17 @@ struct Head {
   bool may_round = false;       // Whether the products may be in 16-bit integers.
 };
 
+// How an instruction set wants an int8 layer.
+struct Int8Layout {
+  bool has_16_bit_sums = false;
+  int input_offset = 0;      // It is taken from each input byte.
+  Index steps_together = 1;  // So many of a column's steps lie side by side in a panel.
+};
+
 struct Kernels {
   Index panel;  // Columns in a tile.
   Index tile_rows;
-  bool has_16_bit_sums;
+  Int8Layout int8;
 
   // Fills one tile from its rows, in int8 if there is a `rounding`.
   void (*pack)(Matrix x, const Rounding* rounding, const Packed& packed, Index tile);

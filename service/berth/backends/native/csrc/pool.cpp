@@ -7,7 +7,14 @@ namespace {
 
 // Yields after some microseconds, in case the thread that is waited for needs this core.
 void spin(int& turns) {
-  if (++turns < 256) return __builtin_ia32_pause();
+  if (++turns < 256) {
+#ifdef __aarch64__
+    asm volatile("isb");  // `yield` does not wait on most cores.
+#else
+    __builtin_ia32_pause();
+#endif
+    return;
+  }
   turns = 0;
   std::this_thread::yield();
 }

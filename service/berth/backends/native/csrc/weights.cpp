@@ -27,7 +27,8 @@ Weights zeroed(const Kernels& kernels, Strided<T> weight, Floats bias, Activatio
   packed.outputs = weight.outputs;
   packed.is_int8 = sizeof(T) == 1;
   packed.chunks = divide_up(weight.inputs * sizeof(T), kChunkBytes);
-  packed.chunk_floats = (kChunkSteps + (packed.is_int8 && kernels.has_16_bit_sums)) * kernels.panel;
+  packed.chunk_floats =
+      (kChunkSteps + (packed.is_int8 && kernels.int8.has_16_bit_sums)) * kernels.panel;
   packed.panels =
       Buffer(divide_up(weight.outputs, kernels.panel) * packed.chunks * packed.chunk_floats);
   std::fill_n(packed.panels.data(), packed.panels.size(), 0.0f);
@@ -74,8 +75,8 @@ Weights pack_weights(const Kernels& kernels, Strided<int8_t> weight, Floats bias
   packed.scales = padded(int8.scales, weight.outputs, kWidestPanel, 0);
   packed.first_sums.resize(packed.scales.size());
   packed.rounding = rounding_for(int8, weight.inputs);
-  const Index panel = kernels.panel;
-  const int zero = packed.rounding.zero;
+  const Index panel = kernels.panel, together = kernels.int8.steps_together;
+  const int zero = packed.rounding.zero - kernels.int8.input_offset;
   int most_squares = 1, largest_pair = 0;
 
   for (Index chunk = 0; chunk < packed.chunks; ++chunk) {
@@ -92,8 +93,8 @@ Weights pack_weights(const Kernels& kernels, Strided<int8_t> weight, Floats bias
       }
       most_squares = std::max({most_squares, squares[0], squares[1]});
 
-      float* to = packed.at(output / panel, chunk) + output % panel;
-      if (kernels.has_16_bit_sums) {
+      float* to = packed.at(output / panel, chunk) + output % panel * together;
+      if (kernels.int8.has_16_bit_sums) {
         const uint16_t first_sums[2] = {uint16_t(-zero * sums[0]), uint16_t(-zero * sums[1])};
         std::memcpy(to, first_sums, 4);
         to += panel;
@@ -101,7 +102,8 @@ Weights pack_weights(const Kernels& kernels, Strided<int8_t> weight, Floats bias
         packed.first_sums[output] -= zero * (sums[0] + sums[1]);
       }
       for (Index step = 0; step < kChunkSteps; ++step) {
-        std::memcpy(to + step * panel, values + 4 * step, 4);
+        const Index within = step & (together - 1);
+        std::memcpy(to + (step - within) * panel + within, values + 4 * step, 4);
       }
     }
   }

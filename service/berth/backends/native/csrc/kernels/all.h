@@ -15,6 +15,12 @@
 #define BERTH_PRAGMA(...) BERTH_PRAGMA_TEXT(__VA_ARGS__)
 #define BERTH_PRAGMA_TEXT(...) _Pragma(#__VA_ARGS__)
 
+#ifdef __aarch64__
+#define BERTH_INTRINSICS <arm_neon.h>
+#else
+#define BERTH_INTRINSICS <immintrin.h>
+#endif
+
 #if defined(BERTH_EMULATE)  // For tests: SIMDe stands in for the instructions that a CPU lacks.
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
@@ -24,13 +30,13 @@
 #undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the wrong arguments.
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #elif defined(__clang__)
-#include <immintrin.h>
+#include BERTH_INTRINSICS
 BERTH_PRAGMA(clang attribute push(__attribute__((target(BERTH_TARGET))), apply_to = function))
 #else
 #pragma GCC diagnostic push  // GCC 12 warns about its own AVX-512 header.
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#include <immintrin.h>
+#include BERTH_INTRINSICS
 #pragma GCC diagnostic pop
 #pragma GCC push_options
 BERTH_PRAGMA(GCC target(BERTH_TARGET))
@@ -51,7 +57,7 @@ namespace {
 
 }  // namespace
 
-extern const Kernels kernels{kPanel, kTileRows, !BERTH_VNNI, pack,      matmul,
+extern const Kernels kernels{kPanel, kTileRows, kInt8Layout, pack,      matmul,
                              norm,   attend,    lstm_cell,   add_halves};
 
 }  // namespace berth::BERTH_SET

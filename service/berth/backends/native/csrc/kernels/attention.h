@@ -215,10 +215,8 @@ void attend_in(const Head& group) {
 }
 
 void attend(const Head& group) {
-  if constexpr (kGainsByShorts) {
-    const Index queries = group.q.rows * (group.q.width / group.k.width);
-    if (group.may_round && queries >= kFewestQueriesInShorts)
-      return attend_in<ShortProducts>(group);
-  }
+  using Rounded = std::conditional_t<kGainsByShorts, ShortProducts, FloatProducts>;
+  const Index queries = group.q.rows * (group.q.width / group.k.width);
+  if (group.may_round && queries >= kFewestQueriesInShorts) return attend_in<Rounded>(group);
   attend_in<FloatProducts>(group);
 }

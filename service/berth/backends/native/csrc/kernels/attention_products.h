@@ -13,15 +13,6 @@ constexpr float kValueSteps = 2047;
 constexpr int kWeightBits = 13;
 static_assert(kBlockKeys * (int64_t(kValueSteps + 1) << kWeightBits) < INT32_MAX);
 
-struct ShortProducts {
-  using Vector = Raw;
-  static BERTH_INLINE Raw splat_step(const float* x) { return splat_bytes(x); }
-  static BERTH_INLINE void add(Raw x, Raw y, Raw& sums) {
-    sums = add_short_products(sums, x, y);
-    keep_in_register(sums);
-  }
-};
-
 // A step of a product is one float, or two 16-bit integers.
 template <class Products>
 constexpr bool kInShorts = std::is_same_v<Products, ShortProducts>;
@@ -29,7 +20,9 @@ template <class Products>
 constexpr Index kPerStep = kInShorts<Products> ? 2 : 1;
 
 BERTH_INLINE Floats as_floats(Floats sums) { return sums; }
-BERTH_INLINE Floats as_floats(Raw sums) { return __builtin_convertvector(Ints(sums), Floats); }
+[[maybe_unused]] BERTH_INLINE Floats as_floats(Raw sums) {
+  return __builtin_convertvector(Ints(sums), Floats);
+}
 
 // Both times `scale`, rounded, as the two halves of each lane.
 BERTH_INLINE Words as_shorts(Floats low, Floats high, Floats scale) {
@@ -179,7 +172,7 @@ BERTH_INLINE void add_steps(const float* rows, Index step_stride, const float* p
     for (int v = 0; v < Vectors; ++v) lanes[v] = load<Vector>(panel + v * kLanes);
     BERTH_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vector one = Products::splat_step(rows + row * RowStride);
+      const auto one = Products::load_step(rows + row * RowStride);
       BERTH_UNROLL
       for (int v = 0; v < Vectors; ++v) Products::add(one, lanes[v], sums[row][v]);
     }

@@ -135,13 +135,10 @@ void pack(Matrix x, const Rounding* rounding, const Packed& packed, Index tile) 
 }
 
 void add_halves(const uint16_t* halves, Index count, float* sums) {
-  for (Index at = 0; at < count; at += 8) {
-    __m128i eight = {};
-    if (at + 8 <= count) {
-      eight = load<__m128i>(halves + at);
-    } else {
-      std::memcpy(&eight, halves + at, (count - at) * sizeof *halves);
-    }
-    store(sums + at, _mm256_add_ps(load<__m256>(sums + at), _mm256_cvtph_ps(eight)));
-  }
+  const Index whole = count / 8 * 8;
+  for (Index at = 0; at < whole; at += 8) add_eight_halves(halves + at, sums + at);
+  if (whole == count) return;
+  uint16_t last[8] = {};
+  std::copy(halves + whole, halves + count, last);
+  add_eight_halves(last, sums + whole);
 }

@@ -7,24 +7,11 @@ constexpr Index kLanes = BERTH_BITS / 32;
 constexpr Index kChunkVectors = kChunkSteps / kLanes;
 // A tile's sums fill three quarters of the registers.
 constexpr Index kPanel = 2 * kLanes;
-constexpr Index kTileRows = BERTH_BITS == 512 ? 12 : 6;
+constexpr Index kTileRows = BERTH_BITS == 256 ? 6 : 12;
 
 using Floats = float __attribute__((vector_size(BERTH_BITS / 8)));
 using Ints = int32_t __attribute__((vector_size(BERTH_BITS / 8)));
 using Words = uint32_t __attribute__((vector_size(BERTH_BITS / 8)));
-using HalfWords = uint16_t __attribute__((vector_size(BERTH_BITS / 8)));
-
-#if BERTH_BITS == 512
-using Raw = __m512i;
-#define SIMD(name) _mm512_##name
-#define SIMD_DPBUSD _mm512_dpbusd_epi32
-#define SIMD_DPWSSD _mm512_dpwssd_epi32
-#else
-using Raw = __m256i;
-#define SIMD(name) _mm256_##name
-#define SIMD_DPBUSD _mm256_dpbusd_avx_epi32
-#define SIMD_DPWSSD _mm256_dpwssd_avx_epi32
-#endif
 
 template <class Vector = Floats>
 BERTH_INLINE Vector load(const void* from) {
@@ -47,30 +34,12 @@ BERTH_INLINE void prefetch(Matrix rows, Index first, Index count) {
   }
 }
 
-BERTH_INLINE Floats splat(float x) { return SIMD(set1_ps)(x); }
-
-BERTH_INLINE Raw splat_bytes(const void* four) {
-  int32_t word;
-  std::memcpy(&word, four, sizeof word);
-  return SIMD(set1_epi32)(word);
-}
-
-BERTH_INLINE Floats fma(Floats a, Floats b, Floats c) { return SIMD(fmadd_ps)(a, b, c); }
-
-constexpr bool kGainsByShorts = true;
-
-// Each 32-bit sum gains the products of its two 16-bit integers.
-BERTH_INLINE Raw add_short_products(Raw sums, Raw a, Raw b) {
-#if BERTH_VNNI && !defined(BERTH_EMULATE)
-  return SIMD_DPWSSD(sums, a, b);
+#ifdef __aarch64__
+#include "neon.h"
 #else
-  return Raw(Words(sums) + Words(SIMD(madd_epi16)(a, b)));
+#include "x86.h"
 #endif
-}
 
-// If either is NaN, these give `x`.
-BERTH_INLINE Floats at_least(Floats x, Floats low) { return SIMD(max_ps)(low, x); }
-BERTH_INLINE Floats at_most(Floats x, Floats high) { return SIMD(min_ps)(high, x); }
 BERTH_INLINE Floats abs(Floats x) { return Floats(Ints(x) & 0x7fffffff); }
 
 constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
@@ -112,7 +81,7 @@ BERTH_INLINE void transpose(Floats (&rows)[kLanes], std::integer_sequence<int, L
 // Each lane becomes the sum of the lanes that agree with it in the bit of value 2.
 BERTH_INLINE Floats sum_alternate_pairs(Floats x) {
   if constexpr (kLanes == 16) x += swap<8 % kLanes>(x);
-  x += swap<4>(x);
+  if constexpr (kLanes >= 8) x += swap<4 % kLanes>(x);
   return x + swap<1>(x);
 }
 
@@ -123,29 +92,10 @@ BERTH_INLINE float sum(Floats x) {
 
 BERTH_INLINE float largest(Floats x) {
   if constexpr (kLanes == 16) x = at_least(x, swap<8 % kLanes>(x));
-  x = at_least(x, swap<4>(x));
+  if constexpr (kLanes >= 8) x = at_least(x, swap<4 % kLanes>(x));
   x = at_least(x, swap<2>(x));
   return at_least(x, swap<1>(x))[0];
 }
 
-// Four vectors as one of bytes, in order, and clamped from 0 to 255.
-BERTH_INLINE Raw to_bytes(Raw a, Raw b, Raw c, Raw d) {
-  Raw mixed = SIMD(packus_epi16)(SIMD(packs_epi32)(a, b), SIMD(packs_epi32)(c, d));
-#if BERTH_BITS == 512
-  Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return _mm512_permutexvar_epi32(Raw(order), mixed);
-#else
-  return _mm256_permutevar8x32_epi32(mixed, Raw(Ints{0, 4, 1, 5, 2, 6, 3, 7}));
-#endif
-}
-
 // Adding this to a small float rounds it, and leaves the integer in the sum's lowest bits.
 constexpr float kRounder = 1.5f * (1 << 23);
-
-// Without this, the compiler regroups a tile's integer sums, and runs out of registers.
-template <class Vector>
-BERTH_INLINE void keep_in_register([[maybe_unused]] Vector& x) {
-#ifndef BERTH_EMULATE
-  asm("" : "+v"(x));
-#endif
-}

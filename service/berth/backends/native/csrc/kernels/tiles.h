@@ -20,27 +20,6 @@ BERTH_INLINE void prefetch(uintptr_t& address, Index bytes) {
   address += bytes;
 }
 
-struct FloatProducts {
-  using Vector = Floats;
-  static BERTH_INLINE Floats splat_step(const float* x) { return splat(*x); }
-  static BERTH_INLINE void add(Floats x, Floats weights, Floats& sums) {
-    sums = fma(x, weights, sums);
-  }
-};
-
-struct ByteProducts {
-  using Vector = Raw;
-  static BERTH_INLINE Raw splat_step(const float* x) { return splat_bytes(x); }
-  static BERTH_INLINE void add(Raw x, Raw weights, Raw& sums) {
-#if BERTH_VNNI
-    sums = SIMD_DPBUSD(sums, x, weights);
-#else
-    sums = Raw(HalfWords(sums) + HalfWords(SIMD(maddubs_epi16)(x, weights)));
-#endif
-    keep_in_register(sums);
-  }
-};
-
 template <class Products, int Rows, class Vector>
 BERTH_INLINE void add_chunk(const float* x, const float* weights, Vector (&sums)[Rows][2],
                             uintptr_t& ahead, Index ahead_bytes) {
@@ -50,7 +29,7 @@ BERTH_INLINE void add_chunk(const float* x, const float* weights, Vector (&sums)
     const Vector left = load<Vector>(weights), right = load<Vector>(weights + kLanes);
     BERTH_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vector step = Products::splat_step(x + row * kChunkSteps);
+      const auto step = Products::load_step(x + row * kChunkSteps);
       Products::add(step, left, sums[row][0]);
       Products::add(step, right, sums[row][1]);
     }
@@ -79,10 +58,11 @@ void tile_with_32_bit_sums(const Tile& tile) {
   }
 }
 
+#if defined(__x86_64__) && !BERTH_VNNI
 // Without VNNI, widening each vector of products would take a third instruction. So a chunk's
 // add up in 16 bits. They may wrap on the way, and `smooth` sees that the total fits.
 template <int Rows>
-void tile_with_16_bit_sums(const Tile& tile) {
+void int8_tile(const Tile& tile) {
   const float *x = tile.x, *weights = tile.weights;
   const Index chunks = tile.chunks, ahead_bytes = tile.ahead_bytes;
   const Raw ones = SIMD(set1_epi16)(1);
@@ -110,20 +90,56 @@ void tile_with_16_bit_sums(const Tile& tile) {
   }
 }
 
+#elif defined(__aarch64__) && BERTH_I8MM
+// One instruction multiplies two steps of two rows by those of two columns, whose sums share a
+// vector. With an odd number of rows, the last is paired with whatever follows it in the tile.
 template <int Rows>
-constexpr TileKernel int8_tile() {
-  if constexpr (BERTH_VNNI) {
-    return tile_with_32_bit_sums<ByteProducts, Rows>;
-  } else {
-    return tile_with_16_bit_sums<Rows>;
+void int8_tile(const Tile& tile) {
+  constexpr int kPairs = (Rows + 1) / 2;
+  Raw sums[kPairs][kPanel / 2] = {};
+  auto ahead = reinterpret_cast<uintptr_t>(tile.ahead);
+  const float* weights = tile.weights;
+  for (Index chunk = 0; chunk < tile.chunks; ++chunk) {
+    const float* x = tile.x + chunk * kChunkToNext;
+    _Pragma("GCC unroll 1") for (const float* end = x + kChunkSteps; x < end;
+                                 x += 2, weights += 2 * kPanel) {
+      prefetch(ahead, 2 * tile.ahead_bytes);
+      const int8x16x4_t columns = vld1q_s8_x4(reinterpret_cast<const int8_t*>(weights));
+      BERTH_UNROLL
+      for (int pair = 0; pair < kPairs; ++pair) {
+        keep_in_order();
+        const float* first = x + 2 * pair * kChunkSteps;
+        const int8x16_t rows =
+            vcombine_s8(load<int8x8_t>(first), load<int8x8_t>(first + kChunkSteps));
+        BERTH_UNROLL
+        for (int two = 0; two < kPanel / 2; ++two) {
+          sums[pair][two] = vmmlaq_s32(sums[pair][two], rows, columns.val[two]);
+        }
+      }
+    }
+  }
+  BERTH_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    BERTH_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      const int64x2_t a = vreinterpretq_s64_s32(sums[row / 2][2 * side]);
+      const int64x2_t b = vreinterpretq_s64_s32(sums[row / 2][2 * side + 1]);
+      const Words own = Words(row % 2 ? vzip2q_s64(a, b) : vzip1q_s64(a, b));
+      store(tile.sums[row] + side * kLanes,
+            load<Words>(tile.first_sums[row] + side * kLanes) + own);
+    }
   }
 }
+#else
+template <int Rows>
+constexpr TileKernel int8_tile = tile_with_32_bit_sums<ByteProducts, Rows>;
+#endif
 
 template <int... Index>
 constexpr auto tiles_by_rows(std::integer_sequence<int, Index...>) {
   return std::pair{std::array<TileKernel, kTileRows + 1>{
                        nullptr, tile_with_32_bit_sums<FloatProducts, Index + 1>...},
-                   std::array<TileKernel, kTileRows + 1>{nullptr, int8_tile<Index + 1>()...}};
+                   std::array<TileKernel, kTileRows + 1>{nullptr, int8_tile<Index + 1>...}};
 }
 
 constexpr auto kTiles = tiles_by_rows(std::make_integer_sequence<int, kTileRows>());
