@@ -6,11 +6,15 @@ import json
 import os
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from berth.backends import auto, native
+from berth.backends.onnx_runtime import OnnxRuntime
+from berth.backends.openvino import OpenVino
 from berth.errors import BerthError
 from tests.support.checkpoints import make_checkpoint
 from tests.support.serving import export_to, loaded_models, open_engine, predictor, run_berth
@@ -26,9 +30,9 @@ RELEASED = Path(__file__).parents[1] / "fixtures/format_1"
 @pytest.fixture(autouse=True)
 def _without_amx(monkeypatch):
     monkeypatch.setattr(native._core, "has_amx", lambda: False)
-    auto._native_wins.cache_clear()
+    auto._has_kernels.cache_clear()
     yield
-    auto._native_wins.cache_clear()
+    auto._has_kernels.cache_clear()
 
 
 def backends_in(repo, *names, **settings):
@@ -115,7 +119,6 @@ def test_a_forked_process_can_drop_the_pool():
     [
         ("platform.machine", "s390x", "and this CPU is s390x"),
         ("berth.backends.native._core.instruction_sets", [], "they need AVX2"),
-        ("berth.backends.native._core.has_amx", True, "this CPU has AMX"),
     ],
 )
 def test_other_cpus_get_onnx_runtime_and_are_told_once(
@@ -125,6 +128,72 @@ def test_other_cpus_get_onnx_runtime_and_are_told_once(
     with caplog.at_level("INFO", "berth"):
         assert set(backends_in(tiny_repo, "score", "masks").values()) == {"onnxruntime"}
     assert caplog.text.count(said) == 1
+
+
+@pytest.fixture
+def slow_down(monkeypatch):
+    """On a CPU where the kernels have not been timed, makes all runtimes slow but one."""
+    monkeypatch.setattr(native._core, "has_amx", lambda: True)
+    monkeypatch.setattr(auto, "_RACE_SECONDS", 0)
+    kinds = {"native": NativeSession, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
+    originals = {name: kind.run for name, kind in kinds.items()}
+
+    def all_but(fast):
+        for name, kind in kinds.items():
+            delay = 0 if name == fast else 0.1
+
+            def run(*arguments, name=name, delay=delay, **options):
+                time.sleep(delay)
+                return originals[name](*arguments, **options)
+
+            monkeypatch.setattr(kind, "run", run)
+
+    return all_but
+
+
+@pytest.mark.parametrize("fast", ["native", "onnxruntime", "openvino"])
+def test_an_untimed_cpu_keeps_the_winner_of_a_race(tiny_repo, tmp_path, slow_down, fast):
+    slow_down(fast)
+    assert backends_in(tiny_repo, "masks", cache_dir=tmp_path) == {"masks": fast}
+    slow_down("native" if fast != "native" else "openvino")
+    assert backends_in(tiny_repo, "masks", cache_dir=tmp_path) == {"masks": fast}
+    within_budget = "onnxruntime" if fast == "openvino" else fast
+    with open_engine(tiny_repo, "masks", cache_dir=tmp_path, max_memory="1G") as engine:
+        predictor(engine, "masks")("a [MASK]")
+        assert [model.backend_name for model in loaded_models(engine)] == [within_budget]
+
+
+def test_servers_that_start_together_race_once(tiny_repo, tmp_path, slow_down, caplog):
+    slow_down("onnxruntime")
+    with caplog.at_level("INFO", "berth"), ThreadPoolExecutor(2) as servers:
+        found = list(
+            servers.map(lambda _: backends_in(tiny_repo, "score", cache_dir=tmp_path), "ab")
+        )
+    assert found == [{"score": "onnxruntime"}] * 2
+    assert caplog.text.count("is the fastest runtime") == 1
+
+
+def test_a_race_needs_no_cache_and_no_wrong_runtime_wins(
+    tiny_repo, tmp_path, slow_down, monkeypatch
+):
+    slow_down("native")
+    run = NativeSession.run
+    monkeypatch.setattr(NativeSession, "run", lambda *a, **k: 2 + run(*a, **k))
+    (blocked := tmp_path / "file").touch()
+    assert backends_in(tiny_repo, "score", cache_dir=blocked)["score"] in (
+        "onnxruntime",
+        "openvino",
+    )
+
+
+def test_the_gate_judges_the_kernels_where_they_lose_and_int8_races_only_what_it_judged(
+    repo, checkpoints, tmp_path, slow_down, caplog
+):
+    slow_down("openvino")
+    with caplog.at_level("INFO", "berth"):
+        export_to(repo, checkpoints["score"], precision="int8", min_agreement=0.0)
+    assert "on native" in caplog.text
+    assert backends_in(repo, cache_dir=tmp_path)["score"] in ("native", "onnxruntime")
 
 
 def test_native_names_what_is_missing(tiny_repo):

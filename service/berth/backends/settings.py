@@ -36,9 +36,7 @@ class BackendOptions:
     ] = None
     cache_dir: Annotated[
         Path,
-        setting(
-            "Backend", "For TensorRT's engines, and exports that are made only to try a source."
-        ),
+        setting("Backend", "For TensorRT's engines, timings, and exports that only try a source."),
     ] = field(default_factory=lambda: user_cache_path("berth"))
     triton_url: Annotated[
         str | None, setting("Triton", "Triton's gRPC, for every replica.", metavar="HOST:PORT")
@@ -91,3 +89,8 @@ class BackendSettings(BackendOptions):
     def has_many_models(self) -> bool:
         """Then a model should have no threads of its own, and no second copy of its weights."""
         return False
+
+    @property
+    def may_race(self) -> bool:
+        """If not, `auto` takes Berth's kernels wherever they run."""
+        return True

@@ -17,6 +17,7 @@ _MODULES = {
     "predict": "predict",
     "evaluate": "evaluate",
     "compare": "compare",
+    "bench": "bench",
     "models": "models",
     "promote": "releases",
     "rollback": "releases",

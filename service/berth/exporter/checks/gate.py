@@ -43,6 +43,14 @@ _SPEED_TOKENS = 1000
 _GRAPH_BACKEND = "onnxruntime"
 
 
+class _KernelsFirst(Settings):
+    """The kernels are judged even where they would lose a race, since other machines run them."""
+
+    @property
+    def may_race(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True)
 class Goal:
     precision: Reduced
@@ -85,7 +93,7 @@ class Gate:
     def fastest_to_pass(self) -> tuple[Candidate, Check]:
         name, precision, count = self._wanted.name, self._goal.precision, len(self._inputs)
         logger.info("%s: judging %s against fp32 on %d rows", name, precision, count)
-        with closing(Runtime(self._wanted, Settings())) as runtime:
+        with closing(Runtime(self._wanted, _KernelsFirst())) as runtime:
             # Opened twice, so that it is not in memory during the search.
             exact = partial(runtime.open, self._exact_folder, self._manifest)
             expected = runtime.answer(exact(), self._inputs)

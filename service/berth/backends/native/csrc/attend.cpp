@@ -5,6 +5,8 @@ namespace berth {
 namespace {
 
 constexpr Index kTasksEach = 8;
+// With fewer queries, rounding the keys and values would cost more than it saves.
+constexpr Index kFewestQueriesToRound = 8;
 // What fits in any L2 cache.
 constexpr Index kAheadFloats = 96 * 1024;
 
@@ -117,7 +119,7 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
                       {position.window, position.causal, of_head(position.bias, head, heads),
                        position.buckets, of_head(position.bucket_keys, head, heads),
                        of_head(position.bucket_queries, head, heads)},
-                      may_round});
+                      may_round && queries.size() * group >= kFewestQueriesToRound});
     });
   };
   schedule_.add_step({"attention", {q, k, v}, {out}, run}, false);

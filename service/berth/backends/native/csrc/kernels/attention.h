@@ -1,8 +1,6 @@
 // A group of heads within one row. It holds the scores of one panel of queries and one block of
 // keys at a time, with a running softmax over the blocks.
 
-// With fewer queries, rounding the keys and values would cost more than it saves.
-constexpr Index kFewestQueriesInShorts = 8;
 // Not -infinity, which would give NaN where a query sees no key of a block.
 constexpr float kHidden = -1e30f;
 
@@ -216,7 +214,6 @@ void attend_in(const Head& group) {
 
 void attend(const Head& group) {
   using Rounded = std::conditional_t<kGainsByShorts, ShortProducts, FloatProducts>;
-  const Index queries = group.q.rows * (group.q.width / group.k.width);
-  if (group.may_round && queries >= kFewestQueriesInShorts) return attend_in<Rounded>(group);
+  if (group.may_round) return attend_in<Rounded>(group);
   attend_in<FloatProducts>(group);
 }

@@ -1,0 +1,43 @@
+"""`berth bench`"""
+
+import json
+from typing import Annotated
+
+import typer
+
+from berth.cli.flag_groups import EngineFlags, ModelName
+from berth.cli.terminal import table
+from berth.options import Option
+
+
+def bench(
+    model: ModelName,
+    *,
+    tokens: Annotated[int, Option("In each text.", min=2)] = 32,
+    seconds: Annotated[float, Option("For each of the two measurements.", min=0)] = 5.0,
+    as_json: Annotated[bool, Option("Print the figures as JSON.", flag="--json")] = False,
+    engine: EngineFlags,
+) -> None:
+    """Time a model on each runtime that is installed here, with no HTTP and no tokenizing.
+
+    \b
+    Example:
+      berth bench tickets --tokens 128
+    """
+    from berth.backends.race import cpu_name
+    from berth.library.timing import time_runtimes
+
+    with engine.finding(model, {}) as pending:
+        length = min(tokens, pending.manifest.limits.max_length)
+        timings = time_runtimes(pending, length, seconds)
+        name = pending.found.source or str(pending.found.reference)
+    if as_json:
+        report = {"model": name, "cpu": cpu_name(), "threads": engine.threads, "tokens": length}
+        typer.echo(json.dumps(report | {"runtimes": [vars(each) for each in timings]}))
+        return
+    typer.echo(f"{name}, on {engine.threads} cores of {cpu_name()}, with texts of {length} tokens")
+    rows = [
+        [t.runtime, f"{t.latency_ms:.2f}", f"{t.texts_per_second:.1f}", "yes" * t.is_default]
+        for t in timings
+    ]
+    typer.echo(table([["runtime", "latency, ms", "texts/s", "default"], *rows]))
