@@ -49,6 +49,8 @@ def test_an_embedder(tmp_path, repo, saved, trim):
             for result, vector in zip(results, theirs.encode(TEXTS, prompt=prompt), strict=True):
                 assert result["embedding"] == pytest.approx(vector.tolist(), abs=1e-4)
             assert [result["truncated"] for result in results] == [False] * 4 + [True]
+            [shown] = predictor(engine, "model")(TEXTS[0], prompt=prompt, tokenize=True)
+            assert shown["length"] == theirs.preprocess(TEXTS[:1], prompt)["input_ids"].shape[1]
 
 
 @pytest.mark.parametrize("saved", [False, True], ids=["bare", "saved"])
@@ -80,16 +82,23 @@ def test_every_window_is_scored_inside_the_whole_template(tmp_path, repo):
     assert [window["score"] for window in result["windows"]] == pytest.approx(expected, abs=1e-4)
 
 
-def test_qwen3_reranker_with_the_ordinary_template_follows_its_model_card(tmp_path, repo):
+@pytest.mark.parametrize("own", [None, "Find the law"])
+def test_qwen3_reranker_with_the_ordinary_template_follows_its_model_card(tmp_path, repo, own):
     ordinary = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
     folder = language_model(tmp_path / "model", ordinary, max_position_embeddings=512)
+    instruction = (
+        own or "Given a web search query, retrieve relevant passages that answer the query"
+    )
+    if own:
+        theirs = CrossEncoder(str(folder), prompts={"law": own}, default_prompt_name="law")
+        theirs.save(str(folder := tmp_path / "saved/model"))
     export_to(repo, folder, task="regression")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     text = (
         "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "
         'and the Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
-        "<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant passages that "
-        f"answer the query\n<Query>: {QUERY}\n<Document>: {TEXTS[0]}<|im_end|>\n"
+        f"<|im_start|>user\n<Instruct>: {instruction}"
+        f"\n<Query>: {QUERY}\n<Document>: {TEXTS[0]}<|im_end|>\n"
         "<|im_start|>assistant\n<think>\n\n</think>\n\n"
     )
     ids = torch.tensor([tokenizer.encode(text, add_special_tokens=False)])

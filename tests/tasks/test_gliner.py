@@ -7,6 +7,8 @@ import pytest
 
 from berth.errors import BerthError, InvalidRequestError, LimitExceededError
 from berth.repository.manifest import read_manifest
+from berth.tasks.gliner import GlinerEntities
+from berth.tasks.limits import NO_LIMITS, RequestBudget
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.gliner_package import save_and_predict
 from tests.support.serving import export_to, open_engine, predictor
@@ -110,6 +112,16 @@ def test_every_word_of_a_long_text_with_no_sentence_is_read_once(find):
     text = "the harbourmaster and ferryboats " * 200
     [result] = find(text, labels=LABELS, threshold=0.0)
     assert "".join(e["text"] for e in result["entities"]).replace(" ", "") == text.replace(" ", "")
+
+
+def test_the_widest_span_from_any_word_lies_in_one_window(gliner_repo):
+    with open_engine(gliner_repo, "deberta") as engine:
+        task = engine.catalog.find("deberta").bind(GlinerEntities)
+    request = task.request_type(inputs="", labels=["key"])
+    rows = task.encode("xqxqxqxqxq " * 50, request, RequestBudget(NO_LIMITS)).rows
+    widest = [row.offsets[row.mask_positions[1:], 0].tolist() for row in rows]
+    fitting = {start for starts in widest for start in starts[: 1 - SHAPE["max_width"]]}
+    assert fitting == set(range(0, 11 * (51 - SHAPE["max_width"]), 11))
 
 
 def test_a_word_longer_than_a_window_is_truncated_and_whole_in_the_result(find):

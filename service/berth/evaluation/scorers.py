@@ -36,8 +36,11 @@ def scorer_for(task: str, labels: Labels | None = None, multi_label: bool = Fals
 
 
 def label_names(manifest: Manifest, options: Options) -> list[str]:
-    """A zero-shot request brings its own, or its version stores them."""
-    return list(_with_defaults(manifest, options).get("labels", manifest.labels))
+    """A zero-shot or GLiNER request brings its own, or its version stores them."""
+    names = list(_with_defaults(manifest, options).get("labels", manifest.labels))
+    if manifest.spans and not names:
+        raise BerthError("a GLiNER model needs the kinds of entity to find. Give --labels A,B.")
+    return names
 
 
 def scorer_of_run(manifest: Manifest, labels: Labels, options: Options) -> Scorer[Any]:

@@ -37,7 +37,9 @@ def export(
         if options.is_onnx_file:
             found = locate_onnx(options.source, options.tokenizer)
         else:
-            found = locate_checkpoint(options.source, options.tokenizer, options.route)
+            found = locate_checkpoint(
+                options.source, options.tokenizer, options.route, has_task=bool(options.task)
+            )
     if skip_if_current:
         if reused := _reused(repository, options, changes, found.source.revision):
             return reused

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from berth.errors import InvalidRequestError, LimitExceededError
-from berth.repository.manifest import Manifest
+from berth.repository.manifest import Manifest, Spans
 from berth.tasks import heads, thresholds
 from berth.tasks.base import Task
 from berth.tasks.entities import EntitiesRequest, Entity, Found
@@ -22,7 +22,6 @@ from berth.tokenization.tensorizer import Tensorizer, TokenSequence
 from berth.tokenization.tokenizer import Tokens
 
 _DEFAULT_THRESHOLD = 0.5
-# Half of it lies on each side of a window's own words, so that the widest span fits.
 _DEFAULT_STRIDE = 64
 _LEAST_ROOM = 16
 
@@ -96,9 +95,7 @@ class GlinerEntities(Task[str, EntitiesRequest, Found]):
         ):
             windows = [_Window(range(len(words)), range(len(words)))]
         else:
-            words, windows = _in_windows(
-                item, words, min(room, self._spans.max_words), request, budget
-            )
+            words, windows = _in_windows(item, words, room, self._spans, request, budget)
         rows = budget.take_windows(self._row(prompt, words, window.words) for window in windows)
         least = np.array(thresholds.for_each(labels, request.threshold, _DEFAULT_THRESHOLD))
 
@@ -153,15 +150,25 @@ class GlinerEntities(Task[str, EntitiesRequest, Found]):
 
 
 def _in_windows(
-    text: str, words: Words, room: int, request: EntitiesRequest, budget: RequestBudget
+    text: str,
+    words: Words,
+    room: int,
+    spans: Spans,
+    request: EntitiesRequest,
+    budget: RequestBudget,
 ) -> tuple[Words, list[_Window]]:
     """Windows that end at sentences. A word that is longer than a window loses its last tokens."""
-    size = min(room, request.window or room)
-    stride = request.stride if "stride" in request.model_fields_set else _DEFAULT_STRIDE
-    context = min(stride, size // 2) // 2
-    words = words.clipped(size - 2 * context)
-    spans = budget.listed(with_context(text, words.tokens, size, context))
-    return words, [_Window(words.within(window), words.within(own)) for own, window in spans]
+    size = min(room, spans.max_words, request.window or room)
+    has_stride = "stride" in request.model_fields_set
+    context = min(request.stride if has_stride else _DEFAULT_STRIDE, size // 2) // 2
+    words, windows = words.clipped(size - 2 * context), []
+    for chunk, tokens in budget.listed(with_context(text, words.tokens, size, context)):
+        own, read = words.within(chunk), words.within(tokens)
+        if not (has_stride or request.window):  # So that the widest span from its last word fits.
+            most = words.within(slice(tokens.start, tokens.start + room)).stop
+            read = range(read.start, max(read.stop, min(own.stop + spans.max_width - 1, most)))
+        windows.append(_Window(read, own))
+    return words, windows
 
 
 def _span_logits(output: Logits, label_count: int, max_width: int) -> Logits:

@@ -101,6 +101,8 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
         self, item: str, request: TokenizeRequest, budget: RequestBudget
     ) -> Encoded[Unwritten]:
         tensorizer, prompt = self.tensorizer, self._prompt(request)
+        if self.manifest.tokenizing.chat:
+            tensorizer, prompt = tensorizer.with_prompt(prompt)
         row = tensorizer.join(tokens := budget.read(tensorizer, prompt + item))
         # Not from the row, which for model2vec has lost them.
         is_unknown = tokens.ids == self.manifest.special_tokens.unknown_id

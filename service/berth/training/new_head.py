@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from berth.errors import BerthError
 from berth.exporter.task_config import MULTI_LABEL
 from berth.training.training_set import TrainingSet
 
@@ -16,6 +17,11 @@ _BERT_INIT_STD = 0.02
 @contextmanager
 def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
     layer, problem = output_layer(model), model.config.problem_type
+    if layer.bias is None:
+        raise BerthError(
+            f"berth train cannot give a new head to a {model.config.model_type} model, which is a "
+            "decoder. Fine-tune it with transformers or peft, and export the result."
+        )
     layer.weight.data.normal_(std=_BERT_INIT_STD)
     layer.bias.data.zero_()
     targets = np.array([item.targets["labels"] for item in dataset.items])

@@ -11,7 +11,6 @@ from berth.exporter.sources.marks import reading_marks
 from berth.exporter.task_config import TaskOptions, read_task_config
 from berth.extras import is_installed
 from berth.model.cost import attention_length, longest_within
-from berth.model.lengths import LONGEST_ROW
 from berth.model.quantize import Quantization
 from berth.model.spec import Encoder
 from berth.repository.description import write_description
@@ -30,7 +29,8 @@ def longest_checked(encoder: Encoder) -> int:
 class Direct:
     def __init__(self, checkpoint: Checkpoint, options: TaskOptions, layout: str) -> None:
         self._checkpoint = checkpoint
-        config = read_task_config(checkpoint, options, LONGEST_ROW)
+        assert checkpoint.family
+        config = read_task_config(checkpoint, options, checkpoint.family.longest_by_default)
         self._encoder = checkpoint.encoder(config.task.head)
         takes_token_types = checkpoint.takes_token_types(config.task.name)
         if config.vectors and config.vectors.marks_tokens:

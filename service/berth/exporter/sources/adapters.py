@@ -28,7 +28,7 @@ _CLASSES = {
     "TOKEN_CLS": "ForTokenClassification",
     "QUESTION_ANS": "ForQuestionAnswering",
 }
-_WORDS = re.compile(r"(word|tok)_embeddings\.weight$")
+_WORDS = re.compile(r"((word|tok)_embeddings|embed_tokens)\.weight$")
 _OUTPUT_LAYERS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
 
 
@@ -96,6 +96,8 @@ def _config(adapter: Adapter, folder: Path, base: Path, own: Tensors) -> dict[st
     after = (adapter.auto_mapping or {}).get("base_model_class", before)
     if ending := _CLASSES.get(adapter.task_type or ""):
         after = before if before.endswith(ending) else f"Peft{ending}"
+    elif before.endswith("ForCausalLM"):
+        after = before  # By which it is pooled at its last token, or scored by yes and no.
     elif adapter.task_type:
         after = "PeftModel"  # The base's head has not seen the changed encoder.
     if table := next(filter(_WORDS.search, own), None):  # Tokens may have been added.

@@ -12,11 +12,11 @@ from berth.errors import BerthError, first_line
 Parts = list[str | tuple[int, bool]]
 
 # From Qwen3-Reranker's model card. Its first releases were saved with Qwen3's ordinary template.
-QWEN3_RERANKER = (
+_QWEN3_RERANKER = (
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
     'the Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
-    "<|im_start|>user\n<Instruct>: "
-    "Given a web search query, retrieve relevant passages that answer the query\n"
+    "<|im_start|>user\n<Instruct>: {{ messages[0].content if messages[0].role == 'system' else "
+    "'Given a web search query, retrieve relevant passages that answer the query' }}\n"
     "<Query>: {{ messages[-2].content }}\n<Document>: {{ messages[-1].content }}<|im_end|>\n"
     "<|im_start|>assistant\n<think>\n\n</think>\n\n{{ '' }}"
 )
@@ -82,6 +82,17 @@ class Chat:
         except BerthError:
             return False
         return True
+
+
+def for_pairs(chat: Chat, model_type: str, tokenizer: Any) -> Chat:
+    """`chat`, or Qwen3-Reranker's template for a Qwen3 whose own cannot show a pair."""
+    if (
+        model_type == "qwen3"
+        and "<|im_start|>" in tokenizer.get_vocab()
+        and not chat.takes(tokenizer)
+    ):
+        return Chat(is_pair=True, arguments={"chat_template": _QWEN3_RERANKER})
+    return chat
 
 
 def _split(rendered: str, count: int) -> Parts | None:

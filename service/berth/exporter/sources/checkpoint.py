@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 
 from berth.errors import BerthError
-from berth.exporter.sources.chat import Chat
+from berth.exporter.sources.chat import Chat, for_pairs
 from berth.exporter.sources.colbert import PROJECTION, read_colbert
 from berth.exporter.sources.cross_encoder import (
     CrossEncoder,
@@ -86,7 +86,11 @@ class Checkpoint:
     def cross_encoder(self) -> CrossEncoder:
         if self._is_language_model and not listed_modules(self.folder):
             return as_yes_no_reranker(self.config.model_type, self.tokenizer.reference)
-        return read_cross_encoder(self.folder, self.config.to_dict())
+        saved = read_cross_encoder(self.folder, self.config.to_dict())
+        if not (saved.logit_score and saved.chat):
+            return saved
+        chat = for_pairs(saved.chat, self.config.model_type, self.tokenizer.reference)
+        return replace(saved, chat=chat)
 
     @property
     def _is_language_model(self) -> bool:
@@ -188,7 +192,7 @@ def open_checkpoint(
     saved = (
         open_tokenizer(tokenizer, casing, config) if tokenizer else read_tokenizer(folder, config)
     )
-    if saved.size > config.vocab_size:
+    if (saved := saved.within(config.vocab_size)).size > config.vocab_size:
         raise BerthError(
             f"the tokenizer has {saved.size} tokens, but the model embeds only "
             f"{config.vocab_size}. Give the one that it was trained with as --tokenizer."

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from berth.errors import BerthError, clip
-from berth.exporter.sources.chat import QWEN3_RERANKER, Chat
+from berth.exporter.sources.chat import Chat, for_pairs
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.sentence_config import (
     Exact,
@@ -62,9 +62,7 @@ def read_cross_encoder(folder: Path, config: Mapping[str, Any]) -> CrossEncoder:
 
 def as_yes_no_reranker(model_type: str, tokenizer: Any) -> CrossEncoder:
     """A language model that has no files of sentence-transformers, as CrossEncoder would run it."""
-    chat, vocabulary = Chat(is_pair=True), tokenizer.get_vocab()
-    if not chat.takes(tokenizer) and model_type == "qwen3" and "<|im_start|>" in vocabulary:
-        chat = Chat(is_pair=True, arguments={"chat_template": QWEN3_RERANKER})
+    chat, vocabulary = for_pairs(Chat(is_pair=True), model_type, tokenizer), tokenizer.get_vocab()
     if not (chat.takes(tokenizer) and {"yes", "no"} <= vocabulary.keys()):
         raise BerthError(
             "this language model has no trained head. To score as a yes/no reranker, it needs the "

@@ -82,6 +82,8 @@ def check_settings(
     values = read_config(stack.encoder_folder if stack else folder)
     if "vocab_size" not in values and "image_size" in values:
         raise BerthError(f"a {values['model_type']} model is not a text encoder.")
+    if values["model_type"] == "extractor":
+        raise BerthError("this is a GLiNER2 model. Of GLiNER, Berth serves only the span models.")
     if not as_base and is_colbert(folder):
         read_colbert_config(folder)
     return stack

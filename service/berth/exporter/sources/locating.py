@@ -4,6 +4,7 @@ import glob
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,11 +66,15 @@ class Located(NamedTuple):
     """The modules to serve, if sentence-transformers' files list them."""
 
 
-def locate_checkpoint(source: str, tokenizer: str | None, route: str | None = None) -> Located:
+def locate_checkpoint(
+    source: str, tokenizer: str | None, route: str | None = None, *, has_task: bool = True
+) -> Located:
+    """Unless the user `has_task` to give, a hub's model must say its own before it is fetched."""
+    locate_own = partial(_locate, source, as_base=False, route=route, has_task=has_task)
     if not tokenizer:
-        return _locate(source, own_tokenizer=True, as_base=False, route=route)
+        return locate_own(own_tokenizer=True)
     text, files, beside = _locate_tokenizer(tokenizer)
-    found = _locate(source, own_tokenizer=False, as_base=False, route=route)
+    found = locate_own(own_tokenizer=False)
     revision = _digest([found.source.revision, *map(sha256, files), beside])
     return found._replace(tokenizer=text, source=Source(id=found.source.id, revision=revision))
 
@@ -81,7 +86,12 @@ def locate(source: str, *, as_base: bool = False) -> tuple[Path, Source]:
 
 
 def _locate(
-    source: str, *, own_tokenizer: bool, as_base: bool, route: str | None = None
+    source: str,
+    *,
+    own_tokenizer: bool,
+    as_base: bool,
+    route: str | None = None,
+    has_task: bool = True,
 ) -> Located:
     folder, hub_id = _find(source, "folder")
     if is_gliner(folder):
@@ -100,6 +110,8 @@ def _locate(
     encoder = stack.encoder_folder if stack else folder
     if own_tokenizer:
         layout.check_has_tokenizer(encoder)
+    if hub_id and not (has_task or stack):
+        layout.check_says_its_task(folder)
     commit = _fetch_weights(folder, hub_id)
     if hub_id and stack:
         _fetch_inner_weights(hub_id, stack)

@@ -65,6 +65,8 @@ class Family(ABC):
     """Of the config. The first is the feed-forward's."""
     unsupported_keys: ClassVar[tuple[str, ...]] = ("is_decoder", "is_causal", "add_cross_attention")
     """Of the config. None of them may be set."""
+    longest_by_default: ClassVar[int | None] = None
+    """Tokens in a row, if the checkpoint allows more and --max-length is not given."""
     has_token_types: ClassVar = True
     renamed_in_memory: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Pieces of stored names that transformers replaces. With several, it splits the weight."""

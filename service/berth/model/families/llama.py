@@ -15,6 +15,8 @@ class Llama(Family):
     decoder_name = "lm_head"
     idle_weights = ("lm_head",)
     unsupported_keys = ()
+    # Many allow 32,768, which would hold a core far past a request's timeout.
+    longest_by_default = 8192
     has_token_types = False
     has_head_norms = False
     """Whether each head of the queries and of the keys has a norm."""

@@ -95,8 +95,8 @@ def _sparse_values(result: Any) -> list[schema.TeiSparseValue]:
 
 async def embed_all(call: CompatCall) -> object:
     raise WrongTaskError(
-        "/embed_all is not supported: Berth's models give one vector for a text, "
-        "and none for each token. Use /embed."
+        "/embed_all is not supported. Use /embed for a text's vector, "
+        "or /v1/multi-vector for a ColBERT model's vector for each token."
     )
 
 

@@ -22,6 +22,7 @@ from berth.exporter.sources.tokenizer.comparing import (
 from berth.exporter.sources.tokenizer.releases import (
     Release,
     apply_overrides,
+    restore_bos_and_eos,
     restore_class_defaults,
     saving_release,
 )
@@ -81,6 +82,8 @@ def _from_file(
     as_saved = read_samples(saved, saved.sep_token)
     if settings:
         apply_overrides(saved.backend_tokenizer, kind, settings, release)
+        if release < (5,):
+            restore_bos_and_eos(saved, kind, settings)
     ours = read_samples(saved, saved.sep_token)
     if difference := first_difference(ours, as_saved):
         logger.warning(

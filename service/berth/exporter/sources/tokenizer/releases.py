@@ -19,6 +19,7 @@ _LOST_SEGMENTS = {
     "RemBertTokenizer",
     "XLNetTokenizer",
 }
+_ADD_BOS_AND_EOS = {"CodeLlamaTokenizer", "GemmaTokenizer", "LlamaTokenizer"}
 
 
 Release = tuple[int, ...]
@@ -48,6 +49,24 @@ def apply_overrides(
         # Otherwise the first token's offset would be one character out.
         if isinstance(tokenizer.post_processor, processors.RobertaProcessing):
             tokenizer.post_processor.add_prefix_space = prefix_space
+
+
+def restore_bos_and_eos(saved: Any, kind: Any, settings: Mapping[str, Any]) -> None:
+    """Some decoders' classes added the tokens that the settings name, whatever tokenizer.json said.
+
+    e5-mistral relies on that for the end token that it pools.
+    """
+    # Only transformers 5 writes `backend`, and it keeps these tokens in tokenizer.json alone.
+    if kind.__name__ not in _ADD_BOS_AND_EOS or "backend" in settings:
+        return
+    before = [saved.bos_token] if settings.get("add_bos_token", True) and saved.bos_token else []
+    after = [saved.eos_token] if settings.get("add_eos_token") and saved.eos_token else []
+    single = [*before, "$A", *after]
+    saved.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single=single,
+        pair=single + [f"{piece}:1" for piece in (*before, "$B", *after)],
+        special_tokens=[(name, saved.convert_tokens_to_ids(name)) for name in {*before, *after}],
+    )
 
 
 def restore_class_defaults(saved: Any, settings: Mapping[str, Any]) -> None:

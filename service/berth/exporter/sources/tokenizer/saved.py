@@ -1,7 +1,7 @@
 """A model's tokenizer, in the forms that serving, export's checks and training need."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,6 +55,19 @@ class SavedTokenizer:
             max_length=int(limit) if 0 < limit < LARGE_INTEGER else None,
         )
 
+    def within(self, vocab_size: int) -> Self:
+        """Without the special tokens that the model does not embed, if no row needs them.
+
+        Gemma 3's text models keep a token for images. Typed in a text, it is then plain text.
+        """
+        added, ids = self.reference.added_tokens_decoder, self.reference.get_vocab().values()
+        spare = {index for index in ids if index >= vocab_size}
+        needed = {*self.reference("a", "a").input_ids, *self.special_tokens.model_dump().values()}
+        are_special = all(index in added and added[index].special for index in spare)
+        return (
+            replace(self, size=vocab_size) if spare and are_special and not spare & needed else self
+        )
+
     def tokenizing(self, prompt: str = "", chat: Chat | None = None) -> Tokenizing:
         if chat:  # The prompt is then a system message.
             return Tokenizing(
@@ -70,13 +83,14 @@ class SavedTokenizer:
         )
 
     def for_task(self, task: str, *, lowercase: bool = False) -> Tokenizer:
-        serialized = self.reference.backend_tokenizer.to_str()
+        content = json.loads(self.reference.backend_tokenizer.to_str())
+        content["added_tokens"] = [t for t in content["added_tokens"] if t["id"] < self.size]
         if TASKS[task].head is heads.MASK and self.reference.split_special_tokens:
-            content = json.loads(serialized)
             for token in content["added_tokens"]:  # A typed mask must stay one token.
                 token["special"] &= token["id"] != self.special_tokens.mask_id
-            serialized = json.dumps(content)
-        tokenizer = parse_tokenizer(serialized)
+        tokenizer = parse_tokenizer(json.dumps(content))
+        if tokenizer.id_to_token(self.size):
+            raise BerthError("the tokenizer has more tokens than the model embeds.")
         if lowercase:
             later = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
             tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
