@@ -22,7 +22,7 @@ _BATCH_CHARACTERS = 2048
 # For each model: Berth's task, the source, the load that it gets, and its requests in a round.
 _RACES = {
     "decoder": ("embedding", str(FOLDER / "decoder"), "short", {1: 10, 32: 96}),
-    "colbert": ("regression", COLBERT, "rerank", {1: 3, 32: 32}),
+    "colbert": ("regression", COLBERT, "rerank", {1: 2, 32: 12}),
     "gliner": ("token_classification", str(FOLDER / "gliner"), "short", {1: 10, 32: 96}),
 }
 
@@ -39,7 +39,7 @@ def _library(model: str, engine: str) -> list[Contender]:
     def layout(runs: int, batch: int, clients: int) -> Contender:
         flags = [f"--runs={runs}", f"--threads={usable_cores() // runs}", f"--batch={batch}"]
         return Contender(
-            f"{name}, {engine}, {runs} runs{', batched' * bool(batch)}",
+            f"{name}, {engine}, {runs} at once{', batched' * bool(batch)}",
             _peer(model, f"--engine={engine}", *flags, "--port"),
             "int8" if engine.endswith("int8") else "fp32",
             clients=clients,
