@@ -23,6 +23,7 @@ from berth.repository.manifest import read_manifest
 from berth.repository.promoting import promote, roll_back, start_trial
 from load_tests.processes import free_port
 from tests.support.checkpoints import make_checkpoint
+from tests.support.gliner_package import save_and_predict
 from tests.support.parity import numbers_in, sample_inputs
 from tests.support.releases import publish_copy
 from tests.support.serving import (
@@ -86,6 +87,19 @@ def test_every_task_gets_the_embedded_answers_with_no_weights_at_the_gateway(
             ours, theirs = (
                 numbers_in(predictor(e, name)("b", **options)) for e in (engine, remote)
             )
+            assert theirs == approx(ours, abs=1e-5)
+
+
+def test_gliner_and_a_decoder_get_the_embedded_answers(triton, tmp_path):
+    encoder = make_checkpoint(tmp_path / "encoder", "deberta-v2", None)
+    settings = {"hidden_size": 16, "max_width": 3}
+    save_and_predict([{"folder": tmp_path / "pii", "encoder": encoder, "settings": settings}], [])
+    root, texts = tmp_path / "models", sample_inputs("token_classification")
+    export_to(root, tmp_path / "pii", defaults={"labels": ["a", "b"], "threshold": 0})
+    export_to(root, make_checkpoint(tmp_path / "qwen3", "qwen3"))
+    with open_engine(root) as engine, gateway(root, triton(root).start().url) as remote:
+        for name in ("pii", "qwen3"):
+            ours, theirs = (numbers_in(predictor(e, name)(texts)) for e in (engine, remote))
             assert theirs == approx(ours, abs=1e-5)
 
 

@@ -31,6 +31,8 @@ def text_of(count):
         ("modernbert", "classification"),
         ("deberta-v2", "token_classification"),
         ("mpnet", "token_classification"),
+        ("qwen3", "classification"),
+        ("mistral", "token_classification"),
     ],
 )
 def test_ragged_rows_give_transformers_logits(tmp_path, repo, family, task):
@@ -67,11 +69,16 @@ def steps(tmp_path, repo):
     return run
 
 
-def test_no_tensor_grows_as_the_square_of_the_length(steps):
-    largest = max(
-        int(step["output_size"]) for step in steps("xlm-roberta", 8192, num_hidden_layers=1)
-    )
+@pytest.mark.parametrize("family", ["xlm-roberta", "llama"])
+def test_no_tensor_grows_as_the_square_of_the_length(steps, family):
+    largest = max(int(step["output_size"]) for step in steps(family, 8192, num_hidden_layers=1))
     assert largest <= 16 * 2**20
+
+
+def test_a_causal_layer_skips_the_half_that_is_masked(steps):
+    found = steps("llama", 4096, num_hidden_layers=1)
+    keys = [s["input_type_shape"][0]["float"][-1] for s in found if s["op_name"] == "Softmax"]
+    assert np.mean(keys) < 0.52 * 4096
 
 
 def test_a_local_layer_reads_only_the_keys_near_its_queries(steps):

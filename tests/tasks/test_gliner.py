@@ -1,5 +1,6 @@
 """GLiNER's span models, against the gliner package."""
 
+import json
 import shutil
 import tracemalloc
 
@@ -9,9 +10,11 @@ from berth.errors import BerthError, InvalidRequestError, LimitExceededError
 from berth.repository.manifest import read_manifest
 from berth.tasks.gliner import GlinerEntities
 from berth.tasks.limits import NO_LIMITS, RequestBudget
+from tests.protocols.test_oip import Client
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.gliner_package import save_and_predict
-from tests.support.serving import export_to, open_engine, predictor
+from tests.support.parity import numbers_in
+from tests.support.serving import export_to, open_engine, predictor, run_berth, running_server
 
 TEXTS = [
     "The ferry left Oslo at dawn, and nobody on the quay was sorry to see it go.",
@@ -86,6 +89,21 @@ def test_the_packages_entities_alone_and_in_a_batch(gliner_repo, saved, backend)
                     assert by_span(result["entities"]) == pytest.approx(
                         by_span(theirs, "score"), abs=1e-4
                     )
+
+
+def test_over_grpc_and_from_a_file(gliner_repo, find, tmp_path):
+    options = {"labels": LABELS, "threshold": 0.1}
+    expected = find(TEXTS[:2], **options)
+    with running_server("--repo", gliner_repo, "--model", "deberta") as server:
+        parameters = options | {"labels": json.dumps(LABELS)}
+        reply = Client("grpc", server).infer("deberta", {"text": TEXTS[:2]}, parameters=parameters)
+    assert numbers_in(list(map(json.loads, reply.as_numpy("result").ravel()))) == pytest.approx(
+        numbers_in(expected)
+    )
+    (rows := tmp_path / "rows.jsonl").write_text(json.dumps({"text": TEXTS[0]}))
+    flags = ["--repo", gliner_repo, "--labels", ",".join(LABELS), "--threshold", "0.1"]
+    scored = json.loads(run_berth("predict", "deberta", rows, *flags).stdout)
+    assert by_span(scored["pred_entities"]) == pytest.approx(by_span(expected[0]["entities"]))
 
 
 def test_export_checks_it_against_transformers(gliner_repo):

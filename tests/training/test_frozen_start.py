@@ -9,16 +9,17 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 
 import berth
+from berth.errors import BerthError
 from berth.model.families import FAMILIES
 from berth.training.logistic import BalancedLoss, fit_logistic
-from tests.support.checkpoints import make_checkpoint
+from tests.support.checkpoints import DECODERS, make_checkpoint
 from tests.training.made_up import TOPICS, rows, topic, verse
 
 DEFAULTS = {"epochs": None, "learning_rate": None}
 UNMOVED = {"optimizer": lambda model: torch.optim.SGD(model.parameters(), lr=0), "epochs": 0.1}
 TEXTS = ["the cat", "it is the old ferry at dawn and the rain"]
 # These two share their code with RoBERTa.
-DISTINCT = sorted(FAMILIES.keys() - {"camembert", "xlm-roberta"})
+DISTINCT = sorted(FAMILIES.keys() - {"camembert", "xlm-roberta", *DECODERS})
 
 
 class Spoiling(transformers.TrainerCallback):
@@ -137,3 +138,9 @@ def test_training_a_trained_model_again_adds_no_layer(train, out, tmp_path):
     ]:
         train(source=out, output=tmp_path / name, **UNMOVED | options)
         assert layers(tmp_path / name) == count
+
+
+def test_a_decoder_gets_no_new_head(train, tmp_path):
+    source = make_checkpoint(tmp_path / "source", "llama", None)
+    with pytest.raises(BerthError, match="is a decoder"):
+        train(rows(topic, 12), source, **UNMOVED)
