@@ -46,6 +46,8 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
     """Check the files as a server would load them. Returns `manifest` with the outcome."""
     logger.info("%s: checking lengths and batching in %s", wanted, manifest.precision)
     info, is_exact = converter.info, manifest.precision == "fp32"
+    # Loading takes the most memory, so it comes before the graph's weights are read.
+    original = converter.original() if is_exact else None
     is_large = (folder / WEIGHTS_FILE).stat().st_size > _LARGE_WEIGHTS
     runner = OnnxRuntime(folder / GRAPH_FILE, usable_cores(), lean=is_large)
     manifest = manifest.model_copy(deep=True)
@@ -61,7 +63,7 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
     # Only fp32 can be held against transformers, so that check stands for what is made from it.
     inherited = [check for check in manifest.checks if check.name in ("tokenizer", "transformers")]
     manifest.checks, manifest.probes = [*verifier.check_graph(), *inherited], verifier.probes()
-    if is_exact and (original := converter.original()):
+    if original:
         logger.info("%s: comparing with transformers", wanted)
         if cut.limits.max_length > _LONGEST_COMPARED:
             cut, verifier = up_to(_LONGEST_COMPARED)
