@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
@@ -101,6 +101,13 @@ def one_or_many(item: Any) -> BeforeValidator:
     )
 
 
+def _distinct(labels: list[str]) -> list[str]:
+    if len(set(labels)) < len(labels):
+        raise ValueError("a label is given twice")
+    return labels
+
+
+DISTINCT_LABELS = AfterValidator(_distinct)
 NOT_EMPTY = Field(min_length=1, fail_fast=True)
 Texts = Annotated[list[Text], NOT_EMPTY, one_or_many(str)]
 

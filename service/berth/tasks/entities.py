@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from berth.errors import InvalidRequestError
 from berth.repository.manifest import Manifest
 from berth.tasks import heads, margins, thresholds
 from berth.tasks.base import (
+    DISTINCT_LABELS,
     NOT_EMPTY,
     WHOLE,
     Confidence,
@@ -48,7 +49,7 @@ class EntitiesRequest(Request):
     model_config = with_example(inputs="We flew from Oslo to Ouagadougou.")
 
     inputs: Texts
-    labels: Annotated[list[_Label], NOT_EMPTY] | None = Field(
+    labels: Annotated[list[_Label], NOT_EMPTY, DISTINCT_LABELS] | None = Field(
         None, description="For a GLiNER model: the kinds of entity to find, in your own words."
     )
     nested: bool = Field(False, description="For a GLiNER model: keep entities inside others.")
@@ -76,13 +77,6 @@ class EntitiesRequest(Request):
         description="The least confidence of an entity, as a number or by label. "
         "For a GLiNER model, the default is 0.5.",
     )
-
-    @field_validator("labels")
-    @classmethod
-    def _distinct(cls, labels: list[str] | None) -> list[str] | None:
-        if labels and len(set(labels)) < len(labels):
-            raise ValueError("a label is given twice")
-        return labels
 
 
 class Entity(TypedDict):

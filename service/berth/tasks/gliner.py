@@ -10,7 +10,7 @@ from berth.errors import InvalidRequestError, LimitExceededError
 from berth.repository.manifest import Manifest, Spans
 from berth.tasks import heads, thresholds
 from berth.tasks.base import Task
-from berth.tasks.entities import EntitiesRequest, Entity, Found
+from berth.tasks.entities import Entities, EntitiesRequest, Entity, Found
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import Logits, sigmoid
 from berth.tasks.prepared import Encoded
@@ -43,12 +43,12 @@ class _Window:
 
 
 class GlinerEntities(Task[str, EntitiesRequest, Found]):
-    """What `Entities` is on a version that scores spans. model/gliner.py describes its output."""
+    """`Entities` on a GLiNER model. model/gliner.py describes the model's output."""
 
-    name = "token_classification"
+    name = Entities.name
     chosen_by = "labels"
     head = heads.SPANS
-    route = "entities"
+    route = Entities.route
     request_type = EntitiesRequest
     result_type = Found
 

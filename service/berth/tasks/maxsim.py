@@ -1,6 +1,7 @@
 """How well each document answers one query, by a multi-vector model's MaxSim."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class MaxSim(Task[str, RerankRequest, Scored]):
 
     def characters(self, item: str, request: RerankRequest) -> int:
         # The query is read once, so each document bears a share of it.
-        return super().characters(item, request) + -(-len(request.query) // len(request.inputs))
+        return super().characters(item, request) + ceil(len(request.query) / len(request.inputs))
 
     def texts(self, item: str, request: RerankRequest) -> list[str]:
         return [self._documents.prompt, self._documents.prompt + item]

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, get_args
 
 import numpy as np
 from pydantic import Field
@@ -58,8 +58,7 @@ class MultiVectorEmbedding(Task[str, MultiVectorRequest, TokenVectors]):
 
     def __init__(self, manifest: Manifest, tensorizer: Tensorizer) -> None:
         super().__init__(manifest, tensorizer)
-        sides: tuple[InputType, ...] = "query", "document"
-        self._readers = {side: SideReader(manifest, side) for side in sides}
+        self._readers = {side: SideReader(manifest, side) for side in get_args(InputType)}
         self._size = int(manifest.outputs[0].shape[-1])
 
     def check_options(self, request: MultiVectorRequest, budget: RequestBudget) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from berth.errors import InvalidRequestError, clip
 from berth.repository.manifest import Manifest
-from berth.tasks.base import NOT_EMPTY, Count, Task, Texts, with_example
+from berth.tasks.base import DISTINCT_LABELS, NOT_EMPTY, Count, Task, Texts, with_example
 from berth.tasks.decisions import Classified, Decider
 from berth.tasks.limits import RequestBudget
 from berth.tasks.logits import Logits, softmax
@@ -27,7 +27,7 @@ class ZeroShotRequest(FlaggingRequest):
     model_config = with_example(inputs="My parcel is late.", labels=["billing", "delivery"])
 
     inputs: Texts
-    labels: Annotated[list[_Phrase], NOT_EMPTY] = Field(
+    labels: Annotated[list[_Phrase], NOT_EMPTY, DISTINCT_LABELS] = Field(
         default_factory=list,
         description="Your own labels, for an NLI model. Needed unless the version stores some.",
     )
@@ -43,13 +43,6 @@ class ZeroShotRequest(FlaggingRequest):
         """Unwraps `{"text": ...}`, since a version that stores `labels` answers /v1/classify."""
         items = inputs if isinstance(inputs, list) else [inputs]
         return [i["text"] if isinstance(i, dict) and i.keys() == {"text"} else i for i in items]
-
-    @field_validator("labels")
-    @classmethod
-    def _distinct(cls, labels: list[str]) -> list[str]:
-        if len(set(labels)) < len(labels):
-            raise ValueError("a label is given twice")
-        return labels
 
     @field_validator("template")
     @classmethod

@@ -81,7 +81,8 @@ class ChatTensorizer(Tensorizer):
         if len(row) <= self.max_length:
             return row
         if not self._keeps_end:
-            # A text's last token may hold the start of the template, which must not be cut with it.
+            # A text's last token may also hold the template's next characters. So each text that
+            # will be cut gets a spare word, which takes that place and is cut off again.
             losing = set(row.sources[~self._within_limit(row.sources)].tolist())
             row = self._whole([text + " a" * (i in losing) for i, text in enumerate(strings)])
         kept = self._within_limit(row.sources)
@@ -98,7 +99,7 @@ class ChatTensorizer(Tensorizer):
             # A token of spaces may have an empty span, at its own end.
             own = (ends > start) & ((starts < end) | (ends == end)) & (start < end)
             sources[own], offsets[own] = source, tokens.offsets[own].clip(start, end) - start
-        return TokenSequence(tokens.ids, 0 * tokens.ids, offsets, sources)
+        return TokenSequence(tokens.ids, np.zeros_like(tokens.ids), offsets, sources)
 
     def _text_of(self, tokens: Tokens) -> str:
         if tokens.text is not None:
