@@ -79,6 +79,19 @@ def test_no_sum_of_16_bit_attention_overflows(isa, size, signs):
     np.testing.assert_allclose(native(isa, steps, x), reference(steps, x), atol=2e-3)
 
 
+def test_an_outlier_among_16_bit_values_coarsens_no_other_channel(isa):
+    x = normal(np.random.default_rng(0), 50, 64)
+    identity = spec.Linear("identity", np.eye(64, dtype=np.float32))
+    loud = spec.Linear("loud", np.diag([1000, *[1] * 63]).astype(np.float32))
+    quiet = spec.Linear("quiet", identity.weight / 64)
+    attention = spec.Attention(identity, identity, identity, identity, heads=1, int16=True)
+
+    def steps(ops, x):
+        return ops.attend(ops.linear(x, quiet), x, ops.linear(x, loud), attention)
+
+    np.testing.assert_allclose(native(isa, steps, x)[:, 1:], reference(steps, x)[:, 1:], atol=1e-3)
+
+
 @pytest.mark.parametrize("int16", [False, True])
 @pytest.mark.parametrize("part", range(3))
 def test_attention_hides_no_nan(isa, int16, part):

@@ -10,13 +10,23 @@ constexpr Index kFewestQueriesToRound = 8;
 // What fits in any L2 cache.
 constexpr Index kAheadFloats = 96 * 1024;
 
-// One head's columns lie too far apart for the CPU to stream them, and it drops a burst of
-// prefetches. So the columns of several heads are read once, in order.
-void read_ahead(Matrix x) {
+void read_in_order(Matrix x) {
   for (Index row = 0; row < x.rows; ++row) {
     const volatile float* line = x[row];
     for (Index at = 0; at < x.width; at += kChunkSteps) static_cast<void>(line[at]);
   }
+}
+
+// Brings the next few heads of one sequence into the cache. One head's columns lie too far apart
+// for the CPU to stream them, and it drops a burst of prefetches.
+void read_ahead(Matrix q, Matrix k, Matrix v, Index head, Index size) {
+  const Index heads = kAheadFloats / (3 * k.rows * size);
+  if (heads <= 1 || head % heads != 0) return;
+  const Index first = head * size, width = std::min(heads * size, q.width - first);
+  read_in_order(q.columns(first, width));
+  if (k.width != q.width) return;
+  read_in_order(k.columns(first, width));
+  read_in_order(v.columns(first, width));
 }
 
 template <class T>
@@ -88,38 +98,30 @@ ValueId Plan::attend(ValueId q, ValueId k, ValueId v, Index heads, Position posi
     const Batch& batch = frame.batch;
     require(reaches(position.bias, batch.longest) && reaches(position.buckets, batch.longest),
             "a row is longer than the model's positions");
-    // A group packs its keys and values once, unless that would leave threads idle.
-    const bool is_plenty = batch.sequences() * heads / group > kTasksEach * (frame.team.size() - 1);
-    const Index together = is_plenty && !position.bias && !position.buckets ? group : 1;
-    const Index tasks = heads / together;
+    // A task takes a group of heads, which share their keys, unless that would leave threads idle.
+    const bool has_enough_groups =
+        batch.sequences() * heads / group > kTasksEach * (frame.team.size() - 1);
+    const Index task_heads = has_enough_groups && !position.bias && !position.buckets ? group : 1;
+    const Index tasks = heads / task_heads;
     frame.team.each(batch.sequences() * tasks, [&](Index task) {
-      const Index sequence = task / tasks, head = task % tasks * together;
-      const Range queries = batch.rows(value.per, sequence),
-                  keys = batch.rows(Per::token, sequence);
-      auto own = [&](ValueId id) {
-        return frame[id].slice(queries).columns(head * size, together * size);
-      };
-      auto shared = [&](ValueId id) {
-        return frame[id].slice(keys).columns(head / group * size, size);
-      };
-      const Index ahead = kAheadFloats / (3 * keys.size() * size);
-      if (frame.team.size() == 1 && together == 1 && ahead > 1 && head % ahead == 0) {
-        const Index width = std::min(ahead, heads - head) * size;
-        read_ahead(frame[q].slice(queries).columns(head * size, width));
-        if (group == 1) read_ahead(frame[k].slice(keys).columns(head * size, width));
-        if (group == 1) read_ahead(frame[v].slice(keys).columns(head * size, width));
-      }
-      const Index hidden = skips_marked ? batch.marked_count(sequence) : 0;
-      kernels.attend({own(q),
-                      shared(k),
-                      shared(v),
-                      own(out),
-                      std::max<Index>(keys.size() - hidden, 1),
-                      batch.position_ids(value.per) + queries.begin,
-                      {position.window, position.causal, of_head(position.bias, head, heads),
+      const Index sequence = task / tasks, head = task % tasks * task_heads;
+      const Range rows = batch.rows(value.per, sequence), tokens = batch.rows(Per::token, sequence);
+      const Matrix queries = frame[q].slice(rows), keys = frame[k].slice(tokens),
+                   values = frame[v].slice(tokens);
+      if (frame.team.size() == 1 && task_heads == 1) read_ahead(queries, keys, values, head, size);
+      const Index skipped = skips_marked ? batch.marked_count(sequence) : 0;
+      kernels.attend({
+          .q = queries.columns(head * size, task_heads * size),
+          .k = keys.columns(head / group * size, size),
+          .v = values.columns(head / group * size, size),
+          .out = frame[out].slice(rows).columns(head * size, task_heads * size),
+          .seen_keys = std::max<Index>(tokens.size() - skipped, 1),
+          .position_ids = batch.position_ids(value.per) + rows.begin,
+          .position = {position.window, position.causal, of_head(position.bias, head, heads),
                        position.buckets, of_head(position.bucket_keys, head, heads),
                        of_head(position.bucket_queries, head, heads)},
-                      may_round && queries.size() * group >= kFewestQueriesToRound});
+          .may_round = may_round && rows.size() * group >= kFewestQueriesToRound,
+      });
     });
   };
   schedule_.add_step({"attention", {q, k, v}, {out}, run}, false);

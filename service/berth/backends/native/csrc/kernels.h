@@ -74,7 +74,7 @@ struct Norm {
   bool rms;
 };
 
-// How attention knows position. A distance is a query's place less a key's, and indexes
+// How attention knows position. A distance is a query's position less a key's, and indexes
 // `bias` and `buckets` from their middle.
 struct Position {
   Index window = -1;  // None if negative.

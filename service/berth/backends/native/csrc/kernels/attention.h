@@ -5,34 +5,34 @@
 constexpr float kHidden = -1e30f;
 
 // The keys that a query sees. There is always one.
-Range seen_from(const Head& head, Index place) {
+Range seen_from(const Head& head, Index position_id) {
   const Position& position = head.position;
-  Range seen{0, position.causal ? std::min(place + 1, head.seen_keys) : head.seen_keys};
+  Range seen{0, position.causal ? std::min(position_id + 1, head.seen_keys) : head.seen_keys};
   if (position.window < 0) return seen;
-  seen.end = std::min(seen.end, place + 1 + position.window);
-  seen.begin = std::clamp<Index>(place - position.window, 0, seen.end - 1);
+  seen.end = std::min(seen.end, position_id + 1 + position.window);
+  seen.begin = std::clamp<Index>(position_id - position.window, 0, seen.end - 1);
   return seen;
 }
 
 // Where each query of a panel lies, and which keys it sees. Spare lanes repeat the last query.
-struct Sight {
+struct Mask {
   Index count;
-  int32_t places[kPanel], begins[kPanel], ends[kPanel];
+  int32_t position_ids[kPanel], begins[kPanel], ends[kPanel];
   Range positions, by_any, by_all;
 
-  Sight(const Head& head, Range rows) : count(rows.size()) {
+  Mask(const Head& head, Range rows) : count(rows.size()) {
     for (Index lane = 0; lane < kPanel; ++lane) {
       const Index row = std::min(rows.begin + lane, rows.end - 1);
-      places[lane] = head.position_ids ? head.position_ids[row] : 0;
+      position_ids[lane] = head.position_ids ? head.position_ids[row] : 0;
     }
-    const auto [low, high] = std::minmax_element(places, places + count);
+    const auto [low, high] = std::minmax_element(position_ids, position_ids + count);
     const Range first = seen_from(head, *low), last = seen_from(head, *high);
     positions = {*low, *high + 1};
     by_any = {first.begin / kUnit * kUnit, last.end};
     by_all = {last.begin, first.end};
     if (by_any.begin == by_all.begin && by_any.end == by_all.end) return;
     for (Index lane = 0; lane < kPanel; ++lane) {
-      const Range seen = seen_from(head, places[lane]);
+      const Range seen = seen_from(head, position_ids[lane]);
       begins[lane] = seen.begin;
       ends[lane] = seen.end;
     }
@@ -50,12 +50,12 @@ struct Sight {
   }
 };
 
-void add_bias(Table<float> bias, const Sight& sight, Range keys, Matrix scores) {
+void add_bias(Table<float> bias, const Mask& mask, Range keys, Matrix scores) {
   for (Index key = keys.begin; key < keys.end; ++key) {
-    const float* by_place = bias.data + bias.width / 2 - key;
+    const float* by_position = bias.data + bias.width / 2 - key;
     float* __restrict own = scores[key - keys.begin];
-    for (Index lane = 0; lane < sight.count; ++lane) {
-      own[lane] += by_place[sight.places[lane]] * kLog2E;
+    for (Index lane = 0; lane < mask.count; ++lane) {
+      own[lane] += by_position[mask.position_ids[lane]] * kLog2E;
     }
   }
 }
@@ -87,22 +87,22 @@ class Disentangled {
     }
   }
 
-  void start_panel(const Queries<Products>& queries, const Sight& sight) {
+  void start_panel(const Queries<Products>& queries, const Mask& mask) {
     if (!bucket_keys_) return;
-    const Range met = buckets_between(position_.buckets, sight.positions, sight.by_any);
+    const Range met = buckets_between(position_.buckets, mask.positions, mask.by_any);
     const Range rows{(met.begin - met_.begin) / kUnit * kUnit, met.end - met_.begin};
     score(queries, *bucket_keys_, rows, {by_query_.data() + rows.begin * kPanel, 0, 0, kPanel});
   }
 
-  void add(const Sight& sight, Range keys, Matrix scores) const {
+  void add(const Mask& mask, Range keys, Matrix scores) const {
     const float* by_query = bucket_keys_ ? by_query_.data() : nullptr;
     const Index first = met_.begin;
     for (Index key = keys.begin; key < keys.end; ++key) {
       const int32_t* buckets = position_.buckets.data + position_.buckets.width / 2 - key;
       const float* by_key = by_key_.rows ? by_key_[key] : nullptr;
       float* __restrict own = scores[key - keys.begin];
-      for (Index lane = 0; lane < sight.count; ++lane) {
-        const Index bucket = buckets[sight.places[lane]] - first;
+      for (Index lane = 0; lane < mask.count; ++lane) {
+        const Index bucket = buckets[mask.position_ids[lane]] - first;
         own[lane] +=
             (by_query ? by_query[bucket * kPanel + lane] : 0) + (by_key ? by_key[bucket] : 0);
       }
@@ -125,7 +125,8 @@ struct Softmax {
 // Turns one vector of a block's scores into weights, in place. Each is relative to the block's own
 // peak, so that 16 bits keep a block that matters little. Sets what `MixTile` must scale by.
 template <class Products>
-void weigh(float* scores, Index count, Softmax& softmax, Floats& fade, Floats& gain) {
+void softmax_block(float* scores, Index count, Softmax& softmax, Floats& old_scale,
+                   Floats& block_scale) {
   Floats peaks[2] = {splat(kHidden), load(scores + (count - 1) * kPanel)};
   for (Index key = 0; key + 1 < count; key += 2) {
     peaks[0] = at_least(peaks[0], load(scores + key * kPanel));
@@ -148,27 +149,28 @@ void weigh(float* scores, Index count, Softmax& softmax, Floats& fade, Floats& g
     }
   }
   const Floats highest = at_least(softmax.peak, peak);
-  fade = exp2_of_negative(softmax.peak - highest);
-  gain = exp2_of_negative(peak - highest);
+  old_scale = exp2_of_negative(softmax.peak - highest);
+  block_scale = exp2_of_negative(peak - highest);
   softmax.peak = highest;
-  softmax.total = fma(total, gain, softmax.total * fade);
+  softmax.total = fma(total, block_scale, softmax.total * old_scale);
 }
 
 // From `[channel][query]`. It writes nothing past a row's end, where another head lies.
-void write_panel(const float* mixed, const Softmax* softmax, float step, Matrix out) {
+void write_panel(const float* mixed, const Softmax* softmax, const float* scales, Matrix out) {
   for (Index v = 0; v * kLanes < out.rows; ++v) {
-    const Floats scale = step / softmax[v].total;
+    const Floats inverse = 1 / softmax[v].total;
     for (Index first = 0; first < out.width; first += kLanes) {
       Floats square[kLanes];
       BERTH_UNROLL
       for (Index at = 0; at < kLanes; ++at) {
-        square[at] = load(mixed + (first + at) * kPanel + v * kLanes) * scale;
+        square[at] = load(mixed + (first + at) * kPanel + v * kLanes) * inverse;
       }
       transpose(square, kEachLane);
+      const Floats scale = load(scales + first);
       BERTH_UNROLL
       for (Index lane = 0; lane < kLanes; ++lane) {
         const Index row = v * kLanes + lane;
-        if (row < out.rows) store_within(out[row], first, out.width, square[lane]);
+        if (row < out.rows) store_within(out[row], first, out.width, square[lane] * scale);
       }
     }
   }
@@ -188,26 +190,29 @@ void attend_in(const Head& group) {
 
   for (Index first = 0; first < group.q.rows; first += kPanel) {
     const Range rows{first, std::min(first + kPanel, group.q.rows)};
-    const Sight sight(group, rows);
+    const Mask mask(group, rows);
     for (Index column = 0; column < group.q.width; column += size) {
       queries.fill(group.q.slice(rows).columns(column, size));
-      if (disentangled) disentangled->start_panel(queries, sight);
+      if (disentangled) disentangled->start_panel(queries, mask);
       std::fill_n(mixed.data(), mixed_floats, 0.0f);
       Softmax softmax[2] = {{splat(kHidden), {}}, {splat(kHidden), {}}};
-      for (Index key = sight.by_any.begin; key < sight.by_any.end; key += kBlockKeys) {
-        const Range own{key, std::min(key + kBlockKeys, sight.by_any.end)};
+      for (Index key = mask.by_any.begin; key < mask.by_any.end; key += kBlockKeys) {
+        const Range own{key, std::min(key + kBlockKeys, mask.by_any.end)};
         score(queries, keys, own, scores);
-        if (disentangled) disentangled->add(sight, own, scores);
-        if (position.bias) add_bias(position.bias, sight, own, scores);
-        sight.hide_unseen(own, queries.vectors, scores);
-        Floats fade[2], gain[2];
+        if (disentangled) disentangled->add(mask, own, scores);
+        if (position.bias) add_bias(position.bias, mask, own, scores);
+        mask.hide_unseen(own, queries.vectors, scores);
+        Floats old_scale[2], block_scale[2];
         for (Index v = 0; v < queries.vectors; ++v) {
-          weigh<Products>(scores.data + v * kLanes, own.size(), softmax[v], fade[v], gain[v]);
+          softmax_block<Products>(scores.data + v * kLanes, own.size(), softmax[v], old_scale[v],
+                                  block_scale[v]);
         }
-        const MixTile<Products> tile{values, scores.data, own, fade, gain, mixed.data()};
+        const MixTile<Products> tile{values,    scores.data, own,
+                                     old_scale, block_scale, mixed.data()};
         queries.vectors == 1 ? run_tiles<1>(tile, size) : run_tiles<2>(tile, size);
       }
-      write_panel(mixed.data(), softmax, values.step, group.out.slice(rows).columns(column, size));
+      write_panel(mixed.data(), softmax, values.scales,
+                  group.out.slice(rows).columns(column, size));
     }
   }
 }

@@ -8,10 +8,10 @@ constexpr Index kUnit = kTileRows / 3;
 constexpr Index kBlockKeys = 120;
 
 // In 16 bits, these bound each operand so that no 32-bit sum can overflow.
-constexpr float kKeySteps = 16383, kQuerySteps = 32767, kQueryL1Steps = 130000;
-constexpr float kValueSteps = 2047;
+constexpr float kMaxKey = 16383, kMaxQuery = 32767, kMaxQueryL1 = 130000, kMaxValue = 2047;
 constexpr int kWeightBits = 13;
-static_assert(kBlockKeys * (int64_t(kValueSteps + 1) << kWeightBits) < INT32_MAX);
+static_assert(int64_t(kMaxKey) * int64_t(kMaxQueryL1) < INT32_MAX);
+static_assert(kBlockKeys * (int64_t(kMaxValue + 1) << kWeightBits) < INT32_MAX);
 
 // A step of a product is one float, or two 16-bit integers.
 template <class Products>
@@ -24,27 +24,33 @@ BERTH_INLINE Floats as_floats(Floats sums) { return sums; }
   return __builtin_convertvector(Ints(sums), Floats);
 }
 
-// Both times `scale`, rounded, as the two halves of each lane.
-BERTH_INLINE Words as_shorts(Floats low, Floats high, Floats scale) {
+// Both times `factor`, rounded, as the two halves of each lane.
+BERTH_INLINE Words as_shorts(Floats low, Floats high, Floats factor) {
   const Floats rounder = splat(kRounder);
-  return (Words(fma(low, scale, rounder)) & 0xffff) | Words(fma(high, scale, rounder)) << 16;
+  return (Words(fma(low, factor, rounder)) & 0xffff) | Words(fma(high, factor, rounder)) << 16;
 }
 
-// What one step of 16-bit integers is worth. It is NaN if any value is not finite.
+// The largest magnitude in each of a vector of columns. It is NaN where a value is not finite.
 template <class Rows>
-float step_of(const Rows& rows, float steps) {
-  Floats peak = splat(1e-20f), zero_or_nan = {};
+BERTH_INLINE Floats column_peaks(const Rows& rows, Index first) {
+  Floats peak = splat(1e-20f), total = {};
   for (Index row = 0; row < rows.rows; ++row) {
-    Floats own = {}, total = {};
-    for (Index at = 0; at < rows.width; at += kLanes) {
-      const Floats x = load_within(rows[row], at, rows.width);
-      own = at_least(own, abs(x));
-      total += x;
-    }
-    peak = at_least(peak, own);
-    zero_or_nan += total * 0;
+    const Floats x = load_within(rows[row], first, rows.width);
+    peak = at_least(peak, abs(x));
+    total += x;
   }
-  return largest(peak) / steps + sum(zero_or_nan);
+  return peak + total * 0;
+}
+
+template <class Rows>
+float peak_of(const Rows& rows) {
+  Floats peak = {}, total = {};
+  for (Index first = 0; first < rows.width; first += kLanes) {
+    const Floats own = column_peaks(rows, first);
+    peak = at_least(peak, own);
+    total += own;
+  }
+  return largest(peak) + sum(total) * 0;
 }
 
 // As `[chunk][key][step]`, padded with zeros. In 16 bits, a step pairs two vectors' lanes.
@@ -52,15 +58,15 @@ template <class Products>
 struct Keys {
   Index chunks, chunk_floats;
   Scratch memory;
-  float step = 1;
+  float scale = 1;
 
   template <class Rows>
   explicit Keys(const Rows& rows)
       : chunks(divide_up(rows.width, kChunkSteps * kPerStep<Products>)),
         chunk_floats(round_up(rows.rows, kUnit) * kChunkSteps),
         memory(chunks * chunk_floats) {
-    if constexpr (kInShorts<Products>) step = step_of(rows, kKeySteps);
-    const Floats scale = splat(1 / step);
+    if constexpr (kInShorts<Products>) scale = peak_of(rows) / kMaxKey;
+    const Floats inverse = splat(1 / scale);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       float* to = memory.data() + chunk * chunk_floats;
       for (Index key = 0; key < rows.rows; ++key) {
@@ -68,7 +74,7 @@ struct Keys {
           const Index first = (chunk * kChunkSteps + v * kLanes) * kPerStep<Products>;
           const Floats x = load_within(rows[key], first, rows.width);
           if constexpr (kInShorts<Products>) {
-            store(to, as_shorts(x, load_within(rows[key], first + kLanes, rows.width), scale));
+            store(to, as_shorts(x, load_within(rows[key], first + kLanes, rows.width), inverse));
           } else {
             store(to, x);
           }
@@ -79,29 +85,31 @@ struct Keys {
   }
 };
 
-// As `[key][channel]`, padded with zeros. In 16 bits, a step pairs two keys.
+// As `[key][channel]`, padded with zeros. In 16 bits, a step pairs two keys, and each channel has
+// a scale of its own, so that an outlier coarsens no other channel.
 template <class Products>
 struct Values {
   Index stride;
   Scratch memory;
-  float step = 1;
+  float* scales;
 
   explicit Values(Matrix rows)
       : stride(round_up(rows.width + kUnit - 1, kLanes)),
-        memory(divide_up(rows.rows, kPerStep<Products>) * stride) {
-    if constexpr (kInShorts<Products>) step = step_of(rows, kValueSteps);
-    const Floats scale = splat(1 / step);
-    const Index width = round_up(rows.width, kUnit);
-    for (Index key = 0; key < rows.rows; key += kPerStep<Products>) {
-      float* to = memory.data() + key / kPerStep<Products> * stride;
-      for (Index at = 0; at < width; at += kLanes) {
+        memory((divide_up(rows.rows, kPerStep<Products>) + 1) * stride),
+        scales(memory.data() + divide_up(rows.rows, kPerStep<Products>) * stride) {
+    for (Index at = 0; at < round_up(rows.width, kUnit); at += kLanes) {
+      const Floats scale = kInShorts<Products> ? column_peaks(rows, at) / kMaxValue : splat(1);
+      const Floats inverse = 1 / scale;
+      store(scales + at, scale);
+      float* to = memory.data() + at;
+      for (Index key = 0; key < rows.rows; key += kPerStep<Products>, to += stride) {
         const Floats x = load_within(rows[key], at, rows.width);
         if constexpr (kInShorts<Products>) {
           const bool has_next = key + 1 < rows.rows;
           const Floats next = has_next ? load_within(rows[key + 1], at, rows.width) : Floats{};
-          store(to + at, as_shorts(x, next, scale));
+          store(to, as_shorts(x, next, inverse));
         } else {
-          store(to + at, x);
+          store(to, x);
         }
       }
     }
@@ -113,7 +121,7 @@ template <class Products>
 struct Queries {
   Index channels, vectors = 0;
   Scratch memory;
-  Floats steps[2];
+  Floats scales[2];
 
   explicit Queries(Index width)
       : channels(round_up(width, kChunkSteps * kPerStep<Products>)), memory(channels * kPanel) {}
@@ -134,13 +142,13 @@ struct Queries {
         BERTH_UNROLL
         for (Index at = 0; at < kLanes; ++at) store(own + (first + at) * kPanel, square[at]);
       }
-      steps[v] = splat(kLog2E);
-      if constexpr (kInShorts<Products>) steps[v] *= round_in_place(own);
+      scales[v] = splat(kLog2E);
+      if constexpr (kInShorts<Products>) scales[v] *= round_in_place(own);
     }
   }
 
  private:
-  // Returns what a step is worth.
+  // Returns each query's scale.
   Floats round_in_place(float* own) const {
     Floats peak = splat(1e-20f), norms[2] = {};
     for (Index at = 0; at < channels; at += 2) {
@@ -149,15 +157,16 @@ struct Queries {
       norms[0] += a;
       norms[1] += b;
     }
-    // Rounding adds at most half a step for each channel.
-    const Floats step =
-        at_least((norms[0] + norms[1]) / (kQueryL1Steps - channels / 2), peak / kQuerySteps);
-    const Floats scale = 1 / step;
+    // Rounding adds at most a half for each channel.
+    const Floats scale =
+        at_least((norms[0] + norms[1]) / (kMaxQueryL1 - channels / 2), peak / kMaxQuery);
+    const Floats inverse = 1 / scale;
     for (Index at = 0; at < channels / 2; ++at) {
+      // As in `Keys`, a step pairs a channel with the one that lies a vector later.
       const float* from = own + (at + at / kLanes * kLanes) * kPanel;
-      store(own + at * kPanel, as_shorts(load(from), load(from + kLanes * kPanel), scale));
+      store(own + at * kPanel, as_shorts(load(from), load(from + kLanes * kPanel), inverse));
     }
-    return step;
+    return scale;
   }
 };
 
@@ -199,22 +208,22 @@ struct ScoreTile {
     const Index stride = scores.stride;
     BERTH_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Floats step = queries.steps[v] * keys.step;
+      const Floats scale = queries.scales[v] * keys.scale;
       BERTH_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        store(to + row * stride + v * kLanes, as_floats(sums[row][v]) * step);
+        store(to + row * stride + v * kLanes, as_floats(sums[row][v]) * scale);
       }
     }
   }
 };
 
-// `mixed = mixed * fade + weights @ values * gain`, as `[channel][query]`.
+// `mixed = mixed * old_scale + weights @ values * block_scale`, as `[channel][query]`.
 template <class Products>
 struct MixTile {
   const Values<Products>& values;
   const float* weights;
   Range keys;
-  const Floats *fade, *gain;
+  const Floats *old_scale, *block_scale;
   float* mixed;
 
   template <int Rows, int Vectors>
@@ -226,7 +235,7 @@ struct MixTile {
     float* to = mixed + first * kPanel;
     BERTH_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Floats old = fade[v], own = gain[v];
+      const Floats old = old_scale[v], own = block_scale[v];
       BERTH_UNROLL
       for (int row = 0; row < Rows; ++row) {
         float* at = to + row * kPanel + v * kLanes;
