@@ -12,6 +12,11 @@ SOURCES = "service/berth/backends/native/csrc"
 REQUIRED = bool(os.environ.get("BERTH_REQUIRE_KERNELS"))
 # With no fused multiply-add but those written, every copy of a loop rounds alike.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
+if platform.system() == "Darwin":
+    FLAGS += ["-mmacosx-version-min=11.0"]  # pybind11 asks for 10.14, which lacks aligned_alloc.
+elif platform.machine() == "aarch64":
+    # Each kernel names its own target, and GCC cannot inline from a newer one that CFLAGS name.
+    FLAGS += ["-march=armv8-a", "-mcpu=generic"]
 
 kernels = Pybind11Extension(
     "berth.backends.native._core",

@@ -1,11 +1,21 @@
 """The Arm kernels, cross-compiled, and held to their references under QEMU."""
 
+import os
 import platform
+import runpy
 import shutil
 
 import pytest
 
-from tests.native.test_builds import COMPILE, PROJECT, PYTEST, build_package, needs, output_of
+from tests.native.test_builds import (
+    COMPILE,
+    PROJECT,
+    PYTEST,
+    SOURCES,
+    build_package,
+    needs,
+    output_of,
+)
 
 ARM = PROJECT / ".venv-arm"
 COMPILER = "aarch64-linux-gnu-g++"
@@ -32,6 +42,15 @@ def python_on(tmp_path_factory):
         return output_of(*command, **variables, OPENBLAS_NUM_THREADS="1", BERTH_TEST_EXAMPLES="8")
 
     return run
+
+
+@pytest.mark.parametrize("cflags", ["-march=armv8.2-a+crypto", "-mcpu=neoverse-n1"])
+def test_the_kernels_compile_though_pythons_cflags_name_a_newer_cpu(cflags, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr("setuptools.setup", lambda **_: None)
+    flags = [cflags, "-D_FORTIFY_SOURCE=2", *runpy.run_path(PROJECT / "setup.py")["FLAGS"], "-O1"]
+    source = SOURCES / "kernels/neon_dotprod.cpp"
+    assert not output_of(COMPILER, "-std=c++20", "-Werror", *flags, "-c", source, "-o", os.devnull)
 
 
 def test_every_instruction_set_gives_its_references_answers(python_on):
