@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from berth.backends import auto, native
 from berth.backends.onnx_runtime import OnnxRuntime
@@ -28,8 +29,8 @@ RELEASED = Path(__file__).parents[1] / "fixtures/format_1"
 
 
 @pytest.fixture(autouse=True)
-def _without_amx(monkeypatch):
-    monkeypatch.setattr(native._core, "has_amx", lambda: False)
+def _on_a_timed_cpu(monkeypatch):
+    monkeypatch.setattr(auto, "_is_timed", lambda: True)
     auto._has_kernels.cache_clear()
     yield
     auto._has_kernels.cache_clear()
@@ -133,7 +134,7 @@ def test_other_cpus_get_onnx_runtime_and_are_told_once(
 @pytest.fixture
 def slow_down(monkeypatch):
     """On a CPU where the kernels have not been timed, makes all runtimes slow but one."""
-    monkeypatch.setattr(native._core, "has_amx", lambda: True)
+    monkeypatch.setattr(auto, "_is_timed", lambda: False)
     monkeypatch.setattr(auto, "_RACE_SECONDS", 0)
     kinds = {"native": NativeSession, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
     originals = {name: kind.run for name, kind in kinds.items()}
@@ -173,17 +174,58 @@ def test_servers_that_start_together_race_once(tiny_repo, tmp_path, slow_down, c
     assert caplog.text.count("is the fastest runtime") == 1
 
 
-def test_a_race_needs_no_cache_and_no_wrong_runtime_wins(
+def test_a_cpu_with_amx_counts_as_untimed(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(native._core, "has_amx", lambda: True)
+    assert not auto._is_timed()
+
+
+def test_without_a_writable_cache_every_worker_takes_onnx_runtime(
+    tiny_repo, tmp_path, slow_down, caplog
+):
+    slow_down("native")
+    (blocked := tmp_path / "file").touch()
+    assert backends_in(tiny_repo, "score", cache_dir=blocked) == {"score": "onnxruntime"}
+    assert "no race can be recorded in --cache-dir" in caplog.text
+
+
+def answer_wrongly(monkeypatch, kind):
+    run = kind.run
+    monkeypatch.setattr(kind, "run", lambda *a, **k: 2 + run(*a, **k))
+
+
+def test_a_wrong_runtime_neither_wins_nor_loses_for_good(
     tiny_repo, tmp_path, slow_down, monkeypatch
 ):
     slow_down("native")
-    run = NativeSession.run
-    monkeypatch.setattr(NativeSession, "run", lambda *a, **k: 2 + run(*a, **k))
-    (blocked := tmp_path / "file").touch()
-    assert backends_in(tiny_repo, "score", cache_dir=blocked)["score"] in (
-        "onnxruntime",
-        "openvino",
-    )
+    answer_wrongly(monkeypatch, NativeSession)
+    assert backends_in(tiny_repo, "score", cache_dir=tmp_path) != {"score": "native"}
+    slow_down("native")
+    assert backends_in(tiny_repo, "score", cache_dir=tmp_path) == {"score": "native"}
+
+
+def test_a_remembered_winner_that_is_wrong_gives_way(tiny_repo, tmp_path, slow_down, monkeypatch):
+    slow_down("onnxruntime")
+    assert backends_in(tiny_repo, "score", cache_dir=tmp_path) == {"score": "onnxruntime"}
+    answer_wrongly(monkeypatch, OnnxRuntime)
+    with FileLock(tmp_path / "races/lock"):  # Nor does the load wait for another model's race.
+        assert backends_in(tiny_repo, "score", cache_dir=tmp_path) == {"score": "native"}
+
+
+def test_export_checks_the_kernels_where_they_would_lose(repo, checkpoints, slow_down, monkeypatch):
+    slow_down("onnxruntime")
+    answer_wrongly(monkeypatch, NativeSession)
+    with pytest.raises(BerthError, match="nothing was published: its outputs here differ"):
+        export_to(repo, checkpoints["score"])
+
+
+@pytest.mark.parametrize("has_int16", [False, True])
+def test_16_bit_attention_is_stored_only_where_the_gate_ran_it(
+    repo, checkpoints, monkeypatch, has_int16
+):
+    monkeypatch.setattr(native, "has_int16_attention", lambda: has_int16)
+    export_to(repo, checkpoints["score"], precision="int8", min_agreement=0.0)
+    assert (b'"int16":true' in (repo / "score/1/encoder.json").read_bytes()) == has_int16
 
 
 def test_the_gate_judges_the_kernels_where_they_lose_and_int8_races_only_what_it_judged(

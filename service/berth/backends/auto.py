@@ -4,6 +4,7 @@ import logging
 import platform
 import threading
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache, partial
 from pkgutil import resolve_name
 
@@ -17,72 +18,91 @@ from berth.extras import is_installed
 from berth.repository.description import LaterDescriptionError
 from berth.repository.layout import DESCRIPTION_FILE
 from berth.repository.manifest import Manifest
+from berth.tokenization.batch import TokenBatch
 
 logger = logging.getLogger(__name__)
 
-_RACE_ROWS, _RACE_LENGTH, _RACE_SECONDS = 4, 48, 1.0
+# Ragged, as real batches are, since some runtimes compute on padding.
+_RACE_LENGTHS, _RACE_SECONDS = (24, 40, 56, 72), 1.0
 # A runtime must take less than this share of the leader's time, so that noise changes no choice.
 _CLEAR_WIN = 0.95
 
 
 class AutoBackend(Backend):
-    runs_in_caller = True
-
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(settings)
+        self._races = settings.may_race and not native.why_unavailable() and not _is_timed()
+        self.runs_in_caller = not (self._races and is_installed("openvino"))
         self._started: dict[str, Backend] = {}
         self._starting = threading.Lock()
 
     def open(self, version: Version) -> Session:
         if not _suits_native(version.manifest, version.contents):
             return self._open_on("onnxruntime", version)
-        if _is_timed() or not self.settings.may_race:
-            return self._open_on_or_graph("native", version)
-        race = self._race_for(version.manifest)
-        if self.settings.has_many_models:  # The budget has no room for a second copy.
-            return self._open_on_or_graph(_within_budget(race), version)
-        with race.alone():
-            if not (winner := race.winner):
-                race.remember((session := self._fastest(version)).backend)
+        if not self._races:
+            return self._open_natively(version) or self._open_on("onnxruntime", version)
+        # A remembered winner may have won on another model of this kind.
+        for name in dict.fromkeys([self._winner(version), "onnxruntime", "native"]):
+            if session := self._open_if_right(name, version):
                 return session
-        return self._open_on_or_graph(winner, version)
+        return self._open_on("onnxruntime", version)  # So that the load fails with its error.
 
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
         name = "onnxruntime"
         if _suits_native(manifest, manifest.checksums):
-            name = "native" if _is_timed() else _within_budget(self._race_for(manifest))
+            name = _within_budget(self._race_for(manifest)) if self._races else "native"
         return self._start(name).memory_factors(manifest)
 
     def _race_for(self, manifest: Manifest) -> RememberedRace:
-        return RememberedRace(self.settings.cache_dir, manifest, _entrants(manifest))
+        return RememberedRace(self.settings.cache_dir, manifest, entrants(manifest))
 
-    def _fastest(self, version: Version) -> Session:
+    def _winner(self, version: Version) -> str:
+        """The fastest runtime for this kind of model, from the cache or else by a race."""
+        race = self._race_for(version.manifest)
+        if self.settings.has_many_models:  # The budget has no room for a second copy.
+            if not race.winner:
+                logger.info(
+                    "Using ONNX Runtime for %s. Run `berth bench` on it to find the fastest one.",
+                    version.reference,
+                )
+            return _within_budget(race)
+        if winner := race.winner:
+            return winner
+        try:
+            with race.alone():
+                # Shared weights would stay in memory if the kernels lost.
+                return race.winner or self._run_race(race, replace(version, open_shared=None))
+        except OSError as error:  # Workers that each raced could choose different runtimes.
+            logger.warning(
+                "Using ONNX Runtime for %s, since no race can be recorded in --cache-dir: %s",
+                version.reference,
+                error,
+            )
+            return "onnxruntime"
+
+    def _run_race(self, race: RememberedRace, version: Version) -> str:
         """Each runtime meets the leader so far, so that only two are in memory at once."""
-        batch, leader = sample_batch(version.manifest, _RACE_ROWS, _RACE_LENGTH), None
-        for name in _entrants(version.manifest):
-            try:
-                session = self._open_on(name, version)
-                replay_probes(session, version.manifest)
-            except Exception as error:
-                logger.warning("%s cannot run %s: %s", name, version.reference, first_line(error))
-                continue
-            if leader:
-                runs = {each.backend: partial(each.run, batch) for each in (leader, session)}
-                times = interleaved(runs, _RACE_SECONDS)
-                if min(times[name]) > _CLEAR_WIN * min(times[leader.backend]):
-                    session = leader
-                del runs
-            leader = session
-        leader = leader or self._open_on("onnxruntime", version)
-        logger.info(
-            "%s is the fastest runtime for %s on this CPU.", leader.backend, version.reference
-        )
-        return leader
+        batch, leader, all_ran = sample_batch(version.manifest, _RACE_LENGTHS), None, True
+        for name in entrants(version.manifest):
+            session = self._open_if_right(name, version)
+            all_ran &= session is not None
+            leader = _faster(leader, session, batch) if leader and session else leader or session
+            del session
+        winner = leader.backend if leader else "onnxruntime"
+        if all_ran:  # Otherwise one faulty version would choose for every model of its kind.
+            race.remember(winner)
+            logger.info("%s is the fastest runtime for %s on this CPU.", winner, version.reference)
+        return winner
 
-    def _open_on_or_graph(self, name: str, version: Version) -> Session:
-        if name != "native":
-            return self._open_on(name, version)
-        return self._open_natively(version) or self._open_on("onnxruntime", version)
+    def _open_if_right(self, name: str, version: Version) -> Session | None:
+        """The version on one runtime, if that loads it and gives its stored answers."""
+        try:
+            session = self._open_on(name, version)
+            replay_probes(session, version.manifest)
+        except Exception as error:
+            logger.warning("%s cannot run %s: %s", name, version.reference, first_line(error))
+            return None
+        return session
 
     def _open_natively(self, version: Version) -> Session | None:
         try:
@@ -123,10 +143,17 @@ def _suits_native(manifest: Manifest, files: Collection[str]) -> bool:
     return DESCRIPTION_FILE in files and manifest.precision != "fp16" and _has_kernels()
 
 
-def _entrants(manifest: Manifest) -> list[str]:
-    # The gate has not judged OpenVINO's int8.
+def entrants(manifest: Manifest) -> list[str]:
+    """The runtimes that may serve a version. The gate has not judged OpenVINO's int8."""
     has_openvino = manifest.precision != "int8" and is_installed("openvino")
     return ["native", "onnxruntime", *["openvino"] * has_openvino]
+
+
+def _faster(leader: Session, challenger: Session, batch: TokenBatch) -> Session:
+    runs = {each.backend: partial(each.run, batch) for each in (leader, challenger)}
+    times = interleaved(runs, _RACE_SECONDS, most_rounds=50)
+    wins = min(times[challenger.backend]) <= _CLEAR_WIN * min(times[leader.backend])
+    return challenger if wins else leader
 
 
 def _within_budget(race: RememberedRace) -> str:

@@ -2,9 +2,10 @@
 
 import hashlib
 import platform
+import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from itertools import count
@@ -16,30 +17,32 @@ from filelock import FileLock
 from berth import __version__
 from berth.backends.probes import batch_of
 from berth.repository.manifest import Manifest
-from berth.tokenization.batch import TokenBatch
+from berth.tokenization.batch import TokenBatch, cumulative
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 50
+_FEWEST_ROUNDS = 3
 # Another process's race takes seconds, but it must load the model in each runtime too.
 _LOCK_SECONDS = 300
 # Of /proc/cpuinfo, for x86 and for Arm.
 _CPU_KEYS = ("model name", "flags", "CPU implementer", "CPU part", "Features")
 
 
-def sample_batch(manifest: Manifest, rows: int, length: int) -> TokenBatch:
-    """Rows of one length, of the tokens that export stored with the version."""
+def sample_batch(manifest: Manifest, lengths: Sequence[int]) -> TokenBatch:
+    """Rows of these lengths, of the tokens that export stored with the version."""
     stored = batch_of(manifest.probes[0].inputs)
-    length = min(length, manifest.limits.max_length)
-    ids, bounds = np.resize(stored.input_ids, rows * length), np.arange(rows + 1)
+    cut = np.minimum(lengths, manifest.limits.max_length)
+    ids, cu_seqlens = np.resize(stored.input_ids, cut.sum()), cumulative(cut)
     if stored.mask_positions is None:
-        return TokenBatch(ids, bounds * length)
+        return TokenBatch(ids, cu_seqlens)
     if not manifest.spans:
-        return TokenBatch(ids, bounds * length, None, np.ones(rows, np.int64), bounds)
+        return TokenBatch(ids, cu_seqlens, None, np.ones_like(cut), np.arange(len(cut) + 1))
     # GLiNER reads nearly every token.
-    words = np.tile(np.arange(length), rows)
-    return TokenBatch(ids, bounds * length, np.ones_like(ids), words, bounds * length)
+    words = np.concatenate([np.arange(length) for length in cut])
+    return TokenBatch(ids, cu_seqlens, np.ones_like(ids), words, cu_seqlens)
 
 
-def interleaved(runs: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, list[float]]:
+def interleaved(
+    runs: Mapping[str, Callable[[], object]], seconds: float, most_rounds: int | None = None
+) -> dict[str, list[float]]:
     """Each run's times, after a warm-up, in rounds that take about `seconds` in all."""
     for run in runs.values():
         run()
@@ -50,7 +53,7 @@ def interleaved(runs: Mapping[str, Callable[[], object]], seconds: float) -> dic
             begun = time.perf_counter()
             runs[name]()
             times[name].append(time.perf_counter() - begun)
-        if done >= _MOST_ROUNDS or (done >= _FEWEST_ROUNDS and time.perf_counter() > end):
+        if done == most_rounds or (done >= _FEWEST_ROUNDS and time.perf_counter() > end):
             break
     return times
 
@@ -72,20 +75,21 @@ class RememberedRace:
         return None
 
     def remember(self, winner: str) -> None:
-        with suppress(OSError):  # With a read-only cache, each start races again.
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.write_text(winner, encoding="utf-8")
+        self._path.write_text(winner, encoding="utf-8")
 
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Keeps a server's other workers waiting, so that they neither disturb nor repeat it."""
-        with ExitStack() as stack:
-            with suppress(OSError):  # A timeout is one too.
-                stack.enter_context(FileLock(self._path.parent / "lock", timeout=_LOCK_SECONDS))
-            yield
+    def alone(self) -> FileLock:
+        """A lock that keeps other workers waiting, so that they neither disturb nor repeat a race.
+
+        Taking it raises `OSError` if the cache is read-only, or if the wait is too long.
+        """
+        return FileLock(self._path.parent / "lock", timeout=_LOCK_SECONDS)
 
 
+@cache
 def cpu_name() -> str:
+    if platform.system() == "Darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
     return _cpu_features().get("model name") or platform.machine()
 
 

@@ -35,7 +35,11 @@ def bench(
         report = {"model": name, "cpu": cpu_name(), "threads": engine.threads, "tokens": length}
         typer.echo(json.dumps(report | {"runtimes": [vars(each) for each in timings]}))
         return
-    typer.echo(f"{name}, on {engine.threads} cores of {cpu_name()}, with texts of {length} tokens")
+    settings = pending.settings
+    is_local = settings.backend_class == settings.registration.cpu and not settings.remote
+    where = f", on {engine.threads} cores of {cpu_name()}" * is_local
+    only_int8 = ", without recheck" * bool(pending.manifest.recheck)
+    typer.echo(f"{name}{where}, with texts of {length} tokens{only_int8}")
     rows = [
         [t.runtime, f"{t.latency_ms:.2f}", f"{t.texts_per_second:.1f}", "yes" * t.is_default]
         for t in timings

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
+from berth.backends.auto import entrants
 from berth.backends.base import Backend, Session, start_backend
 from berth.backends.race import interleaved, sample_batch
 from berth.engine.model import LoadedModel, load_model
 from berth.engine.peers import Peers
 from berth.errors import BerthError, first_line
-from berth.extras import is_installed
 from berth.library.pending import Pending
 from berth.tokenization.batch import TokenBatch
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Timing:
     runtime: str
     latency_ms: float
-    """Of one text alone, on all cores."""
+    """Of one text alone, on up to 8 cores."""
     texts_per_second: float
     """With a full batch on each core."""
     is_default: bool
@@ -43,9 +43,9 @@ def time_runtimes(pending: Pending, length: int, seconds: float) -> list[Timing]
         for name, (backend, model) in loaded.items():
             limits = model.batch_limits
             rows = max(1, min(limits.max_rows, limits.max_tokens // length))
-            batches = [sample_batch(manifest, rows, length)] * backend.slots
+            batches = [sample_batch(manifest, [length] * rows)] * backend.slots
             alone[name] = partial(
-                model.session.run, sample_batch(manifest, 1, length), intra_op=True
+                model.session.run, sample_batch(manifest, [length]), intra_op=True
             )
             busy[name] = partial(_run_at_once, threads, model.session, batches)
             texts[name] = rows * backend.slots
@@ -58,7 +58,7 @@ def time_runtimes(pending: Pending, length: int, seconds: float) -> list[Timing]
 
 
 def _load_each(pending: Pending, stack: ExitStack) -> dict[str, tuple[Backend, LoadedModel]]:
-    """The one that the settings choose comes first. With `auto`, the other CPU runtimes follow."""
+    """The one that the settings choose comes first. With `auto`, the rest of its race follow."""
 
     def load(name: str) -> tuple[Backend, LoadedModel]:
         settings = replace(pending.settings, backend=name)
@@ -71,7 +71,7 @@ def _load_each(pending: Pending, stack: ExitStack) -> dict[str, tuple[Backend, L
     loaded = {chosen[1].backend_name: chosen}
     if settings.backend != "auto" or settings.device not in (None, "cpu"):
         return loaded
-    for name in ("native", "onnxruntime", *["openvino"] * is_installed("openvino")):
+    for name in entrants(pending.manifest):
         try:
             loaded[name] = loaded.get(name) or load(name)
         except BerthError as error:

@@ -36,6 +36,8 @@ class Quantization:
     roles: Collection[Role]
     seen: Mapping[str, Channels] | None = None
     """By layer. With it, int8's inputs are smoothed."""
+    int16_attention: bool = True
+    """Whether an int8 model's attention may multiply 16-bit integers."""
 
     @property
     def has_half_states(self) -> bool:
@@ -58,7 +60,7 @@ class Quantization:
                 return part
             parts = {field.name: reduced(getattr(part, field.name)) for field in fields(part)}
             if isinstance(part, Attention) and self.precision == "int8":
-                parts["int16"] = True
+                parts["int16"] = self.int16_attention
             # What layers share, such as their positions, stays one object.
             is_same = all(parts[name] is getattr(part, name) for name in parts)
             return part if is_same else replace(part, **parts)

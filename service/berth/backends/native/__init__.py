@@ -14,3 +14,8 @@ def why_unavailable() -> str | None:
             "and GCC 11, Clang 14 or later"
         )
     return None if _core.instruction_sets() else "they need AVX2, which this CPU lacks"
+
+
+def has_int16_attention() -> bool:
+    """Whether the kernels here multiply 16-bit integers in attention. Arm's gain nothing by it."""
+    return platform.machine() == "x86_64" and not why_unavailable()

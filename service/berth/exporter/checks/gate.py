@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from berth.backends import native
 from berth.engine.model import LoadedModel
 from berth.engine.settings import Settings
 from berth.errors import BerthError, ModelFailedError
@@ -19,7 +20,7 @@ from berth.exporter.checks.calibration import calibrate
 from berth.exporter.checks.recipes import Recipe, recipes_for
 from berth.exporter.checks.report import Report
 from berth.exporter.checks.sample import Sample, why_proves_nothing
-from berth.exporter.checks.serving import Runtime
+from berth.exporter.checks.serving import KernelsFirst, Runtime
 from berth.exporter.checks.verdict import (
     JUDGING,
     Answer,
@@ -41,14 +42,6 @@ _SPEED_ROUNDS = 3
 _SPEED_TOKENS = 1000
 # Whatever serves here, other machines run the graph.
 _GRAPH_BACKEND = "onnxruntime"
-
-
-class _KernelsFirst(Settings):
-    """The kernels are judged even where they would lose a race, since other machines run them."""
-
-    @property
-    def may_race(self) -> bool:
-        return False
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,7 @@ class Gate:
     def fastest_to_pass(self) -> tuple[Candidate, Check]:
         name, precision, count = self._wanted.name, self._goal.precision, len(self._inputs)
         logger.info("%s: judging %s against fp32 on %d rows", name, precision, count)
-        with closing(Runtime(self._wanted, _KernelsFirst())) as runtime:
+        with closing(Runtime(self._wanted, KernelsFirst())) as runtime:
             # Opened twice, so that it is not in memory during the search.
             exact = partial(runtime.open, self._exact_folder, self._manifest)
             expected = runtime.answer(exact(), self._inputs)
@@ -156,7 +149,8 @@ class Gate:
         folder.mkdir()
         shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
         seen = self._channels if recipe.smoothed else None
-        quantization = Quantization(self._goal.precision, recipe.roles, seen)
+        int16 = native.has_int16_attention()  # A version turns on only what the gate has run.
+        quantization = Quantization(self._goal.precision, recipe.roles, seen, int16)
         self._converter.write(folder, self._manifest, quantization)
         return folder
 

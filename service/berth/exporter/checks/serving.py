@@ -23,6 +23,14 @@ from berth.repository.manifest import Manifest
 from berth.tasks.prepared import Encoded, Prepared
 
 
+class KernelsFirst(Settings):
+    """Settings that run Berth's kernels even where they would lose a race: other machines do."""
+
+    @property
+    def may_race(self) -> bool:
+        return False
+
+
 class Runtime:
     """A backend and a scheduler, for folders that have no manifest yet."""
 
@@ -54,7 +62,7 @@ class Runtime:
 
 def check_loads(wanted: Reference, folder: Path) -> None:
     """The stored answers are the ONNX graph's, and another runtime may serve the version."""
-    settings = Settings()
+    settings = KernelsFirst()
     try:
         with closing(start_backend(settings)) as backend:
             load_model(wanted, folder, settings, backend, Peers())
