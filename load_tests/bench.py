@@ -13,11 +13,14 @@ from load_tests.agreement import least_agreement
 from load_tests.contenders import Contender, contenders
 from load_tests.footprint import footprints
 from load_tests.loads import Load, make_loads
-from load_tests.plot import plot
+from load_tests.plot import plot, plot_for_readme
 from load_tests.processes import one_core_apart
 from load_tests.race import race
 
-_RACES = ["short", "mixed", "answers", "masks", "embeddings", "rerank", "deberta", "modernbert"]
+_RACES = [
+    *("short", "mixed", "answers", "masks", "embeddings"),
+    *("rerank", "deberta", "modernbert", "documents"),
+]
 _SECTIONS = [*_RACES, "gateway", "footprint"]
 _FOOTPRINT_REQUESTS = 200
 
@@ -36,7 +39,6 @@ def _arguments() -> argparse.Namespace:
     add("--prepare", action="store_true", help="make the models, and measure nothing")
     add("--export-again", nargs="+", choices=models.VARIANTS, default=[], help="Berth's models")
     add("--report", action="store_true", help="print the saved results, and measure nothing")
-    add("--plot", type=Path, help="default: beside the saved results")
     return parser.parse_args()
 
 
@@ -51,7 +53,9 @@ def main() -> None:
         faults = _run(arguments, folder)
     if not arguments.prepare and (saved := results.saved(folder, _RACES)):
         report.print_summary(saved)
-        plot(saved, arguments.plot or folder / "throughput.png")
+        plot(saved, folder / "throughput.png")
+        if "short" in saved:
+            plot_for_readme(saved["short"], folder / "benchmark.svg")
     if faults:
         raise SystemExit("\n".join(faults))
 
@@ -65,8 +69,8 @@ def _run(arguments: argparse.Namespace, folder: Path) -> list[str]:
     faults = _prepare([(loads[s].model, field) for s, field in fields.items()], arguments)
     for section, field in {} if arguments.prepare else fields.items():
         load, begun = loads[section], time.monotonic()
-        if most := arguments.requests:
-            load = replace(load, requests={c: min(n, most) for c, n in load.requests.items()})
+        if arguments.requests:
+            load = load.at_most(arguments.requests)
         entrants = [c for c in field if (load.model, c.needs) not in faults]
         try:
             _measure(section, load, entrants, arguments.rounds, folder)

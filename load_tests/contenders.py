@@ -3,8 +3,11 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from tokenizers import Tokenizer
 
 from berth.backends.cores import usable_cores
 from berth.tasks import TASKS
@@ -61,6 +64,10 @@ def contenders(load: Load, everyone: bool = False) -> list[Contender]:
         return [tiny, Contender("bare FastAPI route", _peer("behind_fastapi", "bare"))]
     model, entries = MODELS[load.model], []
     for precision in PRECISIONS:
+        if precision == "fp32" and model.reads_documents:
+            # Only as the reference: the fp32 peers would not fit in memory beside the others.
+            entries += _berths(load, precision)
+            continue
         onnx, *others = (_layouts(model, kind, precision) for kind in _libraries(model))
         # Berth runs amid its peers, so that the machine drifts least between them.
         entries += [*onnx, *_berths(load, precision), *(c for layouts in others for c in layouts)]
@@ -111,7 +118,8 @@ def _berths(load: Load, precision: str) -> list[Contender]:
 
 
 def _libraries(model: Model) -> list[str]:
-    is_bert = model.name not in ("deberta", "modernbert")  # Both libraries know only its attention.
+    # The optimizer and CTranslate2 know only BERT's attention.
+    is_bert = model.name not in ("deberta", "modernbert", "documents")
     has = {
         "fused": is_bert and model.name != "minilm",  # fastembed's graph is a fused one.
         "ctranslate2": is_bert,
@@ -137,6 +145,8 @@ def _layouts(model: Model, kind: str, precision: str) -> list[Contender]:
         )
         return replace(contender, route="/rerank", body=dict) if reranks else contender
 
+    if model.reads_documents:  # One document is more than a batch.
+        return [layout(cores, 0, 32), layout(1, 0, 1)]
     # A lone client's passages can be spread over the runs, or batched in one.
     entries = [layout(cores, 0, None), layout(1, 0, 1), layout(cores, _BATCH_TOKENS, 32)]
     if reranks:
@@ -157,17 +167,35 @@ def _peer(module: str, *flags: str) -> list[str]:
 
 
 def _llama_cpp(model: Model, precision: str) -> list[Contender]:
-    """It takes part where its server has been built. Its converter refuses ModernBERT's head."""
-    if model.name != "minilm" or not LLAMA_SERVER.exists():
+    """It takes part where its server has been built."""
+    if model.name not in ("minilm", "documents") or not LLAMA_SERVER.exists():
         return []
     needs = f"gguf-{precision}"
-    server = llama_server(model.folder / needs / "model.gguf", precision, "mean")
-    return [replace(server, needs=needs)]
+    gguf = model.folder / needs / "model.gguf"
+    if not model.reads_documents:
+        return [replace(llama_server(gguf, precision, "mean"), needs=needs)]
+
+    def truncated(text: str) -> dict:  # The server refuses a long text, and never cuts one.
+        return {"input": [_tokenizer(model).encode(text).ids]}
+
+    server = llama_server(gguf, precision, "mean", slots=1, batch_tokens=model.max_length + 256)
+    return [replace(server, needs=needs, body=truncated)]
 
 
-def llama_server(gguf: Path, precision: str, pooling: str) -> Contender:
+@cache
+def _tokenizer(model: Model) -> Tokenizer:
+    tokenizer = Tokenizer.from_pretrained(model.source)
+    tokenizer.enable_truncation(model.max_length)
+    return tokenizer
+
+
+def llama_server(
+    gguf: Path, precision: str, pooling: str, slots: int = 8, batch_tokens: int = _BATCH_TOKENS
+) -> Contender:
     flags = ["--embeddings", "--pooling", pooling, "--threads", str(usable_cores())]
-    batching = ["--parallel", "8", "--ctx-size", "4096", "--batch-size", "512", "--cache-ram", "0"]
+    batching = ["--parallel", str(slots), "--ctx-size", str(slots * batch_tokens)]
+    batching += ["--batch-size", str(batch_tokens), "--ubatch-size", str(batch_tokens)]
+    batching += ["--cache-ram", "0"]
     quiet = ["--offline", "--no-webui", "--log-disable", "--host", "127.0.0.1"]
     return Contender(
         f"llama.cpp {'f32' if precision == 'fp32' else 'Q8_0'}",

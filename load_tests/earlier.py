@@ -18,6 +18,11 @@ _LONG = ["--max-length=2048"]
 _MODELS = {
     "distilbert": ("classification", models.SOURCES["classification"], []),
     "distilbert-int8": ("classification", models.SOURCES["classification"], ["--precision=int8"]),
+    "answers-int8": (
+        "question_answering",
+        models.SOURCES["question_answering"],
+        ["--precision=int8"],
+    ),
     "deberta": ("classification", "cross-encoder/nli-deberta-v3-small", []),
     "modernbert": ("fill_mask", "answerdotai/ModernBERT-base", _LONG),
     "long-bert": ("classification", str(models.RANDOM / "long-bert"), _LONG),
@@ -29,11 +34,14 @@ def main() -> None:
     parser.add_argument("commit")
     parser.add_argument("--short", type=Path, help="JSON Lines with a sentence in `text`")
     parser.add_argument("--mixed", type=Path, help="JSON Lines with texts of all lengths in `text`")
+    parser.add_argument("--questions", type=Path, help="JSON Lines with `question` and `context`")
+    parser.add_argument("--requests", type=int, default=1000, help="the most in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--models", nargs="+", choices=_MODELS, default=list(_MODELS))
     arguments = parser.parse_args()
     trees = {f"At {arguments.commit}": _unpack(arguments.commit), "Berth": Path.cwd()}
     models.prepare_random()
+    short, mixed, answers, *_ = make_loads(arguments.short, arguments.mixed, arguments.questions)
     for name in arguments.models:
         task, source, flags = _MODELS[name]
         entrants = []
@@ -45,13 +53,13 @@ def main() -> None:
             serve = [*berth, "serve", repo, f"--model={name}", "--grpc-port=0", "--http-port"]
             route = f"/v1/{TASKS[task].route}"
             entrants.append(Contender(label, serve, route=route, body=partial(_body, task)))
-        for load in make_loads(arguments.short, arguments.mixed, None)[:2]:
+        for load in [answers] if task == "question_answering" else [short, mixed]:
             items = with_masks(load.items) if task == "fill_mask" else load.items
-            standings = race(replace(load, items=items), entrants, arguments.rounds)
-            report.print_load(f"{name}, {load.name}", standings)
+            load = replace(load.at_most(arguments.requests), items=items)
+            report.print_load(f"{name}, {load.name}", race(load, entrants, arguments.rounds))
 
 
-def _body(task: str, item: str) -> dict:
+def _body(task: str, item: object) -> dict:
     """Asks both sides to truncate, which earlier commits do unasked."""
     cuts = "overflow" in TASKS[task].options()
     return {"inputs": item, "overflow": "truncate"} if cuts else {"inputs": item}

@@ -2,16 +2,17 @@
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from berth.exporter.checks.sample import built_in_texts
 from load_tests.data import read_records
 
 _MADE_UP_ITEMS = 2000
 _PASSAGES = 4
+_DOCUMENT_CHARACTERS = 24_000
 _HYPOTHESES = ["The reviewer liked the film.", "The film is bad.", "This is about the acting."]
 
 
@@ -23,6 +24,12 @@ class Load:
     """All different, in a seeded random order."""
     requests: dict[int, int]
     """For each number of clients, the requests in one round."""
+    first_item: Any = None
+    """What a server must answer to count as started, where the first item would take too long."""
+
+    def at_most(self, requests: int) -> Self:
+        """The same load, with no more than `requests` in a round."""
+        return replace(self, requests={c: min(n, requests) for c, n in self.requests.items()})
 
     def deal(self, rounds: int) -> list[dict[int, list[Any]]]:
         """Each round's items, by number of clients.
@@ -59,16 +66,18 @@ def make_loads(short: Path | None, mixed: Path | None, questions: Path | None) -
     asked = [{"question": question, "context": context} for question, context in _shuffled(pairs)]
     mixed_texts = texts(mixed, [2] * 16 + [10] * 3 + [60])
     queries = _with_passages(_shuffled(pairs), rng)
-    # Three rounds with 32 clients cover all of SST-2 dev, and 500 questions.
+    # A round takes the slower peers a few seconds. Three cover all of SST-2 dev.
     return [
-        Load("short", "classification", short_texts, {1: 60, 32: 872}),
-        Load("mixed", "classification", mixed_texts, {1: 25, 32: 200}),
-        Load("answers", "question_answering", asked, {1: 10, 32: 167}),
-        Load("masks", "fill_mask", _shuffled(masked), {1: 20, 32: 160}),
-        Load("embeddings", "minilm", short_texts, {1: 80, 32: 872}),
-        Load("rerank", "reranker", queries, {1: 8, 32: 64}),
-        Load("deberta", "deberta", with_hypotheses(short_texts), {1: 20, 32: 200}),
-        Load("modernbert", "modernbert", short_texts, {1: 15, 32: 128}),
+        Load("short", "classification", short_texts, {1: 30, 32: 300}),
+        Load("mixed", "classification", mixed_texts, {1: 15, 32: 133}),
+        Load("answers", "question_answering", asked, {1: 7, 32: 48}),
+        Load("masks", "fill_mask", _shuffled(masked), {1: 15, 32: 128}),
+        Load("embeddings", "minilm", short_texts, {1: 50, 32: 600}),
+        Load("rerank", "reranker", queries, {1: 5, 32: 40}),
+        Load("deberta", "deberta", with_hypotheses(short_texts), {1: 15, 32: 128}),
+        Load("modernbert", "modernbert", short_texts, {1: 11, 32: 80}),
+        # A peer takes many seconds for each, so a round is one document for each of two cores.
+        Load("documents", "documents", _documents(mixed_texts, rng), {1: 1, 32: 2}, short_texts[0]),
         Load("gateway", "gateway", short_texts, {32: 6000}),
     ]
 
@@ -93,6 +102,11 @@ def _with_passages(pairs: list[tuple[str, str]], rng: random.Random) -> list[dic
         rng.shuffle(documents)
         items.append({"query": question, "documents": documents})
     return items
+
+
+def _documents(texts: list[str], rng: random.Random) -> list[str]:
+    """Texts of a little over 4,096 tokens, which every server truncates to that length."""
+    return [" ".join(rng.sample(texts, len(texts)))[:_DOCUMENT_CHARACTERS] for _ in range(8)]
 
 
 def _shuffled(items: list[Any]) -> list[Any]:

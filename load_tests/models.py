@@ -25,6 +25,10 @@ class Model:
     int8_flags: tuple[str, ...] = ()
 
     @property
+    def reads_documents(self) -> bool:
+        return self.max_length > 512
+
+    @property
     def folder(self) -> Path:
         """Holds the peers' conversions."""
         return WORKSPACE / "peers" / self.name
@@ -54,6 +58,14 @@ MODELS = {
             "embedding",
             export_flags=("--task=embedding", "--max-length=512"),
             # It was not trained to embed, and no recipe keeps the default 97%. Peers have no gate.
+            int8_flags=("--min-agreement=0.9",),
+        ),
+        Model(
+            "documents",
+            "answerdotai/ModernBERT-base",
+            "embedding",
+            max_length=4096,
+            export_flags=("--task=embedding", "--max-length=4096"),
             int8_flags=("--min-agreement=0.9",),
         ),
     ]

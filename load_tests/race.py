@@ -28,7 +28,7 @@ def race(
 ) -> list[Standing]:
     """Given a task, answers are compared with the first entrant's."""
     *hands, warm_up = load.deal(rounds + 1)
-    first = load.items[0]
+    first = load.first_item or load.items[0]
     standings = [Standing(entrant.name, entrant.precision, entrant.is_peer) for entrant in entrants]
     answers: list[Answers] = [{} for _ in entrants]
     with ExitStack() as stack:

@@ -69,8 +69,20 @@ def openvino_fp32(model: Model, folder: Path) -> None:
     import openvino
 
     _save_tokenizer(model, folder)
-    graph = openvino.convert_model(_converted(model, "onnx-fp32") / "model.onnx")
+    if model.reads_documents:  # From torch, it keeps attention as one fused operator.
+        graph = openvino.convert_model(_with_fused_attention(model, folder))
+    else:
+        graph = openvino.convert_model(_converted(model, "onnx-fp32") / "model.onnx")
     openvino.save_model(graph, folder / "model.xml", compress_to_fp16=False)
+
+
+def _with_fused_attention(model: Model, folder: Path) -> Any:
+    import torch
+
+    network, example, axes = _for_export(model, folder)
+    network.set_attn_implementation("sdpa")
+    free = {name: dict.fromkeys(own, torch.export.Dim.DYNAMIC) for name, own in axes.items()}
+    return torch.export.export(network, (), example, dynamic_shapes=free)
 
 
 def openvino_int8(model: Model, folder: Path) -> None:
@@ -131,14 +143,14 @@ def _quantize_fused(source: Path, folder: Path) -> None:
 
 
 def gguf(model: Model, folder: Path, kind: str) -> None:
-    from huggingface_hub import snapshot_download
-
-    files = ["*.json", "*.txt", "model.safetensors"]
-    source = snapshot_download(model.source, allow_patterns=files, ignore_patterns=["o*/*"])
+    source = folder / "source"  # Saved again, since the converter refuses a masked LM's head.
+    _save_tokenizer(model, source)
+    _load(model).save_pretrained(source)
     flags = [f"--outtype={kind}", f"--outfile={folder / 'model.gguf'}"]
     subprocess.run(
         [sys.executable, LLAMA_CPP / "convert_hf_to_gguf.py", source, *flags], check=True
     )
+    shutil.rmtree(source)
 
 
 def _save_for_fastembed(model: Model, folder: Path) -> None:
