@@ -157,3 +157,41 @@ tests:
         exp_samples:
           - {labels: '{alertname="BerthConfidenceFell", severity="info", model="busy"}', value: 1}
           - {labels: '{alertname="BerthLabelsShifted", severity="info", model="busy", label="new"}', value: 1}
+
+  # After 25 hours: `more` goes from 5% to 30%, and `fewer` from 30% to none with a new version.
+  # `busier` stays at 20% of five times the traffic, `slight` moves 5 points, and `rare` cannot tell.
+  - name: the share of unsure results
+    interval: 5m
+    input_series:
+      - {series: 'berth_models_loaded{job="berth"}', values: 5x330}
+      - {series: 'berth_thresholded_results_total{job="berth", model="more"}', values: 0+100x330}
+      - {series: 'berth_unsure_results_total{job="berth", model="more"}', values: 0+5x300 1530+30x29}
+      - {series: 'berth_thresholded_results_total{job="berth", model="fewer", version="1"}', values: 0+100x300}
+      - {series: 'berth_unsure_results_total{job="berth", model="fewer", version="1"}', values: 0+30x300}
+      - {series: 'berth_thresholded_results_total{job="berth", model="fewer", version="2"}', values: _x300 0+100x30}
+      - {series: 'berth_unsure_results_total{job="berth", model="fewer", version="2"}', values: _x300 0x30}
+      - {series: 'berth_thresholded_results_total{job="berth", model="busier"}', values: 0+100x300 30500+500x29}
+      - {series: 'berth_unsure_results_total{job="berth", model="busier"}', values: 0+20x300 6100+100x29}
+      - {series: 'berth_thresholded_results_total{job="berth", model="slight"}', values: 0+100x330}
+      - {series: 'berth_unsure_results_total{job="berth", model="slight"}', values: 0+5x300 1510+10x29}
+      - {series: 'berth_thresholded_results_total{job="berth", model="rare"}', values: 0+10x330}
+      - {series: 'berth_unsure_results_total{job="berth", model="rare"}', values: 0x300 9+9x29}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[25h])', eval_time: 25h, exp_samples: []}
+      - expr: *firing
+        eval_time: 27h
+        exp_samples:
+          - {labels: '{alertname="BerthUnsureShareMoved", severity="info", model="more"}', value: 1}
+          - {labels: '{alertname="BerthUnsureShareMoved", severity="info", model="fewer"}', value: 1}
+    alert_rule_test:
+      - alertname: BerthUnsureShareMoved
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: {severity: info, job: berth, model: more}
+            exp_annotations:
+              summary: The share of unsure results of more is 0.25 away from yesterday's.
+              description: &unsure Its inputs, its version or its threshold have changed. With --capture, the unsure inputs are on disk.
+          - exp_labels: {severity: info, job: berth, model: fewer}
+            exp_annotations:
+              summary: The share of unsure results of fewer is 0.30 away from yesterday's.
+              description: *unsure

@@ -31,6 +31,7 @@ MODES = {
             "nodeSelector": {"gpu": "yes"},
             "rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0},
             "cacheClaim": "engines",
+            "captureClaim": "traffic",
         },
     },
     "secured": {

@@ -37,7 +37,7 @@ def server_with_every_metric(tiny_repo, folder):
 
     def touch():
         for inputs, status in (("news", 200), ("news " * 600, 200), ([], 422)):
-            body = {"model": "topics", "inputs": inputs, "overflow": "truncate"}
+            body = {"model": "topics", "inputs": inputs, "overflow": "truncate", "threshold": 1}
             reply = server.post("/v1/classify", json=body)
             assert reply.status_code == status
         assert server.post("/v1/classify", json={"model": "nli", "inputs": "a"}).is_success
@@ -49,10 +49,11 @@ def server_with_every_metric(tiny_repo, folder):
 
     def has_the_late_ones():
         touch()
-        late = ("model_unloads_total", 'shadow_inputs_total{model="nli",outcome="agreed"')
-        return all(map(count, late))
+        agreed = 'shadow_inputs_total{model="nli",outcome="agreed"'
+        return all(map(count, ("model_unloads_total", agreed, "captured_inputs_total")))
 
     flags = [f"--api-key-file={folder / 'keys'}", "--max-memory=1GB", "--metrics-port=0"]
+    flags.append(f"--capture={folder / 'captured'}")
     with running_server("--repo", root, *flags) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
         wait_until(has_the_late_ones)

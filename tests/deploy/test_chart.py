@@ -157,3 +157,13 @@ def test_gpu_gateways_can_roll_with_no_spare_gpu_and_keep_their_cache():
     pod = pod_of(deployment)
     assert {"name": "cache", "persistentVolumeClaim": {"claimName": "engines"}} in pod["volumes"]
     assert {"--backend=torch", "--workers=4"} <= set(pod["containers"][0]["args"])
+
+
+def test_a_claim_turns_capture_on():
+    values = {"gateway": {"captureClaim": "traffic"}, "settings": {"capture-share": 0.1}}
+    pod = pod_of(render(values)["Deployment", "gateway"])
+    [container] = pod["containers"]
+    assert {"--capture=/capture/inputs", "--capture-share=0.1"} <= set(container["args"])
+    assert {"name": "capture", "mountPath": "/capture"} in container["volumeMounts"]
+    assert {"name": "capture", "persistentVolumeClaim": {"claimName": "traffic"}} in pod["volumes"]
+    assert "capture" not in json.dumps(pod_of(render({})["Deployment", "gateway"]))

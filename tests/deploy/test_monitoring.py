@@ -93,3 +93,4 @@ def test_every_panel_has_data_in_a_real_prometheus(busy, tmp_path):
             wait_until(lambda title=title: both <= shown(title).keys())
         assert shown("Share of traffic")["topics", "2", "canary"] == 0.5
         assert shown("Shadow agreement") == {("nli", "2", None): 1}
+        assert set(shown("Unsure results").values()) == {1}

@@ -69,6 +69,9 @@ gateway:
   rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   # A claim for /cache, so that TensorRT's engines and compiled kernels outlive a pod.
   cacheClaim: ""
+  # A claim that turns on --capture, into its folder `inputs`. All replicas share it, so on
+  # several nodes it must be ReadWriteMany. `settings` takes capture-share and capture-max-size.
+  captureClaim: ""
   # More variables, as in a pod. OTEL_EXPORTER_OTLP_ENDPOINT turns traces on.
   env: []
   podAnnotations: {}

@@ -82,6 +82,9 @@ class Metrics:
         self._rechecks = counter("rechecks", "Inputs that were sent to run again in fp32.")
         self._predictions = counter("predictions", "Best labels.", "label")
         self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
+        self._thresholded = counter("thresholded_results", "Results that could be unsure.")
+        self._unsure = counter("unsure_results", "Results below their threshold.")
+        self._captured = counter("captured_inputs", "Inputs chosen for --capture.", "outcome")
         self._loads = counter("model_loads", "Loads into memory.")
         self._unloads = counter("model_unloads", "Unloads from memory.")
         self._load_seconds = histogram("model_load_seconds", "Time to load and verify a version.")
@@ -146,6 +149,9 @@ class Metrics:
     def count_shadowed(self, model: Reference, outcome: str, inputs: int) -> None:
         self._shadowed(model.name, model.version, outcome).inc(inputs)
 
+    def count_captured(self, model: Reference, outcome: str, inputs: int) -> None:
+        self._captured(model.name, model.version, outcome).inc(inputs)
+
     def observe_batch(self, model: Reference, rows: int, tokens: int, seconds: float) -> None:
         self._batch_rows(model.name, model.version).observe(rows)
         self._batch_tokens(model.name, model.version).observe(tokens)
@@ -163,6 +169,9 @@ class Metrics:
     ) -> None:
         if truncated := sum([result["truncated"] for result in results]):
             self._truncated(model.name, model.version).inc(truncated)
+        if verdicts := [result["unsure"] for result in results if "unsure" in result]:
+            self._thresholded(model.name, model.version).inc(len(verdicts))
+            self._unsure(model.name, model.version).inc(sum(verdicts))
         if predictions := _predictions(task, results):
             observe = self._confidence(model.name, model.version).observe
             by_label: dict[str, int] = {}

@@ -126,6 +126,21 @@ groups:
           summary: The mean confidence of {{ $labels.model }} is {{ $value | printf "%.2f" }} below yesterday's.
           description: Its inputs or its version have changed. Check a sample of its answers.
 
+      # Only a request or a stored default with a threshold can give an unsure result.
+      - alert: BerthUnsureShareMoved
+        expr: |
+          abs(
+            sum by (namespace, job, model) (increase(berth_unsure_results_total{job="berth"}[1h]))
+            / (sum by (namespace, job, model) (increase(berth_thresholded_results_total{job="berth"}[1h])) >= 500)
+            - sum by (namespace, job, model) (increase(berth_unsure_results_total{job="berth"}[1h] offset 1d))
+            / (sum by (namespace, job, model) (increase(berth_thresholded_results_total{job="berth"}[1h] offset 1d)) >= 500)
+          ) > 0.1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The share of unsure results of {{ $labels.model }} is {{ $value | printf "%.2f" }} away from yesterday's.
+          description: Its inputs, its version or its threshold have changed. With --capture, the unsure inputs are on disk.
+
       # Shares add up to 1, so if any has fallen, another has risen. A new label rises from nothing.
       - alert: BerthLabelsShifted
         expr: |

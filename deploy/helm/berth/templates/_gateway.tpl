@@ -17,6 +17,10 @@
 {{- $_ := required "tls.clientCaSecretName needs tls.secretName." .Values.tls.secretName }}
 - --tls-client-ca-file=/client-ca/ca.crt
 {{- end }}
+{{- if .Values.gateway.captureClaim }}
+{{- /* Not the volume's root, which fsGroup opens to the group. */}}
+- --capture=/capture/inputs
+{{- end }}
 {{- with include "berth.metricsPort" . }}
 - --metrics-port={{ . }}
 {{- end }}

@@ -58,6 +58,9 @@ spec:
           resources: {{ toJson .Values.gateway.resources }}
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            {{- if .Values.gateway.captureClaim }}
+            - {name: capture, mountPath: /capture}
+            {{- end }}
             {{- include "berth.repositoryMount" . | nindent 12 }}
             {{- if (.Values.apiKeyFile).secretName }}
             # With a subPath, the kubelet would never update it.
@@ -74,6 +77,9 @@ spec:
         - {name: cache, persistentVolumeClaim: {claimName: {{ quote . }}}}
         {{- else }}
         - {name: cache, emptyDir: {}}
+        {{- end }}
+        {{- with .Values.gateway.captureClaim }}
+        - {name: capture, persistentVolumeClaim: {claimName: {{ quote . }}}}
         {{- end }}
         {{- include "berth.repositoryVolume" . | nindent 8 }}
         {{- with (.Values.apiKeyFile).secretName }}
