@@ -120,7 +120,7 @@ def compare(
         with writing_to_tmpdir(), open(changes.fileno(), "w", closefd=False) as writer:
             report, progress = _run(sides, str(source), examples, writer)
         check_order(str(source), scorers[0])
-        report |= {"unlabelled": examples.left_out.count} if examples.left_out.count else {}
+        report |= examples.counts
         if max_drop is not None:
             report["gate"] = judge(report, scorers[0].main_metric, max_drop)
         explain_numbers(scorers[0].labels)

@@ -86,7 +86,7 @@ def evaluate(
     check_order(str(source), scorer)
     explain_numbers(scorer.labels)
     counts = {"rows": progress.rows - progress.failed, "failed": progress.failed}
-    counts |= {"unlabelled": examples.left_out.count} if examples.left_out.count else {}
+    counts |= examples.counts
     report = {"model": pending.found.source or str(runner.model.reference), **counts, **metrics}
     typer.echo(json.dumps(report) if as_json else describe_metrics(report))
     progress.conclude()

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import ByteSize, TypeAdapter
 
 from berth.backends.settings import BackendSettings
-from berth.errors import BerthError, clip
+from berth.errors import BerthError, clip, flag_of
 from berth.options import setting
 from berth.registry.routes import Policy
 from berth.repository.layout import Reference
@@ -16,6 +16,7 @@ from berth.tasks.limits import RequestLimits
 
 # Kubernetes leaves out the B. pydantic would also take bits, and text that follows.
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)? ?(?:[KMGT]i?)?)B?", re.IGNORECASE)
+_LEAST_CAPTURE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,27 @@ class Settings(BackendSettings):
         str | None,
         setting("Options", "Load models on first use, and keep them within this.", metavar="2GB"),
     ] = None
+    capture: Annotated[
+        str | None,
+        setting("Capture", "Write inputs and results here, as JSON Lines.", metavar="DIR"),
+    ] = None
+    capture_share: Annotated[
+        float,
+        setting(
+            "Capture",
+            "The share of inputs to write. Those that are unsure, or on which a shadow differs, "
+            "are always written.",
+            metavar="X",
+        ),
+    ] = 1.0
+    capture_max_size: Annotated[
+        str, setting("Capture", "Past this, the oldest files are deleted.", metavar="SIZE")
+    ] = "1GB"
     limits: RequestLimits = field(default_factory=RequestLimits)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_capture()
         if self.max_memory is not None and not self.memory_budget:
             raise BerthError(
                 f"--max-memory must be a size such as 2GB or 512MiB, not {clip(self.max_memory)!r}."
@@ -50,12 +68,28 @@ class Settings(BackendSettings):
                 "Use --backend auto."
             )
 
+    def _check_capture(self) -> None:
+        if self.capture is not None and not self.capture.strip():
+            raise BerthError("--capture is empty. Give a folder, or leave out the flag.")
+        if not 0 <= self.capture_share <= 1:
+            raise BerthError(f"--capture-share must be from 0 to 1, not {self.capture_share:g}.")
+        if self.capture_bytes < _LEAST_CAPTURE_BYTES:
+            raise BerthError(
+                "--capture-max-size must be a size of 1MB or more, such as 2GB or 512MiB, "
+                f"not {clip(self.capture_max_size)!r}."
+            )
+        for name in ("capture_share", "capture_max_size"):
+            if not self.capture and getattr(self, name) != getattr(Settings, name):
+                raise BerthError(f"{flag_of(name)} needs --capture, which names the folder.")
+
+    @property
+    def capture_bytes(self) -> int:
+        return _bytes_in(self.capture_max_size)
+
     @property
     def memory_budget(self) -> int:
         """`--max-memory` in bytes, or 0 without it."""
-        if not (size := _SIZE.fullmatch(self.max_memory or "")):
-            return 0
-        return int(TypeAdapter(ByteSize).validate_python(f"{size[1]}B"))
+        return _bytes_in(self.max_memory or "")
 
     @property
     def has_many_models(self) -> bool:
@@ -68,3 +102,10 @@ class Settings(BackendSettings):
         interval = self.poll_interval or (Settings.poll_interval if self.remote else 0)
         budget = -(-self.memory_budget // workers)
         return Policy(tuple(wanted), interval, budget, self.remote, trials)
+
+
+def _bytes_in(text: str) -> int:
+    """The bytes in a size such as 2GB, or 0 for any other text."""
+    if not (size := _SIZE.fullmatch(text)):
+        return 0
+    return int(TypeAdapter(ByteSize).validate_python(f"{size[1]}B"))

@@ -27,6 +27,7 @@ from berth.errors import BackendUnavailableError, BerthError, NotReadyError
 from berth.registry.catalog import check_fits
 from berth.registry.routes import Entry
 from berth.registry.store import Store
+from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest
 from berth.tasks import AnyTask
 from berth.tasks.agreement import agreement_of
@@ -58,6 +59,17 @@ class Answered:
         return replace(self, sent=sent, results=self.results[:count])
 
 
+@dataclass(frozen=True)
+class Differences:
+    """A shadow's results that differ from the live version's, by the index of their input."""
+
+    shadow: Reference
+    results: dict[int, Any]
+
+
+OnCompared = Callable[[Differences | None], None]
+
+
 class Shadows:
     """Runs the copies for all shadow versions, on a scheduler of their own."""
 
@@ -86,8 +98,17 @@ class Shadows:
         for pool in (self._tokenizer, self._runner):
             pool.shutdown(cancel_futures=True)
 
-    def offer(self, shadow: Entry, answered: Answered, characters: Iterable[int]) -> None:
-        """Copies a request to `shadow`, given the size of each input."""
+    def offer(
+        self,
+        shadow: Entry,
+        answered: Answered,
+        characters: Iterable[int],
+        on_compared: OnCompared | None = None,
+    ) -> None:
+        """Copies a request to `shadow`, given the size of each input.
+
+        `on_compared` is called once: with None if the copy was skipped, failed or was cancelled.
+        """
         totals = accumulate(characters if len(self._copies) < _MOST_COPIES else ())
         count = len(list(takewhile(lambda total: total <= _MOST_CHARACTERS, totals)))
         self._metrics.count_shadowed(shadow.reference, "skipped", len(answered.results) - count)
@@ -95,11 +116,15 @@ class Shadows:
             work = asyncio.create_task(self._follow(shadow, answered.first(count)))
             self._copies.add(work)
             work.add_done_callback(self._copies.discard)
+            if on_compared:
+                work.add_done_callback(lambda w: on_compared(None if w.cancelled() else w.result()))
+        elif on_compared:
+            on_compared(None)
 
-    async def _follow(self, shadow: Entry, answered: Answered) -> None:
+    async def _follow(self, shadow: Entry, answered: Answered) -> Differences | None:
         count, inputs = self._metrics.count_shadowed, len(answered.results)
         try:
-            agreed = await self._count_agreed(shadow, answered)
+            differing = await self._differing(shadow, answered)
         except NotReadyError:
             outcome = "failed" if self._store.has_failed(shadow) else "skipped"
             count(shadow.reference, outcome, inputs)
@@ -108,10 +133,12 @@ class Shadows:
                 logger.error("The shadow %s raised %s", shadow.reference, type(error).__name__)
             count(shadow.reference, "failed", inputs)
         else:
-            count(shadow.reference, "agreed", agreed)
-            count(shadow.reference, "differed", inputs - agreed)
+            count(shadow.reference, "agreed", inputs - len(differing))
+            count(shadow.reference, "differed", len(differing))
+            return Differences(shadow.reference, differing)
+        return None
 
-    async def _count_agreed(self, shadow: Entry, answered: Answered) -> int:
+    async def _differing(self, shadow: Entry, answered: Answered) -> dict[int, Any]:
         await asyncio.sleep(_POLL_SECONDS)  # The reply goes first.
         if not self._has_spare_capacity():
             raise NotReadyError("there is no spare capacity")
@@ -130,8 +157,9 @@ class Shadows:
         finally:
             self._store.release(slot)
         is_same = agreement_of(bound, answered.sent.payload, answered.live).is_same
-        verdicts = map(is_same, actual, answered.results)
-        return await loop.run_in_executor(self._tokenizer, sum, verdicts)
+        pairs = enumerate(zip(actual, answered.results, strict=True))
+        differing = ((index, own) for index, (own, live) in pairs if not is_same(own, live))
+        return await loop.run_in_executor(self._tokenizer, lambda: dict(differing))
 
     def _encode(self, model: LoadedModel, answered: Answered) -> tuple[AnyTask, Job]:
         budget = RequestBudget(self._limits)

@@ -15,6 +15,8 @@ from berth.evaluation.survey import survey
 from berth.files.cells import as_number
 from berth.files.columns import Columns, Named, listed
 from berth.files.reading import DataFile, read_rows
+from berth.files.rows import FileRow
+from berth.files.tools.capture import is_model_labelled
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +35,9 @@ class LabelledFile:
         unlabelled: Sequence[str] | None = None,
     ) -> None:
         self._file, self._scorer, self._columns = file, scorer, columns
-        rows = read_rows(file, Columns(*scorer.layouts, given=columns))
-        values = survey(str(file), rows, scorer, unlabelled)
+        self.model_labelled = 0
+        """The captured rows whose label is still the one that a model gave them."""
+        values = survey(str(file), self._counted_rows(), scorer, unlabelled)
         scorer.labels.is_open = True
         if scorer.labels.names and not scorer.has_scores:
             self._check_numbers(values)
@@ -51,12 +54,24 @@ class LabelledFile:
     def __len__(self) -> int:
         return self.left_out.rows - self.left_out.count
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """For a report: the rows with no label, and those with a model's, if there are any."""
+        counts = {"unlabelled": self.left_out.count, "model_labelled": self.model_labelled}
+        return {name: count for name, count in counts.items() if count}
+
     def report(self) -> None:
         """Say which rows are left out, and which labels the model cannot give."""
         self.left_out.report(str(self._file))
         if self._foreign:
             counts = ", ".join(f"{name!r} ({count})" for name, count in self._foreign.items())
             logger.warning("The model has no label %s, so it misses those.", clip(counts, 200))
+
+    def _counted_rows(self) -> Iterator[FileRow]:
+        columns = Columns(*self._scorer.layouts, given=self._columns)
+        for row in read_rows(self._file, columns):
+            self.model_labelled += is_model_labelled(row, columns)
+            yield row
 
     def _check_numbers(self, values: set[str]) -> None:
         """One number that fits no label puts the meaning of all the others in doubt."""

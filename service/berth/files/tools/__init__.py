@@ -9,10 +9,11 @@ from itertools import chain, islice
 from berth.errors import BerthError, clip
 from berth.files.columns import Columns
 from berth.files.rows import Cells, FileRow, UnlabelledError
-from berth.files.tools import argilla, data_sets, ground_truth, label_studio, prodigy
+from berth.files.tools import argilla, capture, data_sets, ground_truth, label_studio, prodigy
 from berth.files.tools.tool import Tool
 
 _TOOLS = (
+    capture.UNLABELLED,
     label_studio.TASKS,
     label_studio.FLAT,
     argilla.NESTED,

@@ -1,0 +1,92 @@
+"""Reads the files of `berth serve --capture`, while a server may still be adding to them."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from berth.errors import BerthError, clip
+from berth.files.capture_names import capture_files, is_capture_file
+from berth.files.json_rows import read_json_lines
+from berth.files.rows import FileRow
+
+logger = logging.getLogger(__name__)
+
+# From a task's folder, from a model's, and from the folder that --capture was given.
+_DEPTHS = range(3)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A file as far as it had been written."""
+
+    path: Path
+    inode: int
+    size: int
+
+    @property
+    def is_intact(self) -> bool:
+        try:
+            found = self.path.stat()
+        except OSError:
+            return False
+        return found.st_ino == self.inode and found.st_size >= self.size
+
+    def lines(self) -> Iterator[str]:
+        with self.path.open("rb") as file:
+            number, name = 0, self.path.name
+            while line := file.readline(self.size - file.tell()):
+                number += 1
+                if not line.endswith(b"\n") and _is_cut_short(line):
+                    logger.warning("Line %d of %s is incomplete: skipping it.", number, name)
+                    return
+                try:
+                    yield line.decode("utf-8-sig")
+                except UnicodeDecodeError as error:
+                    raise BerthError(
+                        f"line {number} of {name} is not UTF-8. Save it as UTF-8."
+                    ) from error
+
+
+class Snapshot:
+    """A capture file, or a model's folder of them, as it is now. Later lines are never read."""
+
+    def __init__(self, paths: list[Path], *, names_files: bool) -> None:
+        stats = ((path, path.stat()) for path in paths)
+        self._parts = [_Part(path, found.st_ino, found.st_size) for path, found in stats]
+        self._names_files = names_files
+
+    @classmethod
+    def of(cls, path: Path) -> "Snapshot | None":
+        """None for a path that is neither a capture file nor a folder that holds some."""
+        if not path.is_dir():
+            is_one = is_capture_file(path) and path.is_file()
+            return cls([path], names_files=False) if is_one else None
+        folders = sorted({file.parent for depth in _DEPTHS for file in capture_files(path, depth)})
+        if len(folders) > 1:
+            raise BerthError(
+                f"{path} holds the inputs of several models or tasks. "
+                f"Give one of: {clip(', '.join(map(str, folders)), 500)}"
+            )
+        # A file that was renamed to keep its corrections counts too. An editor's own do not.
+        paths = sorted(file for folder in folders for file in folder.glob("[!.]*.jsonl"))
+        return cls(paths, names_files=True) if paths else None
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether no file has been deleted, replaced or shortened."""
+        return all(part.is_intact for part in self._parts)
+
+    def rows(self) -> Iterator[FileRow]:
+        for part in self._parts:
+            if not part.is_intact:
+                raise BerthError(f"{part.path.name} has been deleted or replaced.")
+            for row in read_json_lines(part.lines()):
+                if self._names_files:
+                    row.place = f"{row.place} of {part.path.name}"
+                yield row
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """Whether a last line with no newline is half written. An editor may leave a whole one so."""
+    return any(row.fault for row in read_json_lines(iter([line.decode(errors="replace")])))
