@@ -4,9 +4,7 @@ import asyncio
 import fcntl
 import os
 import random
-import resource
 import shutil
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -20,6 +18,7 @@ from berth.repository.layout import Repository
 from berth.repository.promoting import start_trial
 from tests.support.checkpoints import constant_output, make_checkpoint
 from tests.support.commands import json_lines
+from tests.support.disks import fill, small_disk  # noqa: F401
 from tests.support.releases import publish_copy
 from tests.support.serving import ask, export_to, open_engine, predictor, wait_until
 
@@ -126,6 +125,15 @@ def test_an_input_on_which_a_shadow_differs_is_kept_once(
         assert other == ((2, pytest.approx(4.7)) if "shadow" in reasons else (None, None))
 
 
+def test_an_input_that_awaits_its_shadow_is_kept_when_the_server_stops(tiny_repo, repo, folder):
+    for is_staged in (False, True):
+        publish_copy(repo, tiny_repo / "score/1", staged=is_staged)
+    start_trial(Repository(repo), "model", 2, 0)
+    with open_engine(repo, capture=str(folder)) as engine:
+        predictor(engine, "model")("a")  # Its event loop ends before the copy starts.
+    assert [row["text"] for row in captured(folder)] == ["a"]
+
+
 def test_inputs_are_dropped_while_the_folder_is_gone(tiny_repo, folder, caplog):
     with open_engine(tiny_repo, "topics", capture=str(folder)) as engine:
         ask_and_await(engine, ["one"], "written", 1)
@@ -137,6 +145,19 @@ def test_inputs_are_dropped_while_the_folder_is_gone(tiny_repo, folder, caplog):
         ask_and_await(engine, ["five"], "written", 2)
     assert [row["text"] for row in captured(folder)] == ["five"]
     assert caplog.text.count(f"not being captured in {folder}: No such file or directory") == 1
+
+
+def test_a_full_disk_gets_no_half_line_and_no_empty_file(tiny_repo, small_disk):  # noqa: F811
+    long = ["a" + " " * 20_000]
+    with open_engine(tiny_repo, "topics", "nli", capture=str(small_disk)) as engine:
+        ask_and_await(engine, ["one"], "written", 1)
+        fill(small_disk, leaving=8192)
+        for model in ("topics", "nli"):
+            ask_and_await(engine, long, "dropped", 1, model)
+        (small_disk / "filler").unlink()
+        ask_and_await(engine, ["two"], "written", 2)
+    assert [row["text"] for row in captured(small_disk)] == ["one", "two"]
+    assert len(sizes(small_disk)) == 1
 
 
 def test_a_disk_that_hangs_holds_up_no_request_and_no_stop(tiny_repo, folder, monkeypatch):
@@ -160,26 +181,6 @@ def test_a_line_that_no_file_can_hold_is_dropped(tiny_repo, folder):
 def append(folder, lines=1, model="busy"):
     """As a process that has just started. A file holds 10 lines, and the folder 160."""
     return sum(CaptureFolder(folder, 16_000).append(model, "task", LINE * lines))
-
-
-@contextmanager
-def disk_full_at(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-def test_a_write_that_fails_leaves_no_half_line_and_no_empty_file(folder):
-    append(folder, 2)
-    for model in ("busy", "new"):
-        with pytest.raises(OSError, match="too large"), disk_full_at(250):
-            append(folder, 3, model)
-        assert sizes(folder) == [200]
-    append(folder)
-    assert sizes(folder) == [300]
 
 
 def test_the_busiest_model_loses_its_oldest_files_and_nothing_else_is_deleted(folder):

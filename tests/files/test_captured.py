@@ -49,12 +49,19 @@ def test_a_growing_file_is_read_as_far_as_it_had_whole_lines(tmp_path, written):
 def test_an_editors_marks_and_line_ends_lose_no_row(tmp_path):
     lines = "\r\n".join(json.dumps(row(text), ensure_ascii=False) for text in "aé")
     (path := tmp_path / FIRST).write_text(lines, "utf-8-sig")
-    assert texts(DataFile(path)) == ["a", "é"]
+    assert texts(DataFile(path)) == texts(DataFile(tmp_path)) == ["a", "é"]
     for encoding in ("utf-16", "cp1252"):
         path.write_text(lines, encoding)
         assert texts(DataFile(path, encoding=encoding)) == ["a", "é"]
         with pytest.raises(BerthError, match="not UTF-8"):
             texts(DataFile(path))
+
+
+def test_a_file_that_was_saved_again_in_another_layout_is_read(tmp_path):
+    rows, path = [row("a"), row("b")], tmp_path / FIRST
+    for text in (json.dumps(rows, indent=1), "\r".join(map(json.dumps, rows))):
+        path.write_text(text)
+        assert texts(DataFile(path)) == ["a", "b"]
 
 
 def test_a_last_line_that_a_person_broke_is_not_passed_over_in_silence(tmp_path, caplog):

@@ -84,7 +84,7 @@ class Shadows:
         self._store, self._limits, self._metrics = store, limits, metrics
         # Where a run cannot be stopped, it starts only while nothing else runs.
         self._has_spare_capacity = partial(live.has_room, for_one_core=backend.runs_in_caller)
-        self._copies: set[asyncio.Task[None]] = set()
+        self._copies: set[asyncio.Task[Differences | None]] = set()
         # Only the run has the lowest priority: a thread that is stopped must not hold the GIL.
         self._tokenizer = ThreadPoolExecutor(1, "berth-shadow-tokenizer")
         self._runner = ThreadPoolExecutor(

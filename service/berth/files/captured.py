@@ -33,11 +33,12 @@ class _Part:
         return found.st_ino == self.inode and found.st_size >= self.size
 
     def lines(self) -> Iterator[str]:
+        name = self.path.name
         with self.path.open("rb") as file:
-            number, name = 0, self.path.name
-            while line := file.readline(self.size - file.tell()):
-                number += 1
-                if not line.endswith(b"\n") and _is_cut_short(line):
+            pieces = iter(lambda: file.readline(self.size - file.tell()), b"")
+            lines = (line for piece in pieces for line in piece.splitlines(keepends=True))
+            for number, line in enumerate(lines, 1):
+                if _is_cut_short(line):
                     logger.warning("Line %d of %s is incomplete: skipping it.", number, name)
                     return
                 try:
@@ -60,7 +61,7 @@ class Snapshot:
     def of(cls, path: Path) -> "Snapshot | None":
         """None for a path that is neither a capture file nor a folder that holds some."""
         if not path.is_dir():
-            is_one = is_capture_file(path) and path.is_file()
+            is_one = is_capture_file(path) and path.is_file() and _is_as_written(path)
             return cls([path], names_files=False) if is_one else None
         folders = sorted({file.parent for depth in _DEPTHS for file in capture_files(path, depth)})
         if len(folders) > 1:
@@ -87,6 +88,14 @@ class Snapshot:
                 yield row
 
 
+def _is_as_written(path: Path) -> bool:
+    """A file that was saved again in another layout no longer grows, and is read as any other."""
+    with path.open("rb") as file:
+        return file.read(2) == b'{"'
+
+
 def _is_cut_short(line: bytes) -> bool:
-    """Whether a last line with no newline is half written. An editor may leave a whole one so."""
+    """Whether a line is half written. An editor may leave a whole last line with no newline."""
+    if line.endswith((b"\n", b"\r")):
+        return False
     return any(row.fault for row in read_json_lines(iter([line.decode(errors="replace")])))
