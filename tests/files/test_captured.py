@@ -13,6 +13,7 @@ from berth.evaluation.scorers import scorer_for
 from berth.files.columns import SINGLES, Columns
 from berth.files.reading import DataFile, read_rows
 from berth.files.rows import InputChangedError
+from berth.repository.manifest import sha256
 from tests.support.commands import write_json_lines
 
 FIRST, SECOND = (f"capture-2026010{day}T000000.000000Z.jsonl" for day in "12")
@@ -39,10 +40,11 @@ def test_a_growing_file_is_read_as_far_as_it_had_whole_lines(tmp_path, written):
     line = json.dumps(row("é"), ensure_ascii=False).encode() + b"\n"
     with path.open("ab", buffering=0) as server:
         server.write(line[:written])
-        file = DataFile(path)
+        file, digest = DataFile(path), sha256(path)
         assert texts(file) == ["one", "two"]
         server.write(line[written:])
     assert texts(file) == ["one", "two"]
+    assert file.captured.digest() == digest
     assert texts(DataFile(path)) == ["one", "two", "é"]
 
 
@@ -90,7 +92,7 @@ def test_a_folder_is_read_whole_if_it_holds_one_task_of_one_model(tmp_path):
     (other := tmp_path / "tickets/zero_shot").mkdir()
     write_json_lines(other / FIRST, [row()])
     with pytest.raises(BerthError, match=f"several models or tasks.*: {folder}, {other}"):
-        DataFile(folder.parent)
+        DataFile(folder.parent).check()
 
 
 @pytest.mark.parametrize("name", [FIRST, "copy.jsonl", "sheet.csv"])

@@ -1,5 +1,6 @@
 """Reads the files of `berth serve --capture`, while a server may still be adding to them."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,21 +33,23 @@ class _Part:
             return False
         return found.st_ino == self.inode and found.st_size >= self.size
 
+    def pieces(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(lambda: file.readline(self.size - file.tell()), b"")
+
     def lines(self) -> Iterator[str]:
         name = self.path.name
-        with self.path.open("rb") as file:
-            pieces = iter(lambda: file.readline(self.size - file.tell()), b"")
-            lines = (line for piece in pieces for line in piece.splitlines(keepends=True))
-            for number, line in enumerate(lines, 1):
-                if _is_cut_short(line):
-                    logger.warning("Line %d of %s is incomplete: skipping it.", number, name)
-                    return
-                try:
-                    yield line.decode("utf-8-sig")
-                except UnicodeDecodeError as error:
-                    raise BerthError(
-                        f"line {number} of {name} is not UTF-8. Save it as UTF-8."
-                    ) from error
+        lines = (line for piece in self.pieces() for line in piece.splitlines(keepends=True))
+        for number, line in enumerate(lines, 1):
+            if _is_cut_short(line):
+                logger.warning("Line %d of %s is incomplete: skipping it.", number, name)
+                return
+            try:
+                yield line.decode("utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise BerthError(
+                    f"line {number} of {name} is not UTF-8. Save it as UTF-8."
+                ) from error
 
 
 class Snapshot:
@@ -64,11 +67,6 @@ class Snapshot:
             is_one = is_capture_file(path) and path.is_file() and _is_as_written(path)
             return cls([path], names_files=False) if is_one else None
         folders = sorted({file.parent for depth in _DEPTHS for file in capture_files(path, depth)})
-        if len(folders) > 1:
-            raise BerthError(
-                f"{path} holds the inputs of several models or tasks. "
-                f"Give one of: {clip(', '.join(map(str, folders)), 500)}"
-            )
         # A file that was renamed to keep its corrections counts too. An editor's own do not.
         paths = sorted(file for folder in folders for file in folder.glob("[!.]*.jsonl"))
         return cls(paths, names_files=True) if paths else None
@@ -78,7 +76,23 @@ class Snapshot:
         """Whether no file has been deleted, replaced or shortened."""
         return all(part.is_intact for part in self._parts)
 
+    def digest(self) -> str:
+        """The SHA-256 of what is read. A file's own would cover lines that were never scored."""
+        hashed = hashlib.sha256()
+        for part in self._parts:
+            for piece in part.pieces():
+                hashed.update(piece)
+        return hashed.hexdigest()
+
+    def check(self) -> None:
+        if len(folders := dict.fromkeys(str(part.path.parent) for part in self._parts)) > 1:
+            raise BerthError(
+                "it holds the inputs of several models or tasks. "
+                f"Give one of: {clip(', '.join(folders), 500)}"
+            )
+
     def rows(self) -> Iterator[FileRow]:
+        self.check()
         for part in self._parts:
             if not part.is_intact:
                 raise BerthError(f"{part.path.name} has been deleted or replaced.")
