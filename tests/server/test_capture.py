@@ -144,8 +144,8 @@ def test_workers_and_restarts_share_one_bound(tiny_repo, tmp_path):
             wait_until(lambda: counted(server, "written") == 320)
         assert 800_000 < sum(path.stat().st_size for path in tmp_path.rglob("*.jsonl")) <= 10**6
         numbers = {int(row["text"].split()[0]) for row in captured(tmp_path)}
-        assert first + 39 in numbers
         assert min(numbers) >= first
+    assert 79 in numbers
 
 
 def test_a_folder_that_cannot_be_made_stops_the_start(tiny_repo, tmp_path):
