@@ -1,6 +1,7 @@
-"""The pages that need no API key: the playground, `/docs`, and the OpenAPI schema."""
+"""The pages: the playground, `/docs`, and the OpenAPI schema."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib.resources import files
 from typing import Any
@@ -12,12 +13,18 @@ from starlette.routing import compile_path
 
 from berth import __version__, playground
 from berth.protocols.http import Endpoint, HttpRequest, HttpResponse, Purpose, json_response
+from berth.registry.routes import Entry
+from berth.server.examples import Json, example_for, live_models, takes_model
 
 _SWAGGER_FILES = {
     "swagger-ui-bundle.js": "text/javascript; charset=utf-8",
     "swagger-ui.css": "text/css; charset=utf-8",
     "favicon.png": "image/png",
 }
+_INFO = {"title": "Berth", "summary": "A server for BERT-family encoders.", "version": __version__}
+_FOLLOW_KEY = b'<script type="module" src="playground/docs.js"></script></body>'
+_NO_MODEL = "No live model of this server fits this route, so its example cannot be answered."
+_AUTHORIZE = "Press Authorize and give an API key. The examples then name that key's models."
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The API key is missing or wrong.",
@@ -42,23 +49,57 @@ def page_endpoints(api: Sequence[Endpoint], *, needs_key: bool) -> list[Endpoint
         swagger_favicon_url="static-offline-docs/favicon.png",
         swagger_ui_parameters={"validatorUrl": None},
     )
+    html = bytes(docs.body).replace(b"</body>", _FOLLOW_KEY) if needs_key else bytes(docs.body)
     pages: dict[str, Callable[[], HttpResponse]] = {
-        "/openapi.json": cache(lambda: json_response(_openapi(api, needs_key=needs_key))),
-        "/docs": partial(HttpResponse, bytes(docs.body), "text/html; charset=utf-8"),
+        "/docs": partial(HttpResponse, html, "text/html; charset=utf-8"),
     }
     for name in _SWAGGER_FILES:
         pages[f"/static-offline-docs/{name}"] = partial(_swagger_file, name)
     headers = playground.headers()
     for path, (content, media_type) in playground.files().items():
         pages[path] = partial(HttpResponse, content, media_type, headers=headers)
-    return [
+    schema = cache(partial(_openapi, api, needs_key=needs_key))
+    with_models = partial(_show_schema, api, schema)
+    if needs_key:
+        # A route that needs no key must not name a model.
+        pages["/openapi.json"] = cache(lambda: json_response(schema()))
+        completed = Endpoint("GET", "/openapi-for-key.json", with_models)
+    else:
+        completed = Endpoint("GET", "/openapi.json", with_models, purpose=Purpose.PAGE)
+    shown = (
         Endpoint("GET", path, partial(_show, page), purpose=Purpose.PAGE)
         for path, page in pages.items()
-    ]
+    )
+    return [completed, *shown]
 
 
 async def _show(page: Callable[[], HttpResponse], _: HttpRequest) -> HttpResponse:
     return page()
+
+
+async def _show_schema(
+    api: Sequence[Endpoint], schema: Callable[[], Json], request: HttpRequest
+) -> HttpResponse:
+    """The schema, with examples for the models that this request reaches now."""
+    document, models = schema(), live_models(request.engine)
+    paths = {path: dict(operations) for path, operations in document["paths"].items()}
+    for endpoint in filter(takes_model, api):
+        operations, method = paths[compile_path(endpoint.path)[1]], endpoint.method.lower()
+        operations[method] = _with_example(operations[method], endpoint, models)
+    response = json_response(document | {"info": _INFO, "paths": paths})
+    return replace(response, headers={"cache-control": "no-store"})
+
+
+def _with_example(operation: Json, endpoint: Endpoint, models: Sequence[Entry]) -> Json:
+    if not (example := example_for(endpoint, models)):
+        return operation | {"description": _NO_MODEL}
+    named = [p | {"example": example.path_params[p["name"]]} for p in operation["parameters"]]
+    operation = operation | {"parameters": named}
+    if example.body:
+        body = operation["requestBody"]
+        content = {kind: part | {"example": example.body} for kind, part in body["content"].items()}
+        operation["requestBody"] = body | {"content": content}
+    return operation
 
 
 @cache
@@ -68,7 +109,7 @@ def _swagger_file(name: str) -> HttpResponse:
     return HttpResponse(content, _SWAGGER_FILES[name])
 
 
-def _openapi(api: Sequence[Endpoint], *, needs_key: bool) -> dict[str, Any]:
+def _openapi(api: Sequence[Endpoint], *, needs_key: bool) -> Json:
     """The OpenAPI document, from the types that validate requests and describe replies."""
     types: dict[tuple[Any, JsonSchemaMode], None] = {}
     for endpoint in api:
@@ -116,10 +157,9 @@ def _openapi(api: Sequence[Endpoint], *, needs_key: bool) -> dict[str, Any]:
     components = {"schemas": shared["$defs"]}
     if needs_key:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    summary = "A server for BERT-family encoders."
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Berth", "summary": summary, "version": __version__},
+        "info": _INFO | {"description": _AUTHORIZE} if needs_key else _INFO,
         # Relative to this document, so that requests from /docs keep a proxy's path prefix.
         "servers": [{"url": "."}],
         "paths": paths,

@@ -21,12 +21,14 @@ const address = (route) => location.origin + location.pathname + route.slice(1);
 const asBytes = (text) =>
   Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
+export const authorizationOf = (key) => `Bearer ${asBytes(key)}`;
+
 /**
  * Gives `{json, headers, milliseconds, error}`, and never throws. With an `error`, `needsKey` or
- * `isTransient` may say what would help.
+ * `isTransient` may say what would help, and `refusal` what is wrong with the request.
  */
 async function call(route, { headers = {}, ...options }) {
-  if (key) headers.Authorization = `Bearer ${asBytes(key)}`;
+  if (key) headers.Authorization = authorizationOf(key);
   const started = performance.now();
   let response, text;
   try {
@@ -49,7 +51,9 @@ async function call(route, { headers = {}, ...options }) {
   }
   if (response.ok) return reply;
   const { error, message, code } = reply.json ?? {};
-  return { ...failed(error ?? message ?? response.statusText), needsKey: code === "unauthorized" };
+  const cause = String(error ?? message ?? response.statusText);
+  const refusal = response.status === 422 ? cause : undefined;
+  return { ...failed(cause), refusal, needsKey: code === "unauthorized" };
 }
 
 export const get = (route) => call(route, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MS) });
@@ -58,7 +62,7 @@ export const post = (route, body, signal) =>
   call(route, { method: "POST", headers: { "Content-Type": "application/json" }, body, signal });
 
 /** `NAME@VERSION`. Beside a canary, a name alone does not say which version will answer. */
-export const answeredBy = (reply) => reply.headers.get("X-Berth-Model");
+export const answeredBy = (reply) => reply.headers?.get("X-Berth-Model");
 
 export function stagesOf(reply) {
   const header = reply.headers.get("Server-Timing") ?? "";
