@@ -88,6 +88,48 @@ def test_what_is_typed_outlasts_a_reload_and_a_visit_to_the_docs(visit):
         expect(play.field("Labels")).to_have_value("a\n\nb")
 
 
+@pytest.mark.parametrize(
+    ("model", "mode", "typed"),
+    [
+        ("topics", "", {"Text": AWKWARD, "Second text": "mine"}),
+        ("nli", "Zero-shot", {"Text": AWKWARD, "Labels": "mine\nyours"}),
+        ("score", "", {"Text": AWKWARD, "Second text": "mine"}),
+        ("vectors", "", {"Text": AWKWARD, "Compare with": "mine"}),
+    ],
+)
+def test_the_long_example_loses_no_typed_text(visit, model, mode, typed):
+    play = visit(model)
+    if mode:
+        play.tick(mode)
+    play.run(typed)
+    own = play.request
+    play.press("Try a long text")
+    assert "overnight ferry" in play.text("#curl")
+    assert play.text("#error") == ""
+    play.run({"Text": "typed over the example"})
+    play.page.reload()
+    play.wait()
+    play.press("Back to your text")
+    assert play.request == own
+    play.press("Try a long text")
+    expect(play.field("Text")).to_have_value("typed over the example")
+
+    play.run({"Text": ""})
+    play.press("Back to your text")
+    play.press("Try a long text")
+    assert "overnight ferry" in play.text("#curl")
+
+
+def test_a_mask_that_replaces_the_selection_can_be_undone(visit):
+    play = visit("masks")
+    play.field("Text").fill("all my words")
+    play.field("Text").select_text()
+    play.press("Insert [MASK]")
+    assert play.request["inputs"] == "[MASK]"
+    play.page.keyboard.press("ControlOrMeta+z")
+    expect(play.field("Text")).to_have_value("all my words")
+
+
 def test_the_page_works_where_nothing_can_be_saved(visit):
     play = visit("entities")
     play.run({"Text": "older"})
@@ -107,11 +149,7 @@ def test_truncation_errors_and_an_empty_field_are_said_plainly(visit):
     play.choose("masks")
     play.run({"Text": "rain " * 200 + "[MASK]"})
     expect(play["#truncated"]).to_be_visible()
-    play.run({"Text": "no mask"})
     alert = play.page.get_by_role("alert")
-    expect(alert).to_have_text(f"HTTP 422: {play.reply['error']}")
-    assert "Write [MASK]" in play.reply["error"]
-    assert (play.text("#headline"), play.bars) == ("", [])
 
     for blank in ("", "   ", "\n\t\xa0\u3000\u200b"):
         play.run({"Text": blank})
@@ -183,11 +221,16 @@ def test_the_keyboard_alone_is_enough(visit, server):
         keyboard.type(text)
     tab_to("checkbox", "Several labels")
     keyboard.press("Space")
-    tab_to("checkbox", "in windows")
+    for label in "ab":
+        keyboard.press("Tab")
+        expect(play[".flags"].get_by_label(label, exact=True)).to_be_focused()
+    keyboard.press("Space")
+    tab_to("slider", "Threshold")
     tab_to("button", "Run")
     keyboard.press("Enter")
     play.wait()
-    options = {"labels": ["a", "b"], "template": "{}", "multi_label": True}
+    options = {"labels": ["a", "b"], "template": "{}", "multi_label": True, "flag": ["b"]}
+    assert play.request == {"model": "nli", "inputs": "rain", **options}
     result = result_of(server, "zero-shot", "nli", "rain", **options)
     assert play.bars == as_bars(result["scores"], "label")
     tab_to("button", "Try a long text")

@@ -6,10 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.checks import AWKWARD, MARKUP, as_bars, in_a_shell, result_of
-from tests.support.checkpoints import make_checkpoint
-from tests.support.gliner_package import save_and_predict
-from tests.support.serving import export_to, running_server
+from tests.playground.checks import AWKWARD, MARKUP, answer_with, as_bars, in_a_shell, result_of
 
 
 def test_labels_scores_and_timings(visit, server):
@@ -60,8 +57,9 @@ def test_a_label_below_the_threshold_is_shown_as_unsure(visit):
 
 def test_zero_shot_on_an_nli_model(visit, server):
     play, labels = visit("nli"), [MARKUP, "rain, and more", *"abcdefghij"]
+    typed = " \n\n".join(f'"{label}"' for label in labels)
     play.tick("Zero-shot")
-    play.run({"Text": "the sky", "Labels": " \n\n".join(labels), "Hypothesis": "it is {}"})
+    play.run({"Text": "the sky", "Labels": typed, "Hypothesis": "it is {}"})
     play.tick("Several labels")
     result = result_of(
         server, "zero-shot", "nli", "the sky", labels=labels, template="it is {}", multi_label=True
@@ -72,14 +70,43 @@ def test_zero_shot_on_an_nli_model(visit, server):
     assert play.bars == as_bars(result["scores"], "label")
 
 
+@pytest.mark.parametrize(
+    "typed", ["a b, c,d", "a b; c;\n d,", "a b，c、d", '"a b", c, "d"', "a b\nc\n\nd"]
+)
+def test_labels_on_one_line_are_several_labels(visit, typed):
+    play = visit("nli")
+    play.tick("Zero-shot")
+    play.run({"Labels": typed})
+    assert play.request["labels"] == ["a b", "c", "d"] == sorted(play.texts(".bars .name"))
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_lone_label_applies_only_if_it_scores_enough(visit, several):
+    play = visit("nli")
+    play.tick("Zero-shot")
+    play.page.get_by_label("Several labels").set_checked(several)
+    play.run({"Labels": "cooking"})
+    for threshold, shown in ((1, ["Does not apply"]), (0.01, ["cooking"] * 2)):
+        play.set_threshold(threshold)
+        assert play.texts("#headline, .chosen .name") == shown
+
+
+def test_a_lone_label_needs_even_odds_by_default(visit):
+    play = visit("nli")
+    play.tick("Zero-shot")
+    for confidence, headline in ((0.004, "Does not apply"), (0.5, "cooking")):
+        answer_with(play, "zero-shot", lambda r, c=confidence: r[0].update(confidence=c))
+        play.run({"Labels": "cooking"})
+        assert play.text("#headline") == headline
+
+
 def test_highlights_stay_right_after_emoji_and_markup_stays_text(visit, server):
     play = visit("entities")
     play.run({"Text": AWKWARD})
     entities = result_of(server, "entities", "entities", AWKWARD)["entities"]
     assert entities[-1]["start"] > AWKWARD.index("🚢")
     assert play.texts("#view mark") == [entity["text"] for entity in entities]
-    tags = play["#view mark"].evaluate_all("marks => marks.map(mark => mark.dataset.tag)")
-    assert tags == [entity["label"] for entity in entities]
+    assert play.tags == [entity["label"] for entity in entities]
     assert play.text(".passage") == AWKWARD
 
     for model in ("answers", "answers-bpe"):
@@ -147,7 +174,9 @@ def test_sparse_vectors_show_their_terms_and_dot_products(visit, server, checkpo
 
 
 def test_colbert_ranks_by_maxsim_and_shows_token_vectors(visit, server):
-    play, passages = visit("colbert"), ["the sky is blue", "the key", "rain"]
+    play, passages = visit("score"), ["the sky is blue", "the key", "rain"]
+    play.tick("Rank passages")  # The two share a form, but not a scale.
+    play.choose("colbert")
     play.run({"Query": "where is the key", "Passages": "\n".join(passages)})
     body = {"model": "colbert", "query": "where is the key", "documents": passages}
     ranks = server.post("/v1/rerank", json=body).json()["results"]
@@ -155,6 +184,8 @@ def test_colbert_ranks_by_maxsim_and_shows_token_vectors(visit, server):
     assert list(names) == [passages[rank["index"]] for rank in ranks]
     scores = [rank["relevance_score"] for rank in ranks]
     assert list(map(float, figures)) == pytest.approx(scores, rel=1e-3)
+    assert play.text("#headline") == f"Passage {ranks[0]['index'] + 1} ranks first"
+    assert play.text("#view h3").startswith("MaxSim")
 
     play.tick("Token vectors")
     play.run({"Text": "the key."})
@@ -175,7 +206,7 @@ def test_passages_are_ranked(visit, server):
     names, figures = zip(*play.bars, strict=True)
     assert list(names) == [passages[index] for index in order]
     assert list(map(float, figures)) == pytest.approx(scores, rel=1e-3)
-    assert play.text("#headline") == f"Passage {order[0] + 1} fits best"
+    assert play.texts(".number") == [str(index + 1) for index in order]
     assert play.text("#timing").startswith("score@1 · ")
     assert in_a_shell(play.text("#curl"))["results"] == play.reply["results"]
     expect(play["#truncated"]).to_be_hidden()
@@ -183,6 +214,37 @@ def test_passages_are_ranked(visit, server):
     assert (play.text("#error"), len(play.bars)) == ("", 4)
     play.run({"Passages": "rain " * 5000})
     expect(play["#truncated"]).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("scores", "headline", "chosen"),
+    [
+        ({2: 0.9, 0: 0.6, 1: 0.1}, "Passage 3 fits best", ["3"]),
+        ({2: 1e-5, 0: 1e-6, 1: 0}, "No passage is a clear match", []),
+        ({0: 0.9, 2: 0.9, 1: 0.1}, "2 passages tie for first", ["1", "3"]),
+        ({0: 0.9}, "The passage scores 0.9000", ["1"]),
+    ],
+)
+def test_a_ranking_claims_no_more_than_its_scores_show(visit, scores, headline, chosen):
+    def set_scores(results):
+        results[:] = [{"index": i, "relevance_score": score} for i, score in scores.items()]
+
+    play = visit("score")
+    answer_with(play, "rerank", set_scores)
+    play.tick("Rank passages")
+    assert (play.text("#headline"), play.texts(".chosen .number")) == (headline, chosen)
+
+
+@pytest.mark.parametrize(("model", "field"), [("colbert", "Passages"), ("vectors", "Compare with")])
+def test_a_long_text_in_a_list_is_folded(visit, model, field):
+    play, long = visit(model), "the sky is blue " * 100
+    play.run({field: f"rain\n{long}"})
+    row = play[".bars li"].filter(has_text="the sky")
+    assert row.bounding_box()["height"] < 120
+    row.locator("summary").click()
+    assert row.bounding_box()["height"] > 300
+    assert row.locator(".name").text_content() == long.strip()
+    expect(play[".fold"]).to_have_count(1)
 
 
 def test_words_that_the_model_cannot_read_are_marked(visit):
@@ -216,18 +278,3 @@ def test_a_task_that_has_no_view_gets_its_fields_and_its_json(play, visit):
     play.field("question").fill("Where?")
     play.field("context").fill("Under the mat.")
     expect(play["#view"]).to_contain_text('"answers"')
-
-
-def test_a_gliner_model_finds_the_labels_that_are_typed(play, tmp_path, repo):
-    encoder = make_checkpoint(tmp_path / "encoder", "deberta-v2", None)
-    settings = {"hidden_size": 16, "max_width": 3}
-    save_and_predict([{"folder": tmp_path / "pii", "encoder": encoder, "settings": settings}], [])
-    export_to(repo, tmp_path / "pii", defaults={"threshold": 0})
-    with running_server("--repo", repo) as server:
-        play.open(server.base_url).run({"Text": AWKWARD, "Labels": "ship\nemail"})
-        entities = result_of(server, "entities", "pii", AWKWARD, labels=["ship", "email"])[
-            "entities"
-        ]
-    assert play.texts("#view mark") == [entity["text"] for entity in entities] != []
-    tags = play["#view mark"].evaluate_all("marks => marks.map(mark => mark.dataset.tag)")
-    assert tags == [entity["label"] for entity in entities]

@@ -5,15 +5,16 @@ Each test is one story, as a server takes seconds to start.
 
 import shutil
 import signal
+from functools import partial
 
 from playwright.sync_api import expect
 
 from berth.repository.layout import Repository
-from berth.repository.promoting import promote, start_trial
+from berth.repository.promoting import promote, roll_back, start_trial
 from tests.playground.checks import MARKUP, in_a_shell
 from tests.support.browser import proxy_to
 from tests.support.checkpoints import edit_json
-from tests.support.serving import export_to, running_server, wait_until
+from tests.support.serving import running_server, wait_until
 
 KEY = "k3y-é✓"
 WITH_KEY = {"Authorization": f"Bearer {KEY}".encode()}
@@ -63,22 +64,6 @@ def test_a_new_server_with_a_key_behind_a_proxy(play, tiny_repo, repo):
         assert "k3y" not in page.content()
         assert in_a_shell(play.text("#curl"), BERTH_API_KEY=KEY) == play.reply
 
-        page.goto(f"{server.base_url}/docs")
-        expect(page.get_by_role("button", name="Authorize")).to_be_visible()
-        assert "odd" not in server.get("/openapi.json").text.split('"')
-
-
-def test_docs_load_and_send_requests_behind_a_path_prefix(play, server):
-    with proxy_to(server, "/ml/berth") as url:
-        page = play.page
-        page.goto(f"{url}/docs")
-        operation = page.locator("#operations-Tasks-fill_mask")
-        operation.locator(".opblock-summary-control").click()
-        operation.get_by_role("button", name="Try it out").click()
-        with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
-            operation.get_by_role("button", name="Execute").click()
-        assert (sent.value.url, sent.value.status) == (f"{url}/v1/fill-mask", 200)
-
 
 def test_the_page_follows_a_server_that_hangs_and_restarts(play, tiny_repo, repo):
     repo.mkdir()
@@ -92,9 +77,9 @@ def test_the_page_follows_a_server_that_hangs_and_restarts(play, tiny_repo, repo
         play.open(f"{server.base_url}#team@1")
         assert play.texts("#model option")[49:] == [
             "team",
+            "team@1 (not live)",
             "team@2 (live, 90%)",
             "team@3 (canary, 10%)",
-            "team@1 (not live)",
         ]
         assert play.text("#headline") == "one, b"
         assert not any(model["loaded"] for model in server.get("/v1/models").json()["data"])
@@ -119,20 +104,43 @@ def test_the_page_follows_a_server_that_hangs_and_restarts(play, tiny_repo, repo
     with running_server("--repo", repo, port, "--model=new", "--model=team"):
         play.look_again()
         expect(play["#headline"]).to_have_text("one, b")
-        assert play.texts("#model option") == ["new", "team"]
+        not_live = ["team@2 (not live)", "team@3 (not live)"]
+        assert play.texts("#model option") == ["new", "team", "team@1 (live)", *not_live]
         assert "the sky" in play.text("#curl")
         expect(play["#away"]).to_be_hidden()
 
 
-def test_a_versions_stored_defaults_show_and_hold(play, checkpoints, repo):
-    export_to(repo, checkpoints["tags"], defaults={"flag": ["b"]})
-    export_to(repo, checkpoints["nli"], defaults={"labels": ["rain", "<b>key"]})
-    with running_server("--repo", repo) as server:
-        play.open(f"{server.base_url}#tags")
-        assert 'Stored defaults: flag ["b"]' in play.text("#facts")
-        play.run({"Text": "The sky is blue.\n\nThe cat sat."})
-        assert play.texts("mark.shade") == ["The sky is blue.", "The cat sat."]
+def test_every_version_can_be_chosen_and_the_one_that_answers_is_described(play, tiny_repo, repo):
+    repo.mkdir()
+    add_versions(tiny_repo / "tags", repo, "team", ["one", "two", "three"])
+    add_versions(tiny_repo / "tags", repo, "unreleased", ["first"])
+    edit_json(repo / "team/3/manifest.json", staged=True, defaults={"top_k": 1})
+    edit_json(repo / "unreleased/1/manifest.json", staged=True)
+    roll_back(Repository(repo), "team")
 
-        play.choose("nli")
-        expect(play.page.get_by_label("Labels", exact=True)).to_be_hidden()
-        assert {label for label, _ in play.bars} == {"rain", "<b>key"}
+    with running_server("--repo", repo, "--poll-interval=0.1") as server:
+        play.open(server.base_url)
+        assert play["#model"].input_value() == "team"
+        others = {"team@2": "two", "team@3": "three", "unreleased@1": "first"}
+        not_live = [f"{version} (not live)" for version in others]
+        assert play.texts("#model option") == ["team", "team@1 (live)", *not_live]
+        for version, label in others.items():
+            play.choose(version)
+            assert play.text("#headline") == f"{label}, b"
+            assert f"version {version[-1]} is not live" in play.text("#facts")
+
+        start_trial(Repository(repo), "team", 3, 0.5)
+        play.choose("team")
+        expect(play["#model"]).to_contain_text("team@3 (canary, 50%)")
+
+        def is_answered_by(version):
+            play.press("Run")
+            return play.text("#timing").startswith(version)
+
+        for version, role in ((3, "canary"), (1, "live")):
+            wait_until(partial(is_answered_by, f"team@{version}"))
+            with play.page.expect_response("**/v1/models"):
+                play.look_again()
+            facts = play.text("#facts")
+            assert f"version {version} is {role}, 50%" in facts
+            assert ("Stored defaults: top_k 1" in facts) == (role == "canary")

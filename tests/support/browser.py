@@ -83,6 +83,18 @@ class Playground:
         self.page.get_by_label(label).check()
         self.wait()
 
+    def flag(self, label, *, on=True):
+        self[".flags"].get_by_label(label, exact=True).set_checked(on)
+        self.wait()
+
+    def set_threshold(self, value):
+        self.page.get_by_label("Threshold").fill(str(value))
+        self.wait()
+
+    def press(self, button):
+        self.page.get_by_role("button", name=button).click()
+        self.wait()
+
     def look_again(self):
         """As a return to the tab does, which saves waiting for the next poll."""
         self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
@@ -90,6 +102,15 @@ class Playground:
     @property
     def reply(self):
         return json.loads(self.text("#json"))
+
+    @property
+    def request(self):
+        """The body in the curl command."""
+        return json.loads(self.text("#curl").partition("<<'JSON'")[2].removesuffix("JSON"))
+
+    @property
+    def tags(self):
+        return self["#view mark"].evaluate_all("marks => marks.map(mark => mark.dataset.tag)")
 
     @property
     def bars(self):

@@ -3,7 +3,8 @@
 import { answeredBy, asBody, asCurl, post, unknownWords } from "./api.js";
 import { byId, element } from "./dom.js";
 import { formOf } from "./form.js";
-import { roleOf } from "./models.js";
+import { mistakeIn } from "./mistakes.js";
+import { findModel, listedModel, roleOf } from "./models.js";
 import { copyCurl, showBusy, showCurl, showNoRequest, showReply, showWaiting } from "./output.js";
 import { recall, remember } from "./saved.js";
 import { tasksOf, titleOf } from "./tasks.js";
@@ -13,6 +14,7 @@ const PATIENCE_MS = 1000;
 const RETRIES = 3;
 
 let name, model, task, timer, inFlight;
+let answerer; // The version that gave the result on show. Beside a canary, it may not be `model`.
 let retriesLeft = 0; // Of a request whose failure may pass.
 
 const identityOf = (name, model) => [name, model?.version, model?.created, model?.task].join();
@@ -22,6 +24,7 @@ export function showModel(newName, newModel) {
   const isSame = identityOf(name, model) === identityOf(newName, newModel);
   const isFirst = !model;
   [name, model] = [newName, newModel];
+  if (!isSame) answerer = undefined;
   showFacts();
   if (isSame) return;
   byId("request").hidden = false;
@@ -47,20 +50,23 @@ export function catchUp(wasAway) {
 }
 
 function showFacts() {
+  const isOther = answerer && answerer.version !== model.version;
+  const described = isOther ? (listedModel(`${model.id}@${answerer.version}`) ?? answerer) : model;
+  const { source, version, share, recheck, precision, loaded, defaults, prompts } = described;
   const facts = [
-    titleOf(model),
-    model.recheck ? "int8, close calls in fp32" : model.precision,
-    `reads ${model.max_length} tokens at a time`,
-    model.share < 1 && `version ${model.version} is ${roleOf(model)}`,
-    !model.loaded && "loads on first use",
+    titleOf(described),
+    recheck ? "int8, close calls in fp32" : precision,
+    `reads ${described.max_length} tokens at a time`,
+    share < 1 && `version ${version} is ${roleOf(described)}`,
+    !loaded && !answerer && "loads on first use",
   ];
   const listed = (title, values) => {
     const pairs = Object.entries(values).map(([key, value]) => `${key} ${JSON.stringify(value)}`);
     return pairs.length && `${title}: ${pairs.join(" · ")}`;
   };
-  const stored = [listed("Stored defaults", model.defaults), listed("Prompts", model.prompts)];
+  const stored = [listed("Stored defaults", defaults), listed("Prompts", prompts)];
   const summary = facts.filter(Boolean).join(" · ");
-  const text = [model.source, summary, ...stored].filter(Boolean).join("\n");
+  const text = [source, summary, ...stored].filter(Boolean).join("\n");
   if (byId("facts").textContent !== text) byId("facts").textContent = text;
 }
 
@@ -83,11 +89,19 @@ function offerTasks() {
 
 function chooseTask(chosen) {
   showNoRequest({ hint: "Running…" });
-  formOf(chosen).leaveOut(model.defaults);
-  if (chosen.id === task?.id) return; // A new version may arrive while the user types.
+  const form = formOf(chosen);
+  form.adaptTo(model);
+  form.showMistake();
+  // Only for another form: a new version may arrive while the user types.
+  if (chosen.id !== task?.id) byId("fields").replaceChildren(...form.nodes);
   task = chosen;
-  byId("fields").replaceChildren(...formOf(task).nodes);
-  byId("long-example").hidden = !task.longExample;
+  offerLongExample();
+}
+
+function offerLongExample() {
+  const button = byId("long-example");
+  button.hidden = !task.longExample;
+  button.textContent = formOf(task).showsExample ? "Back to your text" : "Try a long text";
 }
 
 /** Whatever was asked before is out of date, and its reply is never shown. */
@@ -107,9 +121,12 @@ async function run(retries = RETRIES) {
   if (!model) return;
   supersede();
   const form = formOf(task);
-  if (form.missing) return showNoRequest({ hint: `Fill in “${form.missing}” to see a result.` });
+  if (form.missing) {
+    form.showMistake();
+    return showNoRequest({ hint: `Fill in “${form.missing}” to see a result.` });
+  }
 
-  const request = { model: name, ...task.request(form.values) };
+  const request = { model: name, ...task.request(form.values, model) };
   const route = task.route ?? model.route;
   const body = asBody(request);
   showCurl(asCurl(route, body));
@@ -119,14 +136,19 @@ async function run(retries = RETRIES) {
   const awaited = model.loaded ? "the server" : `${name} to load`;
   timer = setTimeout(showWaiting, PATIENCE_MS, `Waiting for ${awaited}…`);
   const reply = await post(route, body, signal);
-  const [unknown, lookedUp] = await Promise.all([
+  const [found, unknown, lookedUp] = await Promise.all([
+    answeredBy(reply) && findModel(answeredBy(reply)),
     !reply.error && unknownWords(answeredBy(reply) ?? name, form.texts, signal),
     !reply.error && task.lookUp?.(reply, signal),
   ]);
   if (signal.aborted) return;
   clearTimeout(timer);
   retriesLeft = reply.isTransient ? retries : 0;
-  showReply(reply, { task, request, model, unknown, lookedUp });
+  answerer = found?.model;
+  showFacts();
+  const mistake = mistakeIn(reply, task, form);
+  form.showMistake(mistake);
+  showReply(reply, { task, request, model: answerer ?? model, unknown, lookedUp, mistake });
 }
 
 byId("fields").oninput = () => {
@@ -134,7 +156,8 @@ byId("fields").oninput = () => {
   runSoon();
 };
 byId("long-example").onclick = () => {
-  formOf(task).fill(task.longExample);
+  formOf(task).swapDrafts(task.longExample(model));
+  offerLongExample();
   run();
 };
 byId("form").onsubmit = (event) => {

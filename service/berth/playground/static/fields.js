@@ -1,5 +1,5 @@
-// The controls of a form. Each is `{node, control, read}`, and a text also has `label`, `required`
-// and `texts`.
+// The controls of a form. Each is `{node, control, label, read}`. A text also has `required` and
+// `texts`, and a list has `item`, the word for one of its items.
 
 import { element } from "./dom.js";
 
@@ -37,24 +37,38 @@ export function template(label, value, options) {
   return { ...field, texts: () => field.read().split("{}") };
 }
 
-/** Reads as a list, of the lines that are not blank. */
-export function lines(label, values, { rows = 4, ...options } = {}) {
-  const control = area(values.join("\n"), rows);
+function list(label, value, split, { rows = 4, item, ...options }) {
+  const control = area(value, rows);
   const read = () =>
-    control.value
-      .split("\n")
+    split(control.value)
       .map((value) => value.trim())
       .filter(isVisible);
-  return textField(control, label, { note: "one to a line", read, ...options });
+  return { ...textField(control, label, { read, ...options }), item };
+}
+
+/** Reads as a list, of the lines that are not blank. */
+export function lines(label, values, options = {}) {
+  const split = (value) => value.split("\n");
+  return list(label, values.join("\n"), split, { note: "one to a line", item: "Text", ...options });
+}
+
+// A label in quotes, or else all up to the next separator. Those of CJK and Arabic count too.
+const LABEL = / *["“]([^"”\n]+)["”] *(?=[,;，；、،\n]|$)|[^,;，；、،\n]+/g;
+
+/** Reads as a list. Commas, semicolons and lines separate labels, except within quotes. */
+export function labelList(values) {
+  const split = (value) => Array.from(value.matchAll(LABEL), ([all, quoted]) => quoted ?? all);
+  const note = 'split at commas and lines, except in "quotes"';
+  return list("Labels", values.join(", "), split, { note, item: "Label", rows: 1 });
 }
 
 /** A text, with a button that writes `token` in place of the selection. */
 export function textWithToken(label, value, token) {
   const control = area(value, 4);
   const onclick = () => {
-    control.setRangeText(token, control.selectionStart, control.selectionEnd, "end");
     control.focus();
-    control.dispatchEvent(new Event("input", { bubbles: true }));
+    // Unlike `setRangeText`, this can be undone, which brings back the text that it replaced.
+    document.execCommand("insertText", false, token);
   };
   const button = element("button", { type: "button", onclick }, `Insert ${token}`);
   return textField(control, label, { button });
@@ -64,28 +78,25 @@ export function textWithToken(label, value, token) {
 export function toggle(label) {
   const control = element("input", { type: "checkbox" });
   const node = element("label", { className: "toggle" }, [control, label]);
-  return { node, control, read: () => control.checked || undefined };
+  return { node, control, label, read: () => control.checked || undefined };
 }
 
 function setting(label, control, read) {
   const node = labelled(label, control);
   node.classList.add("setting");
-  return { node, control, read };
+  return { node, control, label, read };
 }
 
-/** A number from 0 to 1. With `zeroIsOff`, 0 is left out of the request. */
-export function fraction(label, value, { zeroIsOff = false } = {}) {
-  const control = element("input", { type: "range", min: 0, max: 1, step: 0.01, value });
-  const read = () => (zeroIsOff && !control.valueAsNumber ? undefined : control.valueAsNumber);
+/** A number up to 1. At 0 it is left out of the request, so that the task's default holds. */
+export function fraction(label) {
+  const control = element("input", { type: "range", min: 0, max: 1, step: 0.01, value: 0 });
+  const read = () => control.valueAsNumber || undefined;
   const field = setting(label, control, read);
   const shown = field.node.appendChild(element("span", { ariaHidden: "true" }));
-  return { ...field, redraw: () => (shown.textContent = read()?.toFixed(2) ?? "none") };
-}
-
-/** A blank one is left out of the request. The server judges its range. */
-export function number(label, value, placeholder) {
-  const control = element("input", { type: "number", value, placeholder });
-  return setting(label, control, () => (control.value ? control.valueAsNumber : undefined));
+  const redraw = () => {
+    shown.textContent = control.ariaValueText = read()?.toFixed(2) ?? "default";
+  };
+  return { ...field, redraw };
 }
 
 /** `choices` has the words for each value. An empty value is left out of the request. */

@@ -3,10 +3,12 @@
 import { element } from "./dom.js";
 
 const ROWS_IN_SIGHT = 10;
-const FIRST_HUE = 225;
+const FOLDED_CHARACTERS = 120;
+const FIRST_HUE = 80; // Amber and then blue, since red or green would pass judgement on a label.
 const GOLDEN_ANGLE = 137.5; // However many hues are taken, they stay far apart.
 
-export const hueOf = (index) => FIRST_HUE + GOLDEN_ANGLE * index;
+/** Gives each label's hue, by its place in `labels`, so that no result can change it. */
+export const huesOf = (labels) => (label) => FIRST_HUE + GOLDEN_ANGLE * labels.indexOf(label);
 
 /** Never rounded to certainty. */
 export function percent(confidence) {
@@ -21,10 +23,16 @@ function styled(node, properties) {
   return node;
 }
 
-function bar({ name, value, figure = percent(value), chosen, tag, hue }) {
+/** A long name shows its first lines, and unfolds on a click. */
+function bar({ name, value, figure = percent(value), chosen, number, tag, hue }) {
+  const title = element("span", {}, [
+    number && element("span", { className: "number" }, String(number)),
+    element("bdi", { className: "name" }, name),
+  ]);
+  const isLong = name.length > FOLDED_CHARACTERS;
   const row = element("li", { className: chosen ? "chosen" : "" }, [
-    element("span", {}, [
-      element("bdi", { className: "name" }, name),
+    element("div", {}, [
+      isLong ? element("details", { className: "fold" }, element("summary", {}, title)) : title,
       tag && element("bdi", { className: "tag" }, tag),
     ]),
     element("span", { className: "figure" }, figure),

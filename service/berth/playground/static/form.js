@@ -1,5 +1,6 @@
 // A task's fields together, with what was typed in them before a reload.
 
+import { element } from "./dom.js";
 import { recall, remember } from "./saved.js";
 
 const forms = new Map(); // By task, so that one text can be tried on several models.
@@ -13,23 +14,27 @@ const stateOf = (control) => (control.type === "checkbox" ? "checked" : "value")
 
 class Form {
   #place;
-  #fields;
-  #stored = {};
+  #model;
+  #otherDraft; // What the fields held before the last swap.
+  #mistake = element("p", { id: "mistake", className: "notice error", role: "alert" });
 
   constructor(task) {
     this.#place = `form ${task.id}`;
-    this.#fields = task.fields();
-    this.nodes = Object.values(this.#fields).map((field) => field.node);
-    this.#set(recall(this.#place) ?? {});
+    this.fields = task.fields();
+    this.nodes = Object.values(this.fields).map((field) => field.node);
+    const { draft = {}, otherDraft = {}, showsExample = false } = recall(this.#place) ?? {};
+    this.#draft = draft;
+    this.#otherDraft = otherDraft;
+    this.showsExample = showsExample;
   }
 
-  /** Hides the fields of the options that a version stores, so that its defaults hold. */
-  leaveOut(stored) {
-    this.#stored = stored;
+  /** Shows the fields that suit a version. Those of its stored defaults hide, so that they hold. */
+  adaptTo(model) {
+    this.#model = model;
     this.#redraw();
   }
 
-  /** For the request. A field is left out while the one that it `needs` is off. */
+  /** For the request. A hidden field is left out. */
   get values() {
     return Object.fromEntries(this.#shown.map(([key, field]) => [key, field.read()]));
   }
@@ -44,35 +49,57 @@ class Form {
     return this.#shown.find(([, field]) => field.required && !field.read().length)?.[1].label;
   }
 
-  get #shown() {
-    return Object.entries(this.#fields).filter(([, field]) => !field.node.hidden);
-  }
-
-  fill(states) {
-    this.#set(states);
+  /** Changes to the example, or back. Each of the two drafts keeps what was typed in it. */
+  swapDrafts(example) {
+    const draft = this.#draft;
+    const typed = Object.entries(this.#otherDraft).filter(([, state]) => state !== "");
+    const edited = { ...example, ...Object.fromEntries(typed) };
+    this.#draft = this.showsExample ? this.#otherDraft : edited;
+    this.#otherDraft = draft;
+    this.showsExample = !this.showsExample;
     this.changed();
   }
 
   changed() {
     this.#redraw();
-    const states = Object.entries(this.#fields).map(([key, { control }]) => [
-      key,
-      control[stateOf(control)],
-    ]);
-    remember(this.#place, Object.fromEntries(states));
+    const { showsExample } = this;
+    remember(this.#place, { draft: this.#draft, otherDraft: this.#otherDraft, showsExample });
   }
 
-  #set(states) {
-    for (const [key, { control }] of Object.entries(this.#fields)) {
+  /** Writes a mistake's `words` under its `field`. With no mistake, the last one goes. */
+  showMistake({ field, words = "" } = {}) {
+    for (const { control } of Object.values(this.fields)) {
+      const isWrong = control === field?.control;
+      control.ariaInvalid = isWrong ? "true" : null;
+      if (isWrong) control.setAttribute("aria-describedby", this.#mistake.id);
+      else control.removeAttribute("aria-describedby");
+    }
+    // A screen reader would repeat an alert that is written again.
+    if (this.#mistake.textContent !== words) this.#mistake.textContent = words;
+    if (!field) this.#mistake.remove();
+    else if (!field.node.contains(this.#mistake)) field.node.append(this.#mistake);
+  }
+
+  get #shown() {
+    return Object.entries(this.fields).filter(([, field]) => !field.node.hidden);
+  }
+
+  get #draft() {
+    const state = ([key, { control }]) => [key, control[stateOf(control)]];
+    return Object.fromEntries(Object.entries(this.fields).map(state));
+  }
+
+  set #draft(states) {
+    for (const [key, { control }] of Object.entries(this.fields)) {
       if (key in states) control[stateOf(control)] = states[key];
     }
-    this.#redraw();
   }
 
   #redraw() {
-    for (const [key, { node, needs, redraw }] of Object.entries(this.#fields)) {
-      node.hidden = key in this.#stored || (Boolean(needs) && !this.#fields[needs].read());
-      redraw?.();
+    const model = this.#model;
+    for (const [key, { node, showsStored, suits, redraw }] of Object.entries(this.fields)) {
+      node.hidden = (key in model.defaults && !showsStored) || suits?.(model) === false;
+      redraw?.(model, this.fields);
     }
   }
 }

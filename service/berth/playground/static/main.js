@@ -16,7 +16,7 @@ async function refresh() {
   clearTimeout(timer);
   const mine = ++turn;
   const listing = await get("/v1/models");
-  if (!listing.error) await setModels(listing.json.data);
+  if (!listing.error) await setModels(listing.json);
   if (mine !== turn) return;
   showListing(listing);
   // Asking again would only fill the server's count of refused requests.

@@ -44,14 +44,18 @@ export function showCurl(command) {
   byId("curl").scrollTop = 0;
 }
 
-export function showReply(reply, { task, request, model, unknown, lookedUp }) {
+export function showReply(reply, { task, request, model, unknown, lookedUp, mistake }) {
   const { json, error, headers, milliseconds } = reply;
   const always = {
     latency: milliseconds !== undefined && `${duration(milliseconds)} round trip`,
     json: JSON.stringify(json, null, 2),
   };
+  const hint = mistake && `Correct “${mistake.field.label}” to see a result.`;
+  if (hint) return show({ ...always, hint });
   if (error) return show({ ...always, error });
-  const { headline, parts } = task.view(json.results, request, model, lookedUp);
+  const given = Object.entries(request).filter(([, value]) => value !== undefined);
+  const inEffect = { ...model.defaults, ...Object.fromEntries(given) };
+  const { headline, parts } = task.view(json.results, inEffect, model, lookedUp);
   // Rerank has Cohere's shape, which keeps these two elsewhere.
   const tokens = json.usage?.tokens ?? json.meta.tokens.input_tokens;
   const truncated =

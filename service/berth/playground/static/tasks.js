@@ -1,72 +1,74 @@
 // For each task: its fields with an example, the request that they make, and the view of its reply.
-// A `lookUp` fetches what the view needs beside the reply.
+// A `lookUp` fetches what the view needs beside the reply. A `longExample` gives the fields' states
+// for a long text. `placeOfInput` says which field, and which item in it, an input came from.
 
 import { answeredBy, get, spellingsOf } from "./api.js";
 import { PASSAGES, REVIEW } from "./examples.js";
 import {
   fraction,
+  labelList,
   line,
   lines,
   menu,
-  number,
   template,
   text,
   textWithToken,
   toggle,
 } from "./fields.js";
+import { flagField, flagging } from "./flag.js";
 import * as views from "./views.js";
 
-const AGGREGATES = { "": "As the model needs", mean: "Their mean", max: "Their highest" };
-const IN_WINDOWS = { return_windows: true, window: 44 };
-
-const splitFields = () => ({
-  return_windows: toggle("Show the text in windows, each with its own result"),
-  window: { ...number("Tokens in a window", 64, "as many as fit"), needs: "return_windows" },
-});
-
-const windowFields = () => ({
-  ...splitFields(),
-  aggregate: { ...menu("Overall result", AGGREGATES), needs: "return_windows" },
-});
-
-const pairFields = (first, second) => ({
-  text: text("Text", first, { rows: 3 }),
-  pair: text("Second text", second, { rows: 1, optional: true }),
-  ...windowFields(),
-});
-
-const pairRequest = ({ text, pair, ...options }) => ({
-  inputs: pair ? { text, text_pair: pair } : text,
-  ...options,
-});
+const WINDOW_TOKENS = 44; // About one paragraph of the long example.
 
 const asTheyAre = (values) => values;
 
-const classifierFields = (first, second) => ({
-  ...pairFields(first, second),
-  threshold: fraction("Threshold", 0, { zeroIsOff: true }),
+/** The page's own choices of `options`, which give way to a version's stored defaults. */
+const unlessStored = (model, options) =>
+  Object.fromEntries(Object.entries(options).filter(([name]) => !(name in model.defaults)));
+
+const flagFields = () => ({ flag: flagField(), threshold: fraction("Threshold") });
+
+// Scores and vectors have no labels to flag, so their texts are shown window by window.
+const shadingFields = () => ({ return_windows: toggle("Score each part of a long text") });
+
+function withWindow(options, model) {
+  const window = Math.min(WINDOW_TOKENS, model.max_length);
+  return { ...options, ...(options.return_windows && unlessStored(model, { window })) };
+}
+
+const pairFields = (first, second) => ({
+  text: text("Text", first, { rows: 3 }),
+  text_pair: text("Second text", second, { rows: 1, optional: true }),
 });
+
+const pairRequest = ({ text, text_pair, ...options }) => ({
+  inputs: text_pair ? { text, text_pair } : text,
+  ...options,
+});
+
+/** A long example that flags the label which `pattern` matches, or else the last one. */
+const reviewFlagged = (pattern, text_pair) => (model) => {
+  const label = model.labels.find((label) => pattern.test(label)) ?? model.labels.at(-1);
+  return { text: REVIEW, text_pair, flag: flagging(model, [label]) };
+};
 
 const classification = {
   id: "classification",
   title: "Classification",
-  fields: () => classifierFields("A warm, funny film.", ""),
-  longExample: { text: REVIEW, pair: "", ...IN_WINDOWS },
+  fields: () => ({ ...pairFields("A warm, funny film.", ""), ...flagFields() }),
+  longExample: reviewFlagged(/^neg|^1 star/i, ""),
   request: pairRequest,
   view: views.labels,
-};
-
-const multiLabel = {
-  ...classification,
-  id: "multi_label",
-  fields: () => ({ ...classification.fields(), threshold: fraction("Threshold", 0.5) }),
 };
 
 const inference = {
   ...classification,
   id: "inference",
-  fields: () => classifierFields("The ferry left the harbour at dawn.", "A boat set out early."),
-  longExample: { text: REVIEW, pair: "The food was bad.", ...IN_WINDOWS },
+  fields: () => ({
+    ...pairFields("The ferry left the harbour at dawn.", "A boat set out early."),
+    ...flagFields(),
+  }),
+  longExample: reviewFlagged(/^entail/i, "The food was bad."),
 };
 
 const tagging = {
@@ -84,15 +86,16 @@ const tagging = {
   view: views.entities,
 };
 
-const spanFinding = (model) => ({
+const spanFinding = {
   ...tagging,
   id: "gliner",
   fields: () => ({
     ...tagging.fields(),
-    labels: lines("Labels", model.defaults.labels ?? ["person", "location", "organization"]),
+    labels: labelList(["person", "location", "organization"]),
     nested: toggle("Keep entities inside others"),
+    threshold: fraction("Threshold"),
   }),
-});
+};
 
 const zeroShot = {
   id: "zero_shot",
@@ -100,12 +103,16 @@ const zeroShot = {
   route: "/v1/zero-shot",
   fields: () => ({
     inputs: text("Text", "My parcel is a week late, and nobody can say where it is.", { rows: 3 }),
-    labels: lines("Labels", ["delivery", "billing", "product quality"]),
+    labels: labelList(["delivery", "billing", "product quality"]),
     template: template("Hypothesis", "This example is {}.", { note: "{} stands for the label" }),
     multi_label: toggle("Several labels may apply"),
-    ...windowFields(),
+    ...flagFields(),
   }),
-  longExample: { inputs: REVIEW, labels: "praise\na complaint", ...IN_WINDOWS },
+  longExample: (model) => ({
+    inputs: REVIEW,
+    labels: "praise, a complaint",
+    flag: flagging(model, ["a complaint"]),
+  }),
   request: asTheyAre,
   view: views.labels,
 };
@@ -114,16 +121,18 @@ const isNli = ({ labels }) => labels.length > 1 && labels.some((label) => /^enta
 
 function classifierModes(model) {
   if (model.defaults.labels) return [zeroShot];
-  const own = model.multi_label ? multiLabel : isNli(model) ? inference : classification;
-  return isNli(model) ? [own, zeroShot] : [own];
+  return isNli(model) ? [inference, zeroShot] : [classification];
 }
 
 const regression = {
   id: "regression",
   title: "Score",
-  fields: () => pairFields("When is high tide?", "High tide is at noon today."),
-  longExample: { text: "How was dinner?", pair: REVIEW, ...IN_WINDOWS, aggregate: "max" },
-  request: pairRequest,
+  fields: () => ({
+    ...pairFields("When is high tide?", "High tide is at noon today."),
+    ...shadingFields(),
+  }),
+  longExample: () => ({ text: "How was dinner?", text_pair: REVIEW, return_windows: true }),
+  request: (values, model) => withWindow(pairRequest(values), model),
   view: views.score,
 };
 
@@ -133,7 +142,7 @@ const rerank = {
   route: "/v1/rerank",
   fields: () => ({
     query: line("Query", "When does the last ferry leave?"),
-    documents: lines("Passages", PASSAGES, { rows: 6 }),
+    documents: lines("Passages", PASSAGES, { rows: 6, item: "Passage" }),
   }),
   request: asTheyAre,
   view: views.ranking,
@@ -167,6 +176,13 @@ const comparisonFields = () => ({
   ),
 });
 
+const placeInComparison = (index) => (index === 0 ? ["text"] : ["others", index && index - 1]);
+
+const promptField = () => ({
+  ...menu("Read them as", { "": "The model's default", query: "Queries", document: "Documents" }),
+  suits: (model) => Object.keys(model.prompts).length > 0,
+});
+
 // A first visit opens on the first of these that the server has.
 const BY_MODEL_TASK = {
   classification: { title: "Classification", modes: classifierModes },
@@ -183,9 +199,9 @@ const BY_MODEL_TASK = {
       ),
       allow_no_answer: toggle("The context may hold no answer"),
     }),
-    request: ({ question, context, ...options }) => ({
+    request: ({ question, context, ...options }, model) => ({
       inputs: { question, context },
-      top_k: 3,
+      ...unlessStored(model, { top_k: 3 }),
       ...options,
     }),
     view: views.answers,
@@ -201,19 +217,22 @@ const BY_MODEL_TASK = {
   token_classification: {
     title: "Entities",
     // A GLiNER model has no labels of its own.
-    modes: (model) => [model.labels.length ? tagging : spanFinding(model)],
+    modes: (model) => [model.labels.length ? tagging : spanFinding],
   },
   embedding: {
     title: "Embeddings",
-    fields: () => ({ ...comparisonFields(), ...splitFields() }),
-    longExample: { text: REVIEW, others: "The food was bad.", ...IN_WINDOWS },
-    request: ({ text, others, ...options }) => ({ inputs: [text, ...others], ...options }),
+    fields: () => ({ ...comparisonFields(), input_type: promptField(), ...shadingFields() }),
+    longExample: () => ({ text: REVIEW, others: "The food was bad.", return_windows: true }),
+    request: ({ text, others, ...options }, model) =>
+      withWindow({ inputs: [text, ...others], ...options }, model),
+    placeOfInput: placeInComparison,
     view: views.similarities,
   },
   sparse_embedding: {
     title: "Sparse vectors",
     fields: comparisonFields,
     request: ({ text, others }) => ({ inputs: [text, ...others] }),
+    placeOfInput: placeInComparison,
     lookUp(reply, signal) {
       const ids = views.heaviestTerms(reply.json.results[0]).map(({ id }) => id);
       return spellingsOf(answeredBy(reply), ids, signal);

@@ -1,29 +1,51 @@
-// Each view takes a reply's results, its request, the model and what its task looked up. It gives
-// `{headline, parts}`.
+// Each view takes a reply's results, its request with the stored defaults filled in, the version
+// that answered, and what its task looked up. It gives `{headline, parts}`.
 
 import { counted, element } from "./dom.js";
-import { bars, caption, hueOf, passage, percent, strip } from "./figures.js";
+import { bars, caption, huesOf, passage, percent, strip } from "./figures.js";
 import { byLabel, byScore, flagged } from "./windows.js";
 
 const TERMS_SHOWN = 10;
 const VECTORS_SHOWN = 4;
+const EVEN_ODDS = 0.5; // Of a score from 0 to 1 that stands alone: below it, the answer is no.
 
-export function labels([result], request) {
-  const chosen = result.labels ?? (result.unsure ? [] : [result.label]);
-  const windows = result.windows && byLabel(result.windows, request.inputs);
-  const rows = result.scores.map(({ label, confidence }) => {
-    const hue = windows?.hueOf(label);
-    return { name: label, value: confidence, chosen: chosen.includes(label), hue };
-  });
-  const none = result.unsure ? `Unsure: perhaps ${result.label}` : "No label reaches the threshold";
+/** The labels that a result gives its text, and the words for it if there are none. */
+function verdictOf({ label, labels, confidence, unsure }, isOnlyLabel) {
+  if (isOnlyLabel) {
+    const applies = !(unsure ?? confidence < EVEN_ODDS);
+    return { chosen: labels ?? (applies ? [label] : []), none: "Does not apply" };
+  }
+  const none = unsure ? `Unsure: perhaps ${label}` : "No label reaches the threshold";
+  return { chosen: labels ?? (unsure ? [] : [label]), none };
+}
+
+export function labels([result], request, model) {
+  const all = request.labels ?? model.labels;
+  const { passages, windows } = result;
+  const { chosen, none } = verdictOf(result, all.length === 1);
+  const found = [...new Set(passages?.map(({ label }) => label))];
+  const coloured = new Set([...chosen, ...found, ...(windows ?? []).map(({ label }) => label)]);
+  const hueOf = huesOf(all);
+  const rows = result.scores.map(({ label, confidence }) => ({
+    name: label,
+    value: confidence,
+    chosen: chosen.includes(label),
+    hue: coloured.has(label) ? hueOf(label) : undefined,
+  }));
+  const sought = all.filter((label) => request.flag?.includes(label)).join(" or ");
+  const meanings = [
+    found.length && "The scores of the strongest passage",
+    passages?.length === 0 && `No passage is flagged as ${sought}. The whole text's scores`,
+    result.labels && "Each label is scored on its own",
+    !found.length && request.aggregate === "max" && "Each label's highest confidence in any window",
+  ];
   return {
-    headline: chosen.join(", ") || none,
+    headline: found.length ? `Flagged: ${found.join(", ")}` : chosen.join(", ") || none,
     parts: [
-      result.labels && caption("Each label is scored on its own"),
-      request.aggregate === "max" && caption("Each label's highest confidence in any window"),
+      ...meanings.filter(Boolean).map(caption),
       bars(rows),
-      ...(result.passages ? flagged(result.passages, request.inputs) : []),
-      ...(windows?.parts ?? []),
+      ...(found.length ? flagged(passages, request.inputs, hueOf) : []),
+      ...(windows ? byLabel(windows, request.inputs, hueOf) : []),
     ],
   };
 }
@@ -33,30 +55,51 @@ export function score([result], request) {
     headline: result.score.toPrecision(5),
     parts: [
       element("p", { className: "aside" }, "The model's raw output, on its own scale."),
+      result.windows && caption(`The ${request.aggregate ?? "mean"} of the windows' scores`),
       ...(result.windows ? byScore(result.windows, request.inputs, "score") : []),
     ],
   };
 }
 
-export const ranking = (results, request) =>
-  ranked(results, request, "Relevance to the query, from 0 to 1", 1);
+/** These results come best first. The first need not be any good. */
+export function ranking(results, request) {
+  const fits = results[0].relevance_score >= EVEN_ODDS;
+  const rows = ranked(results, request, 1);
+  return {
+    headline: fits ? leadOf(results, "fits best") : "No passage is a clear match",
+    parts: [
+      caption("Relevance to the query, from 0 to 1"),
+      bars(rows.map((row) => ({ ...row, chosen: fits && row.chosen }))),
+    ],
+  };
+}
 
-/** MaxSim has no upper bound, so the best passage's sets the scale. */
-export const maxSimRanking = (results, request) =>
-  ranked(results, request, "MaxSim with the query", Math.abs(results[0].relevance_score) || 1);
+/** MaxSim has no fixed scale, so the first passage's score sets that of the bars. */
+export function maxSimRanking(results, request) {
+  return {
+    headline: leadOf(results, "ranks first"),
+    parts: [
+      caption("MaxSim with the query. It orders the passages, and does not say whether any fits"),
+      bars(ranked(results, request, Math.abs(results[0].relevance_score) || 1)),
+    ],
+  };
+}
 
-/** These results come best first. */
-function ranked(results, request, meaning, scale) {
-  const rows = results.map(({ index, relevance_score: value }, rank) => ({
+function ranked(results, request, scale) {
+  return results.map(({ index, relevance_score: value }) => ({
+    number: index + 1,
     name: request.documents[index],
     value: value / scale,
     figure: value.toPrecision(4),
-    chosen: rank === 0,
+    chosen: value === results[0].relevance_score,
   }));
-  return {
-    headline: `Passage ${results[0].index + 1} fits best`,
-    parts: [caption(meaning), bars(rows)],
-  };
+}
+
+function leadOf([best, ...others], words) {
+  const level = others.filter((other) => other.relevance_score === best.relevance_score).length;
+  if (level) return `${level + 1} passages tie for first`;
+  if (others.length) return `Passage ${best.index + 1} ${words}`;
+  return `The passage scores ${best.relevance_score.toPrecision(4)}`;
 }
 
 export function answers([result], request) {
@@ -110,9 +153,8 @@ export function masks([result], request) {
 }
 
 export function entities([result], request, model) {
-  // By the model's own order, so that a kind keeps its colour from one text to the next.
   const own = model.labels.map((label) => label.replace(/^[BIESLU]-/, ""));
-  const kinds = request.labels ?? [...new Set(own)];
+  const hueOf = huesOf(request.labels ?? [...new Set(own)]);
   const found = result.entities.map(({ label, text, start, end, confidence }) => ({
     start,
     end,
@@ -120,7 +162,7 @@ export function entities([result], request, model) {
     value: confidence,
     chosen: true,
     tag: label,
-    hue: hueOf(kinds.indexOf(label)),
+    hue: hueOf(label),
   }));
   return {
     headline: found.length ? counted(found.length, "entity", "entities") : "No entities",

@@ -1,43 +1,42 @@
-// A long text, shaded window by window.
+// A long text, with its flagged passages or its windows shaded.
 
 import { counted } from "./dom.js";
-import { caption, hueOf, passage, percent } from "./figures.js";
+import { caption, passage, percent } from "./figures.js";
 
-/** Each window in its label's colour. The commonest is the plain one, so that others stand out. */
-export function byLabel(windows, inputs) {
+/** The passages in which a label of `flag` was found. One may have several labels. */
+export function flagged(passages, inputs, hueOf) {
+  const byPlace = new Map();
+  for (const found of passages) {
+    const place = `${found.start} ${found.pair_start}`;
+    byPlace.set(place, [...(byPlace.get(place) ?? []), found]);
+  }
+  const shades = Array.from(byPlace.values(), (all) => {
+    const [best] = all.sort((a, b) => b.confidence - a.confidence);
+    const tag = all.map(({ label, confidence }) => `${label} ${percent(confidence)}`).join(" · ");
+    return { ...best, tag, hue: hueOf(best.label), strength: 1, weight: best.confidence };
+  });
+  return [caption(`Found in ${counted(shades.length, "passage")}`), ...shaded(shades, inputs)];
+}
+
+/** Each window in its label's colour, for a version that stores `return_windows`. */
+export function byLabel(windows, inputs, hueOf) {
   const nameOf = (window) =>
     window.unsure ? "unsure" : (window.labels ?? [window.label]).join(", ") || "no label";
   const counts = new Map();
   for (const name of windows.map(nameOf)) counts.set(name, (counts.get(name) ?? 0) + 1);
-  const names = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
   const shades = windows.map((window) => {
-    const rarity = names.indexOf(nameOf(window));
+    const rarity = windows.length - counts.get(nameOf(window));
     const isDecided = !window.unsure && window.labels?.length !== 0;
     return {
       ...window,
       tag: `${nameOf(window)} ${percent(window.confidence)}`,
-      hue: hueOf(rarity),
+      hue: hueOf(window.label),
       strength: isDecided ? window.confidence : 0,
       weight: isDecided ? rarity + window.confidence : 0,
     };
   });
-  const tally = names.map((name) => `${name} in ${counts.get(name)}`).join(", ");
-  return {
-    hueOf: (label) => (counts.has(label) ? hueOf(names.indexOf(label)) : undefined),
-    parts: [caption(`${counted(windows.length, "window")}: ${tally}`), ...shaded(shades, inputs)],
-  };
-}
-
-/** The passages in which a label of `flag` was found. */
-export function flagged(passages, inputs) {
-  if (!passages.length) return [caption("No passage is flagged")];
-  const shades = passages.map((found) => ({
-    ...found,
-    tag: `${found.label} ${percent(found.confidence)}`,
-    strength: found.confidence,
-    weight: found.confidence,
-  }));
-  return [caption(`Flagged in ${counted(passages.length, "passage")}`), ...shaded(shades, inputs)];
+  const tally = Array.from(counts, ([name, count]) => `${name} in ${count}`).join(", ");
+  return [caption(`${counted(windows.length, "window")}: ${tally}`), ...shaded(shades, inputs)];
 }
 
 /** The higher a window's `score`, the deeper its shade. */
