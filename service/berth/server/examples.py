@@ -20,7 +20,14 @@ from berth.tasks.tokenize import Tokenize
 
 Json = dict[str, Any]
 
-_HUGGING_FACE = [Classification, Embedding, Regression, Entities, QuestionAnswering, FillMask]
+_HUGGING_FACE: list[type[AnyTask]] = [
+    Classification,
+    Embedding,
+    Regression,
+    Entities,
+    QuestionAnswering,
+    FillMask,
+]
 _TASKS_BY_PATH_END: dict[str, Sequence[type[AnyTask]]] = {
     "embed": [Embedding],
     "embed_all": [Embedding],
