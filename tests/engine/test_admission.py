@@ -10,13 +10,13 @@ GATED_BERTH = """
 import os, runpy, time
 from berth.engine.admission import TokenizerThreads
 
-async def run(self, tokenize, characters, timeout, run=TokenizerThreads.run):
+async def run(self, tokenize, characters, *others, run=TokenizerThreads.run):
     def gated():
         while characters > 1_000_000 and not os.path.exists(os.environ["GATE"]):
             time.sleep(0.02)
         return tokenize()
 
-    return await run(self, gated, characters, timeout)
+    return await run(self, gated, characters, *others)
 
 TokenizerThreads.run = run
 runpy.run_module("berth", run_name="__main__")

@@ -116,6 +116,6 @@ def test_a_slow_models_requests_are_not_joined(engine, sizes):
 
 
 def test_behind_a_long_queue_each_request_keeps_its_own_turn(engine, sizes, monkeypatch):
-    monkeypatch.setattr(Scheduler, "queued", 1000)
+    monkeypatch.setattr(Scheduler, "queued", lambda *_: 1000)
     together(engine, Classification, "topics", [{"inputs": "the key"}] * 2)
     assert sizes == [1, 1]

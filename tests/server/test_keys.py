@@ -9,7 +9,7 @@ import pytest
 
 from berth.engine.metrics import Metrics
 from berth.errors import BerthError
-from berth.server.keys import Keys, read_key_file
+from berth.server.keys import Grant, Keys, read_key_file
 from tests.protocols.test_oip_wire import stub, typed_request
 from tests.server.test_workers import connection_to, workers_of
 from tests.support.serving import run_berth, running_server, wait_until
@@ -100,15 +100,22 @@ def test_an_empty_or_missing_file_keeps_the_keys_and_says_so(tmp_path, caplog, d
     with closing(Keys(None, file, Metrics())) as keys:
         damage(file)
         wait_until(lambda: "The API keys stay as they were" in caplog.text)
-        assert (keys.name_of(A.encode()), keys.name_of(b"")) == ("search", None)
+        assert (keys.grant_of(A.encode()), keys.grant_of(b"")) == (Grant("search"), None)
 
 
 def test_a_file_from_any_editor_is_read(tmp_path):
     text = f"\ufeff# Teams\r\n\r\n search\t{A} \r\nsearch {B}\r\nsearch {B}\rme@example.com  #{C}"
     (file := tmp_path / "keys").write_bytes(text.encode())
     with closing(Keys(None, file, Metrics())) as keys:
-        names = [keys.name_of(key.encode()) for key in (A, B, f"#{C}", C)]
-    assert names == ["search", "search", "me@example.com", None]
+        grants = [keys.grant_of(key.encode()) for key in (A, B, f"#{C}", C)]
+    assert grants == [Grant("search"), Grant("search"), Grant("me@example.com"), None]
+
+
+def test_patterns_follow_the_key_in_any_order_and_a_star_is_every_model(tmp_path):
+    (file := tmp_path / "keys").write_text(f"a {A} x-* y?\na {B}\ty?  x-*\nb {C} x *")
+    first, rotated, other = read_key_file(file).values()
+    assert first == rotated == Grant("a", frozenset({"x-*", "y?"}))
+    assert (first.is_restricted, other.is_restricted) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +124,10 @@ def test_a_file_from_any_editor_is_read(tmp_path):
         (b"\n", "has no keys"),
         (A.encode(), "line 1 .* a name, a space and a key"),
         (f"a {A}\nb={B}".encode(), "line 2 .* a name, a space and a key"),
-        (f"a {A} # mine".encode(), "a name, a space and a key"),
+        (f"a {A} # mine".encode(), "only patterns after its key"),
+        *((f"a {A} {bad}".encode(), "only patterns") for bad in ("x,y", "x@1", "org/x", "[xy]", B)),
+        (f"a {A} x\na {B}".encode(), "line 2 .* the same patterns"),
+        (f"a {A} x\na {A} y".encode(), "line 2 .* the same patterns"),
         (f"a: {A}".encode(), "must start with a name"),
         (f"{A[:-2]} search".encode(), "at least 16"),
         (f"a {A}é".encode(), "ASCII"),

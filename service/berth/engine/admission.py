@@ -1,7 +1,7 @@
 """Admission control: refuses a request that would wait too long, or hold too much memory.
 
 The tokenizer threads and the scheduler's queue are bounded by the expected wait. Bodies and replies
-are bounded in bytes, since a large one may be little work.
+are bounded in bytes, since a large one may be little work. API keys share each of them fairly.
 """
 
 import asyncio
@@ -9,10 +9,12 @@ import math
 import threading
 import time
 from bisect import bisect_left
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
+from berth.engine.fairness import FairClock
 from berth.engine.peers import SharedCounter
 from berth.errors import OverloadedError
 
@@ -26,6 +28,8 @@ _LANE_CHARACTERS = (16_000, 128_000, 1_000_000, math.inf)
 _FIRST_SECONDS_PER_CHARACTER = 1e-6
 # The estimate of speed follows about this many of the latest requests.
 _SPEED_MEMORY_REQUESTS = 4
+# A key may hold this many times the bytes that it leaves free: alone, three quarters of the limit.
+_HELD_PER_FREE_BYTE = 3
 
 
 def check_wait(wait: float, max_wait: float, timeout: float) -> None:
@@ -41,20 +45,85 @@ def check_wait(wait: float, max_wait: float, timeout: float) -> None:
         )
 
 
+class _Call(NamedTuple):
+    tokenize: Callable[[], Any]
+    characters: int
+    future: Future[Any]
+
+
 class _Lane:
-    """The threads for one size of request. Only the event loop changes the counts."""
+    """The threads for one size of request. A thread that comes free serves the keys in turn."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.pool = ThreadPoolExecutor(threads, "berth-tokenizer")
-        self.requests = self.characters = 0
+        self._pool = ThreadPoolExecutor(threads, "berth-tokenizer")
         self.seconds_per_character = _FIRST_SECONDS_PER_CHARACTER
+        # The requests that wait or run. Only the event loop changes these counts.
+        self._requests = self._characters = 0
+        self._characters_of: Counter[str] = Counter()
+        self._lock, self._clock = threading.Lock(), FairClock()
+        self._calls: defaultdict[str, deque[_Call]] = defaultdict(deque)
 
-    def wait(self) -> float:
-        """About how long a new request would wait for a thread."""
-        if self.requests < self.threads:
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        for calls in self._calls.values():
+            for call in calls:
+                call.future.cancel()
+
+    def backlog(self) -> float:
+        return self._seconds_for(self._characters)
+
+    def wait(self, key_name: str, characters: int) -> float:
+        """About how long a key's new request would wait for a thread."""
+        own = self._characters_of[key_name]
+        with self._lock:
+            others = self._clock.others_get(
+                key_name, own + characters, self._characters_of.__getitem__
+            )
+        return self._seconds_for(own + others)
+
+    async def run(self, tokenize: Callable[[], T], characters: int, key_name: str) -> T:
+        future: Future[T] = Future()
+        with self._lock:
+            self._calls[key_name].append(_Call(tokenize, characters, future))
+            self._clock.join(key_name)
+        self._pool.submit(self._run_next)
+        self._count(key_name, characters, +1)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            self._count(key_name, characters, -1)
+
+    def _run_next(self) -> None:
+        with self._lock:
+            key_name = self._clock.start_turn()[0]
+            tokenize, characters, future = self._calls[key_name].popleft()
+            if is_wanted := future.set_running_or_notify_cancel():
+                self._clock.charge(key_name, characters)
+            if not self._calls[key_name]:
+                self._clock.leave(key_name)
+        if not is_wanted:
+            return
+        started = time.perf_counter()
+        try:
+            result = tokenize()
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # Or the error and its traceback would keep each other in memory.
+            return
+        speed = (time.perf_counter() - started) / characters
+        self.seconds_per_character += (speed - self.seconds_per_character) / _SPEED_MEMORY_REQUESTS
+        future.set_result(result)
+
+    def _count(self, key_name: str, characters: int, sign: int) -> None:
+        self._requests += sign
+        self._characters += sign * characters
+        self._characters_of[key_name] += sign * characters
+
+    def _seconds_for(self, characters: float) -> float:
+        if self._requests < self.threads:
             return 0.0
-        return self.characters * self.seconds_per_character / self.threads
+        return characters * self.seconds_per_character / self.threads
 
 
 class TokenizerThreads:
@@ -67,38 +136,26 @@ class TokenizerThreads:
 
     def close(self) -> None:
         for lane in self._lanes:
-            lane.pool.shutdown(cancel_futures=True)
+            lane.close()
 
     def backlog(self) -> float:
         """The longest that a request would wait now, in seconds."""
-        return max(lane.wait() for lane in self._lanes)
+        return max(lane.backlog() for lane in self._lanes)
 
-    async def run(self, tokenize: Callable[[], T], characters: int, timeout: float) -> T:
+    async def run(
+        self, tokenize: Callable[[], T], characters: int, timeout: float, key_name: str
+    ) -> T:
         """Calls `tokenize` on a thread. Raises `OverloadedError` if it would wait too long."""
         lane = self._lanes[bisect_left(_LANE_CHARACTERS, characters)]
-        check_wait(lane.wait(), self._max_wait, timeout)
-
-        def timed() -> T:
-            started = time.perf_counter()
-            result = tokenize()
-            speed = (time.perf_counter() - started) / characters
-            lane.seconds_per_character += (
-                speed - lane.seconds_per_character
-            ) / _SPEED_MEMORY_REQUESTS
-            return result
-
-        lane.requests += 1
-        lane.characters += characters
-        try:
-            return await asyncio.wrap_future(lane.pool.submit(timed))
-        finally:
-            lane.requests -= 1
-            lane.characters -= characters
+        check_wait(lane.wait(key_name, characters), self._max_wait, timeout)
+        return await lane.run(tokenize, characters, key_name)
 
 
 class PendingBytes:
     """A limit on the bytes that all requests hold together, across all workers.
 
+    Bytes that are held cannot be taken back, so each named API key must leave some free for the
+    others, as a switch's ports do with its buffer.
     `check_size` raises for a size that is too large by itself.
     """
 
@@ -110,21 +167,38 @@ class PendingBytes:
         check_size: Callable[[int], None],
         counter: SharedCounter,
     ) -> None:
-        self._refusal = f"{what} hold the limit of {limit} bytes ({flag}). Try again later."
+        self._what, self._flag = what, flag
         self._limit, self._check_size, self._counter = limit, check_size, counter
         self._lock = threading.Lock()
         self.total = 0
         """The bytes held in this worker."""
 
-    def open(self) -> "Share":
-        return Share(self)
+        self._held_by: Counter[str] = Counter()
+
+    def open(self, key_name: str) -> "Share":
+        return Share(self, key_name)
+
+    def _check_room(self, key_name: str, counted: int, size: int) -> None:
+        """Raises unless a request that holds `counted` bytes may hold `size`."""
+        others = self._counter.others + self.total - counted
+        free = self._limit - others - size
+        # A worker knows only its own part of a key's bytes, and takes the others' to be alike.
+        same_key = (self._held_by[key_name] - counted) * len(self._counter.parts)
+        if others and free < 0:
+            cause = f"{self._what} hold the limit"
+        elif key_name and same_key and same_key + size > _HELD_PER_FREE_BYTE * free:
+            cause = f"this API key's {self._what} hold its share of the limit"
+        else:
+            return
+        refusal = f"{cause} of {self._limit} bytes ({self._flag}). Try again later."
+        raise OverloadedError(refusal, retry_after=1)
 
 
 class Share:
     """One request's bytes, counted until it is closed. Any thread may add to it."""
 
-    def __init__(self, pending: PendingBytes) -> None:
-        self._pending = pending
+    def __init__(self, pending: PendingBytes, key_name: str) -> None:
+        self._pending, self._key_name = pending, key_name
         self._size = self._counted = 0
         self._closed = False
 
@@ -135,17 +209,17 @@ class Share:
             self._size += count
             pending._check_size(self._size)
             if self._size > SMALL_BYTES and not self._closed:
-                others = pending._counter.others + pending.total - self._counted
-                if others and others + self._size > pending._limit:
-                    raise OverloadedError(pending._refusal, retry_after=1)
+                pending._check_room(self._key_name, self._counted, self._size)
                 self._count(self._size)
 
     def close(self) -> None:
         with self._pending._lock:
-            self._count(0)
+            if self._counted:
+                self._count(0)
             self._closed = True
 
     def _count(self, size: int) -> None:
         self._pending.total += size - self._counted
+        self._pending._held_by[self._key_name] += size - self._counted
         self._pending._counter.publish(self._pending.total)
         self._counted = size

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice, repeat
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from berth.backends.base import Padding
 from berth.repository.manifest import USUAL_ATTENTION_LENGTH
@@ -77,6 +77,7 @@ class Batched(Hashable, Protocol):
 
 ModelT = TypeVar("ModelT", bound=Batched)
 RequestT = TypeVar("RequestT", bound=Hashable)
+BatchT = TypeVar("BatchT", covariant=True)
 
 Taken = dict[RequestT, list[int]]
 """A batch: for each request, the indices of its sequences that are in it."""
@@ -86,24 +87,37 @@ Taken = dict[RequestT, list[int]]
 class _QueueEntry:
     """A request's sequences in the order in which they run. Those before `start` have left."""
 
+    line: "_ModelQueue[Any]"
     indices: list[int]
     costs: list[Cost]
     tokens: int
     work: int
     start: int = 0
 
+    def count(self, sign: int) -> None:
+        """Adds what is left of it to the totals of its line and queue, or takes that away."""
+        line, rows = self.line, len(self.indices) - self.start
+        line.queue.rows += sign * rows
+        line.queue.tokens += sign * self.tokens
+        line.queue.work += sign * self.work
+        line.work += sign * self.work
+        line.work_by_rows_left[rows] += sign * self.work
+        if not line.work_by_rows_left[rows]:
+            del line.work_by_rows_left[rows]
+
 
 class _ModelQueue(Generic[RequestT]):
     """One model's requests, in the order of their turns."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue: "Queue[Any, RequestT]") -> None:
+        self.queue, self.work = queue, 0
         self.requests: OrderedDict[RequestT, _QueueEntry] = OrderedDict()
         # Admission reads this on every request of an overload, so it is kept and not searched for.
         self.work_by_rows_left: Counter[int] = Counter()
 
 
 class Queue(Generic[ModelT, RequestT]):
-    """The waiting sequences. Models take turns, and so do the requests of one model.
+    """One API key's waiting sequences. Models take turns, and so do the requests of one model.
 
     What arrives while a batch runs goes ahead of that batch's model and requests.
     """
@@ -112,26 +126,32 @@ class Queue(Generic[ModelT, RequestT]):
         self._lines: OrderedDict[ModelT, _ModelQueue[RequestT]] = OrderedDict()
         self._last_served: list[RequestT] = []
         """The requests in the latest batch that have rows left. Their model's line is the last."""
-        self.rows = 0
-        self.tokens = 0
+        self.rows = self.tokens = self.work = 0
+
+    @property
+    def next_model(self) -> ModelT:
+        return next(iter(self._lines))
+
+    def holds_only(self, model: ModelT) -> bool:
+        return len(self._lines) == 1 and model in self._lines
 
     def add(
         self, model: ModelT, request: RequestT, indices: Sequence[int], costs: Sequence[Cost]
     ) -> None:
         """Queues some of a request's sequences. A request that already waits keeps its turn."""
         last_model = next(reversed(self._lines), model)
-        line = self._lines.get(model) or self._lines.setdefault(model, _ModelQueue())
+        line = self._lines.get(model) or self._lines.setdefault(model, _ModelQueue(self))
         if earlier := line.requests.get(request):
-            self._count(line, earlier, -1)
+            earlier.count(-1)
             indices = [*earlier.indices[earlier.start :], *indices]
             costs = [*earlier.costs[earlier.start :], *costs]
         order = sorted(range(len(costs)), key=costs.__getitem__)
         _, _, tokens, work = zip(*costs, strict=True)
         waiting = _QueueEntry(
-            [indices[i] for i in order], [costs[i] for i in order], sum(tokens), sum(work)
+            line, [indices[i] for i in order], [costs[i] for i in order], sum(tokens), sum(work)
         )
         line.requests[request] = waiting
-        self._count(line, waiting, +1)
+        waiting.count(+1)
         last_requests = self._lines[last_model].requests
         for served in self._last_served:
             if served in last_requests:
@@ -142,21 +162,29 @@ class Queue(Generic[ModelT, RequestT]):
         """Drops the sequences that a request still has waiting, if any."""
         line = self._lines.get(model)
         if line and request in line.requests:
-            self._count(line, line.requests.pop(request), -1)
+            line.requests.pop(request).count(-1)
             if not line.requests:
                 del self._lines[model]
         if request in self._last_served:
             self._last_served.remove(request)
 
-    def take(self, free_cores: int = 1) -> tuple[ModelT, Taken[RequestT]]:
-        """The next batch: the sequence whose turn it is, and others of similar length."""
+    def take(
+        self, free_cores: int = 1, guests: Sequence[Self] = (), all_tokens: int = 0
+    ) -> tuple[ModelT, Taken[RequestT]]:
+        """The next batch: the sequence whose turn it is, and others of similar length.
+
+        `guests` are other keys' queues for the same model, which may add to the batch.
+        `all_tokens` is what waits in every key's queue.
+        """
         model, line = next(iter(self._lines.items()))
         limits = model.batch_limits
-        share = max(_SMALLEST_SHARE_TOKENS, -(-self.tokens // free_cores))
+        share = max(_SMALLEST_SHARE_TOKENS, -(-(all_tokens or self.tokens) // free_cores))
         budget = refill_budget = limits.max_tokens
 
         served: dict[RequestT, tuple[_QueueEntry, int]] = {}
         turns = deque(islice(line.requests.items(), _LOOKAHEAD_REQUESTS))
+        for guest in guests:
+            turns.extend(guest._lines[model].requests.items())
         shortest = longest = turns[0][1].costs[turns[0][1].start]
         masks, tokens, rows = shortest.masks, 0, 0
         # Each mask costs an output as wide as the vocabulary. So only rows with equally many share
@@ -178,27 +206,25 @@ class Queue(Generic[ModelT, RequestT]):
             shortest, longest, tokens, rows = low, high, total, rows + 1
             if request not in served:
                 served[request] = waiting, waiting.start
-                self._count(line, waiting, -1)
+                waiting.count(-1)
             waiting.start += 1
             waiting.tokens -= cost.tokens
             waiting.work -= cost.work
             if waiting.start < len(waiting.indices):
-                line.requests.move_to_end(request)
+                waiting.line.requests.move_to_end(request)
                 turns.append(turn)
             else:
-                del line.requests[request]
+                del waiting.line.requests[request]
                 # A request that ends here should not wait for a large one to fill the batch.
                 refill_budget = min(budget, max(_SMALLEST_SHARE_TOKENS, budget // 4))
 
         batch = {r: own.indices[first : own.start] for r, (own, first) in served.items()}
-        self._last_served = [request for request in served if request in line.requests]
-        for request in self._last_served:
-            self._count(line, line.requests[request], +1)
-        if line.requests:
-            self._lines.move_to_end(model)
-        else:
-            del self._lines[model]
+        for queue in (self, *guests):
+            queue._end_turn(model, batch)
         return model, batch
+
+    def work_by_model(self) -> list[tuple[ModelT, int]]:
+        return [(model, line.work) for model, line in self._lines.items()]
 
     def work_ahead(self, turns: float) -> Iterator[tuple[ModelT, float]]:
         """For each model, about how much work is done while each of its requests has `turns`."""
@@ -206,13 +232,23 @@ class Queue(Generic[ModelT, RequestT]):
             by_rows = line.work_by_rows_left.items()
             yield model, sum(work * min(1, turns / rows) for rows, work in by_rows)
 
-    def _count(self, line: _ModelQueue[RequestT], waiting: _QueueEntry, sign: int) -> None:
-        rows = len(waiting.indices) - waiting.start
-        self.rows += sign * rows
-        self.tokens += sign * waiting.tokens
-        line.work_by_rows_left[rows] += sign * waiting.work
-        if not line.work_by_rows_left[rows]:
-            del line.work_by_rows_left[rows]
+    def _end_turn(self, model: ModelT, batch: Taken[RequestT]) -> None:
+        line = self._lines[model]
+        self._last_served = [request for request in batch if request in line.requests]
+        for request in self._last_served:
+            line.requests[request].count(+1)
+        if line.requests:
+            self._lines.move_to_end(model)
+        else:
+            del self._lines[model]
+
+
+class Batches(Protocol[BatchT]):
+    """A queue, as `Cores` takes from it."""
+
+    tokens: int
+
+    def take(self, free_cores: int) -> BatchT: ...
 
 
 class Cores:
@@ -225,7 +261,9 @@ class Cores:
         self.total = self.free = total
         self._intra_op, self._intra_op_running, self._lent = intra_op, False, 0
 
-    def take(self, queue: Queue[ModelT, RequestT]) -> tuple[ModelT, Taken[RequestT], int]:
+    def take(
+        self, queue: Batches[tuple[ModelT, Taken[RequestT]]]
+    ) -> tuple[ModelT, Taken[RequestT], int]:
         """The next batch, and the cores that it holds until they are released."""
         before = queue.tokens
         model, batch = queue.take(self.free)

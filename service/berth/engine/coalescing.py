@@ -56,26 +56,28 @@ class Coalescer:
     """Runs each request through `run`: in a group if it can join one, and otherwise alone.
 
     A request raises `TimeoutError` at its deadline, and a group has one timer for all its members.
-    `queued` says how many sequences are waiting in the scheduler.
+    `queued` says how many of an API key's sequences are waiting in the scheduler. A group is one
+    key's, since it is admitted and queued as one request.
     """
 
-    def __init__(self, run: Run, queued: Callable[[], int]) -> None:
+    def __init__(self, run: Run, queued: Callable[[str], int]) -> None:
         self._run, self._queued = run, queued
-        self._open: dict[AnyTask, _Group] = {}
-        """The group that is forming, by the task as it is bound to one model."""
+        self._open: dict[tuple[AnyTask, str], _Group] = {}
+        """The group that is forming, by the task as it is bound to one model, and by key."""
 
     async def run(self, work: Work) -> list[Any]:
-        if self._queued() > _MOST_QUEUED_SEQUENCES or not _may_join(work):
+        key_name = work.trace.key_name
+        if self._queued(key_name) > _MOST_QUEUED_SEQUENCES or not _may_join(work):
             return await self._run_in_time(work)
         loop = asyncio.get_running_loop()
         time_left = work.seconds - work.trace.load
         options = {**vars(work.request), "inputs": None, "seconds": time_left}
-        group = self._open.get(work.task)
+        group = self._open.get(kind := (work.task, key_name))
         if not (group and group.options == options and len(group.members) < _MOST_INPUTS):
-            group = self._open[work.task] = _Group(options)
+            group = self._open[kind] = _Group(options)
             # A request takes a turn to get here from its socket. Closing after only one turn would
             # miss those that were read meanwhile, and keep the groups small.
-            loop.call_soon(loop.call_soon, self._close, work.task, group)
+            loop.call_soon(loop.call_soon, self._close, kind, group)
         group.members.append((work, answer := loop.create_future()))
         try:
             results = await answer
@@ -90,9 +92,9 @@ class Coalescer:
         async with asyncio.timeout_at(work.deadline):
             return await self._run(work)
 
-    def _close(self, task: AnyTask, group: _Group) -> None:
-        if self._open.get(task) is group:
-            del self._open[task]
+    def _close(self, kind: tuple[AnyTask, str], group: _Group) -> None:
+        if self._open.get(kind) is group:
+            del self._open[kind]
         group.members = [member for member in group.members if not member[1].done()]
         if len(group.members) > 1:
             group.running = asyncio.create_task(self._run_together(group))
@@ -107,7 +109,7 @@ class Coalescer:
             first,
             request=first.request.model_copy(update={"inputs": inputs}),
             budget=RequestBudget(first.budget.limits),
-            trace=Trace(),
+            trace=Trace(key_name=first.trace.key_name),
             on_prepared=prepared.append,
         )
         try:

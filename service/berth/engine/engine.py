@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
+from prometheus_client import generate_latest
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -74,7 +75,7 @@ class Engine:
         self.catalog = catalog = Catalog(policy, store, link.generation)
         self.router = Router(repository, policy, catalog, store, settings.request_timeout)
         self.reconciler = Reconciler(link, policy, store, catalog)
-        self._coalescer = Coalescer(self._run, lambda: self._scheduler.queued)
+        self._coalescer = Coalescer(self._run, lambda key: self._scheduler.queued(key))
         self._tokenizers = TokenizerThreads(settings.threads, settings.max_queue_wait)
         self._scheduler = Scheduler(
             cores=self._backend.slots,
@@ -128,7 +129,14 @@ class Engine:
         self.check_alive()
         if self.draining:
             raise NotReadyError("the server is stopping")
+        self.check_models_ready()
+
+    def check_models_ready(self) -> None:
         self.catalog.check_ready()
+
+    def scrape(self) -> bytes:
+        """The metrics of all workers, in Prometheus's text format. It may block."""
+        return self.peers.scrape() if self.peers.scrape else generate_latest(self.metrics.registry)
 
     async def predict(
         self,
@@ -182,6 +190,7 @@ class Engine:
 
     async def _run(self, work: Work) -> list[Any]:
         model, task, request, trace = work.model, work.task, work.request, work.trace
+        key_name = trace.key_name
         self._admit_early(work)
         started = time.perf_counter()
         characters = sum([task.characters(item, request) for item in request.inputs])
@@ -189,15 +198,17 @@ class Engine:
             prepared = task.preprocess(request, work.budget)
         else:
             tokenize = partial(self._admit_and_preprocess, work)
-            prepared = await self._tokenizers.run(tokenize, characters, work.seconds)
+            prepared = await self._tokenizers.run(tokenize, characters, work.seconds, key_name)
         if work.on_prepared:
             work.on_prepared(prepared)
         if not task.runs_model:
             trace.tokenize = time.perf_counter() - started
             return [encoded.decode([]) for encoded in prepared.encoded.values()]
-        with closing(self.replies.open()) as reply:
+        with closing(self.replies.open(key_name)) as reply:
             count_rechecks = partial(self.metrics.count_rechecks, model.reference)
-            job = Job(prepared, trace.request_id, reply.add, task.reply_bytes, count_rechecks)
+            job = Job(
+                prepared, trace.request_id, reply.add, task.reply_bytes, count_rechecks, key_name
+            )
             is_admitted = is_inline and len(job.batch) == len(request.inputs)
             self._scheduler.submit(model, job, None if is_admitted else work.seconds)
             results = await asyncio.wrap_future(job.future)
@@ -209,7 +220,8 @@ class Engine:
 
     def _admit_early(self, work: Work) -> None:
         """Checks capacity before tokenizing, at one sequence per input, to refuse cheaply."""
-        self._scheduler.admit(work.model, len(work.request.inputs), 0, work.seconds)
+        rows = len(work.request.inputs)
+        self._scheduler.admit(work.trace.key_name, work.model, rows, 0, work.seconds)
 
     def _admit_and_preprocess(self, work: Work) -> Prepared[Any]:
         self._admit_early(work)  # The queue may have filled while this waited for a thread.

@@ -65,9 +65,10 @@ class Job:
         count_bytes: Callable[[int], None] = lambda _: None,
         bytes_of: Callable[[Any], int] = lambda _: 0,
         count_rechecks: Callable[[int, int], None] = lambda _checked, _close: None,
+        key_name: str = "",
     ) -> None:
         self._count_rechecks = count_rechecks
-        self.request_id = request_id
+        self.request_id, self.key_name = request_id, key_name
         self.future: Future[list[Any]] = Future()
         self.queued_at = time.perf_counter()
         self.started_at: float | None = None

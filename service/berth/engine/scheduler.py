@@ -14,7 +14,8 @@ import numpy as np
 
 from berth.backends.base import DeviceLostError, Floats
 from berth.engine.admission import check_wait
-from berth.engine.batching import Cores, Queue, Taken
+from berth.engine.batching import Cores, Taken
+from berth.engine.fairness import FairQueue
 from berth.engine.job import Completed, DecodingError, Job
 from berth.engine.metrics import Metrics
 from berth.engine.model import LoadedModel
@@ -42,7 +43,7 @@ class Scheduler:
         self._cores = Cores(cores, intra_op_cores)
         self._max_wait = max_wait
         self._metrics = metrics
-        self._queue: Queue[LoadedModel, Job] = Queue()
+        self._queue: FairQueue[LoadedModel, Job] = FairQueue()
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
@@ -64,8 +65,9 @@ class Scheduler:
             if self._closed:
                 raise NotReadyError("the server is stopping")
             if timeout is not None:
-                self.admit(model, len(costs), sum([cost.work for cost in costs]), timeout)
-            self._queue.add(model, job, range(len(costs)), costs)
+                work = sum([cost.work for cost in costs])
+                self.admit(job.key_name, model, len(costs), work, timeout)
+            self._queue.add(job.key_name, model, job, range(len(costs)), costs)
             self._changed.notify()
         job.future.add_done_callback(partial(self._discard, model, weakref.ref(job)))
 
@@ -74,21 +76,19 @@ class Scheduler:
         for worker in self._workers:
             worker.join()
 
-    def admit(self, model: LoadedModel, rows: int, work: int, timeout: float) -> None:
-        """Raises if a request of this size would wait too long for others' work."""
+    def admit(
+        self, key_name: str, model: LoadedModel, rows: int, work: int, timeout: float
+    ) -> None:
+        """Raises if a key's request of this size would wait too long for others' work."""
         if not self._queue.rows:
             return
-        ahead = self._seconds_ahead(rows)
-        own = ahead.pop(model, 0.0)
-        # Models take turns, so another model delays this one by no more than this one's own work.
-        turn = own + model.seconds_for(max(work, model.batch_limits.max_tokens))
-        wait = (own + sum(min(seconds, turn) for seconds in ahead.values())) / self._cores.total
-        check_wait(wait, self._max_wait, timeout)
+        with self._changed:
+            ahead = self._queue.seconds_ahead(key_name, model, rows, work)
+        check_wait(ahead / self._cores.total, self._max_wait, timeout)
 
-    @property
-    def queued(self) -> int:
-        """How many sequences wait."""
-        return self._queue.rows
+    def queued(self, key_name: str) -> int:
+        """How many of a key's sequences wait."""
+        return self._queue.rows_of(key_name)
 
     def has_room(self, *, for_one_core: bool) -> bool:
         """Whether nothing waits, and one core is free. Without `for_one_core`, all must be."""
@@ -98,12 +98,8 @@ class Scheduler:
 
     def backlog(self) -> float:
         """The seconds that it would take to run all that waits."""
-        return sum(self._seconds_ahead(math.inf).values()) / self._cores.total
-
-    def _seconds_ahead(self, turns: float) -> dict[LoadedModel, float]:
         with self._changed:
-            ahead = self._queue.work_ahead(turns)
-            return {model: model.seconds_for(work) for model, work in ahead}
+            return self._queue.backlog() / self._cores.total
 
     def _discard(self, model: LoadedModel, ended: "weakref.ref[Job]", _: Future[Any]) -> None:
         """Drops what an ended job still has waiting.
@@ -112,9 +108,9 @@ class Scheduler:
         """
         if job := ended():
             with self._changed:
-                self._queue.discard(model, job)
+                self._queue.discard(job.key_name, model, job)
                 if model.second_pass:
-                    self._queue.discard(model.second_pass.model, job)
+                    self._queue.discard(job.key_name, model.second_pass.model, job)
 
     def _work(self) -> None:
         taken: Taken[Job] = {}
@@ -217,7 +213,7 @@ class Scheduler:
                 for job, sequences in taken.items():
                     # A job that ends after this check waits for the lock, then discards its rows.
                     if not job.future.done():
-                        self._queue.add(model, job, sequences, costs[job])
+                        self._queue.add(job.key_name, model, job, sequences, costs[job])
                 self._changed.notify()
                 return
         for job in taken:

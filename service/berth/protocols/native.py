@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -108,10 +108,7 @@ async def _ready(request: HttpRequest) -> HttpResponse:
 
 
 async def _metrics(request: HttpRequest) -> HttpResponse:
-    engine = request.engine
-    if scrape := engine.peers.scrape:
-        return HttpResponse(await asyncio.to_thread(scrape), CONTENT_TYPE_PLAIN_0_0_4)
-    return HttpResponse(generate_latest(engine.metrics.registry), CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(await asyncio.to_thread(request.engine.scrape), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _describe(engine: Engine, entry: Entry) -> ModelEntry:

@@ -1,8 +1,11 @@
 """Answers questions about the routes in effect: what a name means, what serves, what failed."""
 
+import fnmatch
 import hashlib
 import random
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Generic, Literal
 
 from berth.errors import (
@@ -42,6 +45,10 @@ class Catalog(Generic[ModelT]):
         if desired.proposed and self._generation[0] >= desired.proposed.generation:
             return desired.proposed
         return desired.current
+
+    def reaches(self, name: str) -> bool:
+        """Whether a model of this name would be in the catalog, if there were one."""
+        return True
 
     @property
     def has_started(self) -> bool:
@@ -158,6 +165,36 @@ class Catalog(Generic[ModelT]):
         self.check_ready()
         known = _listed([f"{entry.name} ({entry.manifest.task})" for entry in live])
         raise ModelNotFoundError(f"no {task.name} model is loaded. Models: {known}.")
+
+
+class RestrictedCatalog(Catalog[ModelT]):
+    """The part of a catalog whose model names match any of some glob patterns.
+
+    Every answer comes from `_table`, so here the other models do not exist.
+    """
+
+    def __init__(self, whole: Catalog[ModelT], patterns: Iterable[str]) -> None:
+        self._whole, self._store = whole, whole._store
+        self._patterns = [re.compile(fnmatch.translate(pattern)) for pattern in patterns]
+        self._wanted = [wanted for wanted in whole._wanted if self.reaches(wanted.name)]
+        self._cached: tuple[RoutingTable | None, RoutingTable | None] = None, None
+        """The whole catalog's latest table, and this one's part of it."""
+
+    @property
+    def _table(self) -> RoutingTable | None:
+        whole, (source, table) = self._whole._table, self._cached
+        if whole and whole is not source:
+            routes = {name: route for name, route in whole.routes.items() if self.reaches(name)}
+            self._cached = whole, (table := replace(whole, routes=routes))
+        return table
+
+    def reaches(self, name: str) -> bool:
+        return any(pattern.match(name) for pattern in self._patterns)
+
+    def check_ready(self) -> None:
+        # Patterns that match no model are no reason to try again later.
+        if not self.has_started or self.routes or self._wanted:
+            super().check_ready()
 
 
 def check_fits(task: type[AnyTask], name: str, manifest: Manifest) -> None:

@@ -54,6 +54,10 @@ class Router(Generic[ModelT]):
         self._repository, self._policy, self._timeout = repository, policy, timeout
         self._catalog, self._store = catalog, store
 
+    def through(self, catalog: Catalog[ModelT]) -> "Router[ModelT]":
+        """A router to the same store, which finds only the models that `catalog` reaches."""
+        return Router(self._repository, self._policy, catalog, self._store, self._timeout)
+
     async def started(self, timeout: float = 0) -> None:
         """Waits for the first models, since the ports open before they have loaded."""
         deadline = time.monotonic() + (timeout or self._timeout)
@@ -141,6 +145,8 @@ class Router(Generic[ModelT]):
         with suppress(BerthError):
             reference = Reference.parse(wanted)
         if not (reference and self._policy.follows(reference.name)):
+            return None
+        if not self._catalog.reaches(reference.name):
             return None
         return self._store.find(reference) or await asyncio.to_thread(self._read, reference)
 

@@ -21,7 +21,6 @@ from berth.errors import (
     InvalidRequestError,
     OverloadedError,
     SlowClientError,
-    UnauthorizedError,
     unexpected,
 )
 from berth.protocols.oip.grpc_service import INFERENCE, GrpcCall, InferenceService, grpc_status
@@ -64,9 +63,7 @@ class GrpcListener:
             interceptors=[self._calls], options=list(options.items())
         )
         self._health = _Health(gateway.engine)
-        add_GRPCInferenceServiceServicer_to_server(
-            InferenceService(gateway.engine, gateway.parser), server
-        )
+        add_GRPCInferenceServiceServicer_to_server(InferenceService(gateway.parser), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             [INFERENCE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
@@ -141,13 +138,14 @@ class _Interceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     ) -> Any:
         metadata = dict(details.invocation_metadata)
         trace = start_trace(metadata.get(REQUEST_ID, ""), metadata.get(ROUTING_KEY, ""))
-        keys, spans = self._gateway.keys, self._gateway.spans
-        try:
-            if keys.are_required and not details.method.startswith(_OPEN_METHODS):
-                given = metadata.get("authorization", "").encode(errors="replace")
-                self._gateway.authorize(given, trace)
-        except UnauthorizedError as error:
-            return grpc.stream_stream_rpc_method_handler(partial(_refuse, error, trace))
+        gateway, spans = self._gateway, self._gateway.spans
+        engine = gateway.keyless_engine
+        if gateway.keys.are_required and not details.method.startswith(_OPEN_METHODS):
+            given = metadata.get("authorization", "").encode(errors="replace")
+            if not (reached := gateway.identify(given, trace)):
+                refuse = partial(_refuse, gateway.unauthorized(trace), trace)
+                return grpc.stream_stream_rpc_method_handler(refuse)
+            engine = reached
         handler = await continuation(details)
         service, _, method = details.method.removeprefix("/").partition("/")
         if service != INFERENCE or method not in vars(InferenceService) or not handler:
@@ -160,9 +158,9 @@ class _Interceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             try:
                 if spans and method == "ModelInfer":
                     with spans.grpc(f"{service}/{method}", metadata, trace):
-                        reply = await self._answer(handler, context, trace)
+                        reply = await self._answer(handler, GrpcCall(engine, context, trace))
                 else:
-                    reply = await self._answer(handler, context, trace)
+                    reply = await self._answer(handler, GrpcCall(engine, context, trace))
             except BerthError as error:
                 await _abort(context, error, trace)
             except Exception as error:
@@ -173,14 +171,14 @@ class _Interceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
         return grpc.stream_unary_rpc_method_handler(call, None, handler.response_serializer)
 
-    async def _answer(self, handler: Any, context: Any, trace: Trace) -> Any:
-        with closing(self._gateway.bodies.open()) as share:
+    async def _answer(self, handler: Any, call: GrpcCall) -> Any:
+        with closing(self._gateway.bodies.open(call.trace.key_name)) as share:
             try:
-                request = await self._read(handler, context, share)
+                request = await self._read(handler, call.context, share)
             except BerthError as error:
-                self._gateway.engine.metrics.count(trace, error.code)
+                call.engine.metrics.count(call.trace, error.code)
                 raise
-            return await handler.unary_unary(request, GrpcCall(context, trace))
+            return await handler.unary_unary(request, call)
 
     async def _read(self, handler: Any, context: Any, share: Share) -> Any:
         turn = self._reading.setdefault(context.peer(), asyncio.Semaphore(_READS_PER_CONNECTION))

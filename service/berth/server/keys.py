@@ -1,4 +1,4 @@
-"""The API keys that are valid now, and their names. No message here quotes a key file."""
+"""The valid API keys, with their names and patterns. No message here quotes a key file."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ import stat
 import threading
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from berth.errors import BerthError
 
@@ -18,11 +18,25 @@ logger = logging.getLogger(__name__)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 # The least length also catches most swapped columns, which would put a key in the log.
 _KEY = re.compile(r"[!-~]{16,}")
+_PATTERN = re.compile(r"[A-Za-z0-9*?][A-Za-z0-9._*?-]{0,127}")
 _MOST_BYTES = 1024 * 1024
 _POLL_SECONDS = 0.5
 
-Names = dict[bytes, str]
-"""Each key's name by its digest, so that the time of a look-up tells nothing about a key."""
+
+class Grant(NamedTuple):
+    """What a key stands for."""
+
+    name: str
+    patterns: frozenset[str] = frozenset("*")
+    """The key reaches the models whose names match one of these."""
+
+    @property
+    def is_restricted(self) -> bool:
+        return "*" not in self.patterns
+
+
+Grants = dict[bytes, Grant]
+"""Each key's grant by its digest, so that the time of a look-up tells nothing about a key."""
 
 
 class Keys:
@@ -30,7 +44,7 @@ class Keys:
 
     def __init__(self, key: str | None, file: Path | None, metrics: "Metrics") -> None:
         self.are_required = bool(key or file)
-        self._fixed = {_digest(key.encode()): "default" if file else ""} if key else {}
+        self._fixed = {_digest(key.encode()): Grant("default" if file else "")} if key else {}
         self._from_file = read_key_file(file) if file else {}
         self._fault = ""
         self._closing = threading.Event()
@@ -42,24 +56,24 @@ class Keys:
                 target=self._watch, args=[file], name="berth-keys", daemon=True
             ).start()
 
-    def name_of(self, key: bytes) -> str | None:
-        """The name of a key, or None if the key is wrong."""
+    def grant_of(self, key: bytes) -> Grant | None:
+        """The grant of a key, or None if the key is wrong."""
         digest = _digest(key)
         return self._from_file.get(digest) or self._fixed.get(digest)
 
-    def name_of_bearer(self, authorization: bytes) -> str | None:
-        """The name of the key in an `Authorization` header, or None if it has no valid key."""
+    def grant_of_bearer(self, authorization: bytes) -> Grant | None:
+        """The grant of the key in an `Authorization` header, or None if it has no valid key."""
         scheme, _, key = authorization.partition(b" ")
-        return self.name_of(key.strip()) if scheme.lower() == b"bearer" else None
+        return self.grant_of(key.strip()) if scheme.lower() == b"bearer" else None
 
     def close(self) -> None:
         self._closing.set()
 
     def _watch(self, file: Path) -> None:
         """Poll the file's contents, since a swapped symlink may keep its time and size."""
-        before: Names | str = self._from_file
+        before: Grants | str = self._from_file
         while not self._closing.wait(_POLL_SECONDS):
-            found: Names | str
+            found: Grants | str
             try:
                 found = read_key_file(file)
             except BerthError as error:
@@ -68,7 +82,7 @@ class Keys:
                 self._take(found)
             before = found
 
-    def _take(self, found: Names | str) -> None:
+    def _take(self, found: Grants | str) -> None:
         if isinstance(found, str):
             if found != self._fault:
                 logger.error("The API keys stay as they were: %s", found)
@@ -78,28 +92,42 @@ class Keys:
             logger.info("Read --api-key-file again. Keys: %d", len(found))
 
 
-def read_key_file(file: Path) -> Names:
-    """Read lines of `NAME KEY`. A name may have several keys, as it does during a rotation."""
-    names: Names = {}
+def read_key_file(file: Path) -> Grants:
+    """Read lines of `NAME KEY [PATTERN ...]`. A name has several keys during a rotation."""
+    grants: Grants = {}
+    by_name: dict[str, Grant] = {}
     for number, line in enumerate(_read_text(file).splitlines(), 1):
         if not (words := line.split()) or words[0].startswith("#"):
             continue
         where = f"line {number} of --api-key-file"
-        if len(words) != 2:
-            raise BerthError(f"{where} must be a name, a space and a key.")
-        name, key = words
-        if not _NAME.fullmatch(name):
-            raise BerthError(
-                f"{where} must start with a name: up to 64 ASCII letters, digits and ._@-, "
-                "the first a letter or a digit."
-            )
-        if not _KEY.fullmatch(key):
-            raise BerthError(f"{where} must end with a key of at least 16 ASCII characters.")
-        if names.setdefault(_digest(key.encode()), name) != name:
+        key, grant = _parse_line(words, where)
+        if grants.setdefault(_digest(key.encode()), grant).name != grant.name:
             raise BerthError(f"{where} gives an earlier key another name.")
-    if not names:
+        # Or a rotation that forgot the patterns would open every model to the new key.
+        if by_name.setdefault(grant.name, grant) != grant:
+            raise BerthError(f"{where} must have the same patterns as its name's earlier line.")
+    if not grants:
         raise BerthError("--api-key-file has no keys. Each line is a name, a space and a key.")
-    return names
+    return grants
+
+
+def _parse_line(words: list[str], where: str) -> tuple[str, Grant]:
+    if len(words) < 2:
+        raise BerthError(f"{where} must be a name, a space and a key, and then any patterns.")
+    name, key, *patterns = words
+    if not _NAME.fullmatch(name):
+        raise BerthError(
+            f"{where} must start with a name: up to 64 ASCII letters, digits and ._@-, "
+            "the first a letter or a digit."
+        )
+    if not _KEY.fullmatch(key):
+        raise BerthError(f"{where} must have a key of at least 16 ASCII characters after its name.")
+    if not all(map(_PATTERN.fullmatch, patterns)):
+        raise BerthError(
+            f"{where} must have only patterns after its key: model names, which may hold * and ?, "
+            "with spaces between them. A pattern is no version, source id or comment."
+        )
+    return key, Grant(name, frozenset(patterns or "*"))
 
 
 def _read_text(file: Path) -> str:

@@ -31,6 +31,7 @@ class Responder:
     def __init__(self, gateway: Gateway, endpoint: Endpoint, *, needs_key: bool) -> None:
         self._gateway, self._engine, self._needs_key = gateway, gateway.engine, needs_key
         self._endpoint = endpoint
+        self._first_engine = gateway.keyless_engine if needs_key else gateway.engine
         self._template = compile_path(endpoint.path)[1]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,17 +42,18 @@ class Responder:
             headers.get(_ROUTING_KEY, b"").decode("latin-1"),
         )
         request = HttpRequest(
-            self._engine, self._gateway.parser, trace, headers, path_params, endpoint.errors
+            self._first_engine, self._gateway.parser, trace, headers, path_params, endpoint.errors
         )
+        is_counted = False
         try:
-            self._admit(request, scope)
+            is_counted = self._admit(request, scope)
             if endpoint.purpose is not Purpose.INFERENCE:
                 response = await self._answer(request, scope, receive)
             else:
                 trace.task = endpoint.task
                 with self._span(request, scope), self._engine.metrics.counting(trace):
                     response = await self._answer(request, scope, receive)
-                    share = self._hold_reply(len(response.body))
+                    share = self._hold_reply(len(response.body), trace)
                 if share:
                     with closing(share):
                         return await _send_in_chunks(response, trace, scope, send)
@@ -60,24 +62,33 @@ class Responder:
         except Exception as error:
             log_fault(trace)
             response = request.errors.response(unexpected(error))
+        finally:
+            if is_counted:
+                self._gateway.reserve.leave(trace.key_name, is_surplus=IS_SURPLUS in scope)
         await send(_head(response, trace))
         return await send({"type": "http.response.body", "body": response.body})
 
-    def _admit(self, request: HttpRequest, scope: Scope) -> None:
-        """Refuse a request that is past the limit of connections, or lacks a required API key."""
-        purpose = self._endpoint.purpose
-        if IS_SURPLUS in scope and purpose not in (Purpose.HEALTH, Purpose.METRICS):
-            self._engine.metrics.count(request.trace, OverloadedError.code)
-            limit = self._gateway.settings.max_connections
+    def _admit(self, request: HttpRequest, scope: Scope) -> bool:
+        """Give a request the engine that its API key reaches, or refuse it.
+
+        Returns whether the gateway's reserve of connections counts the request.
+        """
+        gateway, purpose, trace = self._gateway, self._endpoint.purpose, request.trace
+        is_surplus = IS_SURPLUS in scope
+        if self._needs_key:
+            engine = gateway.identify(request.headers.get(b"authorization", b""), trace)
+            request.engine, request.is_authorized = engine or request.engine, engine is not None
+            if trace.key_name and gateway.reserve.enter(trace.key_name, is_surplus=is_surplus):
+                return True
+        if is_surplus and purpose not in (Purpose.HEALTH, Purpose.METRICS):
+            self._engine.metrics.count(trace, OverloadedError.code)
+            limit = gateway.settings.max_connections
             raise OverloadedError(
                 f"the server has its limit of {limit} connections (--max-connections)", 1
             )
-        if self._needs_key:
-            authorization = request.headers.get(b"authorization", b"")
-            if purpose.is_public:
-                request.is_authorized = self._gateway.keys.name_of_bearer(authorization) is not None
-            else:
-                self._gateway.authorize(authorization, request.trace)
+        if not (request.is_authorized or purpose.is_public):
+            raise gateway.unauthorized(trace)
+        return False
 
     def _span(self, request: HttpRequest, scope: Scope) -> AbstractContextManager[None]:
         if not (spans := self._gateway.spans):
@@ -110,14 +121,16 @@ class Responder:
         self._gateway.check_body_size(declared)
         if request.headers.get(b"content-encoding", b"identity") != b"identity":
             raise InvalidJsonError("the body is compressed (Content-Encoding). Send it as it is.")
-        return None if 0 < declared <= SMALL_BYTES else self._gateway.bodies.open()
+        if 0 < declared <= SMALL_BYTES:
+            return None
+        return self._gateway.bodies.open(request.trace.key_name)
 
-    def _hold_reply(self, size: int) -> Share | None:
+    def _hold_reply(self, size: int, trace: Trace) -> Share | None:
         """Check a reply's size, and take its share of the pending bytes unless it is small."""
         self._engine.settings.limits.check_reply(size)
         if size <= SMALL_BYTES:
             return None
-        share = self._engine.replies.open()
+        share = self._engine.replies.open(trace.key_name)
         share.add(size)
         return share
 

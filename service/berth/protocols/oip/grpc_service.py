@@ -41,6 +41,8 @@ def grpc_status(error: BerthError) -> grpc.StatusCode:
 class GrpcCall:
     """What a method gets in place of gRPC's context."""
 
+    engine: Engine
+    """The engine as the call's API key sees it."""
     context: Any
     trace: Trace
 
@@ -48,45 +50,45 @@ class GrpcCall:
 class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
     """The service's methods. gRPC cancels one when its client leaves or its deadline passes."""
 
-    def __init__(self, engine: Engine, parser: JsonParser) -> None:
-        self._engine, self._parser = engine, parser
+    def __init__(self, parser: JsonParser) -> None:
+        self._parser = parser
 
-    async def ServerLive(self, _request: Any, _: GrpcCall) -> Any:
-        return messages.ServerLiveResponse(live=passes(self._engine.check_alive))
+    async def ServerLive(self, _request: Any, call: GrpcCall) -> Any:
+        return messages.ServerLiveResponse(live=passes(call.engine.check_alive))
 
-    async def ServerReady(self, _request: Any, _: GrpcCall) -> Any:
-        return messages.ServerReadyResponse(ready=passes(self._engine.check_ready))
+    async def ServerReady(self, _request: Any, call: GrpcCall) -> Any:
+        return messages.ServerReadyResponse(ready=passes(call.engine.check_ready))
 
     async def ServerMetadata(self, _request: Any, _: GrpcCall) -> Any:
         return messages.ServerMetadataResponse(**metadata.server_metadata())
 
-    async def ModelReady(self, request: Any, _: GrpcCall) -> Any:
+    async def ModelReady(self, request: Any, call: GrpcCall) -> Any:
         return messages.ModelReadyResponse(
-            ready=await metadata.model_is_ready(self._engine, _wanted(request))
+            ready=await metadata.model_is_ready(call.engine, _wanted(request))
         )
 
-    async def ModelMetadata(self, request: Any, _: GrpcCall) -> Any:
+    async def ModelMetadata(self, request: Any, call: GrpcCall) -> Any:
         return messages.ModelMetadataResponse(
-            **await metadata.model_metadata(self._engine, _wanted(request))
+            **await metadata.model_metadata(call.engine, _wanted(request))
         )
 
-    async def ModelConfig(self, request: Any, _: GrpcCall) -> Any:
+    async def ModelConfig(self, request: Any, call: GrpcCall) -> Any:
         return messages.ModelConfigResponse(
-            config=await metadata.model_config(self._engine, _wanted(request))
+            config=await metadata.model_config(call.engine, _wanted(request))
         )
 
-    async def RepositoryIndex(self, request: Any, _: GrpcCall) -> Any:
-        models = await metadata.repository_index(self._engine, only_ready=request.ready)
+    async def RepositoryIndex(self, request: Any, call: GrpcCall) -> Any:
+        models = await metadata.repository_index(call.engine, only_ready=request.ready)
         return messages.RepositoryIndexResponse(models=models)
 
     async def ModelInfer(self, request: Any, call: GrpcCall) -> Any:
-        with self._engine.metrics.counting(call.trace):
+        with call.engine.metrics.counting(call.trace):
             if len(request.parameters) > _MOST_PARAMETERS:
                 raise InvalidRequestError(
                     f"a request may have at most {_MOST_PARAMETERS} parameters"
                 )
             done = await infer(
-                self._engine,
+                call.engine,
                 self._parser,
                 metadata.model_name(request.model_name, request.model_version),
                 _inputs(request),
@@ -98,7 +100,7 @@ class InferenceService(GRPCInferenceServiceServicer):  # type: ignore[misc]
             # Always raw: tritonclient reads nothing else.
             contents = await written(done.count, lambda: [tensor.pack() for tensor in done.outputs])
             # A call ends only once its client has taken the reply.
-            reply = self._engine.replies.open()
+            reply = call.engine.replies.open(call.trace.key_name)
             call.context.add_done_callback(lambda _: reply.close())
             reply.add(sum(map(len, contents)) + len(request.id))
         return messages.ModelInferResponse(
