@@ -9,12 +9,13 @@ import uvloop
 
 from load_tests import report
 from load_tests.loads import make_loads
-from load_tests.soak import faults, many, overload, releases, sizes
+from load_tests.soak import faults, many, overload, releases, sizes, teams
 from load_tests.soak.servers import prepare
 
 _SCENARIOS = {
     "overload": overload.five_times_capacity,
     "fairness": overload.beside_large_requests,
+    "teams": teams.beside_a_flood,
     "growth": sizes.one_and_ten_times,
     "long-texts": sizes.long_texts,
     "extremes": sizes.largest_requests,

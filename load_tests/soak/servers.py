@@ -1,11 +1,12 @@
 """A Berth server to torment, and a client for each of its listeners."""
 
+import asyncio
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,17 @@ class Berth:
     server: Server
     session: aiohttp.ClientSession
     stub: Any
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def with_key(self, key: str) -> "Berth":
+        return replace(self, headers=_bearer(key))
 
     @property
     def listeners(self) -> dict[str, Send]:
         return {"HTTP": self._over_http, "gRPC": self._over_grpc}
 
     async def status(self, path: str, body: bytes | dict[str, Any] | None = None) -> int:
-        content = {"data": body} if isinstance(body, bytes) else {"json": body}
+        content = {"data" if isinstance(body, bytes) else "json": body, "headers": self.headers}
         try:
             async with self.session.request("POST" if body else "GET", path, **content) as reply:
                 await reply.read()
@@ -53,7 +58,7 @@ class Berth:
             return NO_REPLY
 
     async def metric(self, name: str, label: str = "") -> float:
-        async with self.session.get("/metrics") as reply:
+        async with self.session.get("/metrics", headers=self.headers) as reply:
             lines = (await reply.text()).splitlines()
         return sum(float(s.split()[-1]) for s in lines if s.startswith(name) and label in s)
 
@@ -73,7 +78,8 @@ class Berth:
         tensor["contents"] = {"bytes_contents": [text.encode()]}
         try:
             await self.stub.ModelInfer(
-                service_pb2.ModelInferRequest(model_name=SENTIMENT, inputs=[tensor])
+                service_pb2.ModelInferRequest(model_name=SENTIMENT, inputs=[tensor]),
+                metadata=tuple(self.headers.items()),
             )
         except grpc.aio.AioRpcError as error:
             return _GRPC_OUTCOMES.get(error.code(), 500)
@@ -82,13 +88,13 @@ class Berth:
 
 @asynccontextmanager
 async def berth(
-    *flags: str, repository: Path = models.REPOSITORY, cores: set[int] | None = None
+    *flags: str, repository: Path = models.REPOSITORY, cores: set[int] | None = None, key: str = ""
 ) -> AsyncIterator[Berth]:
     grpc_port = free_port()
     command = [sys.executable, "-m", "berth", "serve", f"--repo={repository}", *flags]
     command += [f"--grpc-port={grpc_port}", "--http-port"]
     ready = Contender("Berth soak", command, route="/v2/repository/index", body=lambda _: {})
-    with started(ready, None, cores) as server, server.awake():
+    with started(ready, None, cores, _bearer(key)) as server, server.awake():
         async with (
             aiohttp.ClientSession(
                 server.url.removesuffix(ready.route), connector=aiohttp.TCPConnector(limit=0)
@@ -97,12 +103,29 @@ async def berth(
                 f"127.0.0.1:{grpc_port}", [("grpc.enable_http_proxy", 0)]
             ) as channel,
         ):
-            yield Berth(server, session, service_pb2_grpc.GRPCInferenceServiceStub(channel))
+            yield Berth(
+                server, session, service_pb2_grpc.GRPCInferenceServiceStub(channel), _bearer(key)
+            )
+
+
+def _bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 async def timed(call: Awaitable[int]) -> tuple[int, float]:
     started_at = time.perf_counter()
     return await call, time.perf_counter() - started_at
+
+
+async def every(seconds: float, start: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Starts a request at each interval until it is cancelled, which cancels what it started."""
+    async with asyncio.TaskGroup() as group:
+        begun, count = time.perf_counter(), 0
+        while True:
+            await asyncio.sleep(max(0.005, seconds))
+            while count < (time.perf_counter() - begun) / seconds:
+                group.create_task(start())
+                count += 1
 
 
 def expect(status: int, wanted: int = 200) -> None:

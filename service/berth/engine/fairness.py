@@ -21,13 +21,11 @@ class FairClock:
         self.waiting: dict[str, int] = {}
         """Each key that waits, and the number of its latest turn since it began to, or 0."""
         self._used: defaultdict[str, float] = defaultdict(float)
-        self._now = self._most_used = 0.0
+        self._now = 0.0
         self._turns = 0
 
     def join(self, key: str) -> None:
         if key not in self.waiting:
-            if not self.waiting:  # Nobody is owed anything.
-                self._now = self._most_used
             self._used[key], self.waiting[key] = max(self._used[key], self._now), 0
 
     def leave(self, key: str) -> None:
@@ -44,15 +42,18 @@ class FairClock:
     def charge(self, key: str, amount: float) -> None:
         self._turns += 1
         self.waiting[key] = self._turns
-        self._used[key] = used = self._used[key] + amount
-        self._most_used = max(self._most_used, used)
+        self._used[key] += amount
+
+    def debt(self, key: str) -> float:
+        """How much more a waiting key has used than the one whose turn it is."""
+        return self._used[key] - self._now
 
     def others_get(self, key: str, amount: float, backlog_of: Callable[[str], float]) -> float:
         """How much of the other keys' backlogs is served while `key` is served `amount`."""
         end, total = max(self._used[key], self._now) + amount, 0.0
         for other in self.waiting:
-            if other != key and (lead := end - self._used[other]) > 0:
-                total += min(lead, backlog_of(other))
+            if other != key and (gap := end - self._used[other]) > 0:
+                total += min(gap, backlog_of(other))
         return total
 
 
@@ -136,7 +137,11 @@ class FairQueue(Generic[ModelT, RequestT]):
         model = first.next_model
         rows = model.batch_limits.max_rows - first.rows
         tokens = model.batch_limits.max_tokens - first.tokens
+        # Or a key that often rides along would run up a debt, and pay it all when a flood came.
+        most_debt = model.seconds_for(model.batch_limits.max_tokens)
         for key in keys[1:]:
+            if self._clock.debt(key) > most_debt:
+                break
             queue = self._queues[key]
             if queue.rows <= rows and queue.tokens <= tokens and queue.holds_only(model):
                 sharing.append(key)
