@@ -3,25 +3,16 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import cycle
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 from load_tests.processes import one_core_apart
-from load_tests.soak.servers import (
-    ANSWERS,
-    SENTIMENT,
-    Berth,
-    Row,
-    Send,
-    berth,
-    every,
-    expect,
-    timed,
-)
+from load_tests.soak.servers import ANSWERS, SENTIMENT, Berth, Row, Send, berth, expect, timed
 
 _ROUNDS = 3
 _PEAK_SECONDS = 8
@@ -78,8 +69,8 @@ async def _flood(server: Berth, send: Send, texts: list[str], peak: float) -> di
     async def probe() -> None:
         probes.append(await timed(server.status("/health/ready")))
 
-    senders = [asyncio.create_task(every(1 / (5 * peak), request))]
-    senders.append(asyncio.create_task(every(0.1, probe)))
+    senders = [asyncio.create_task(_every(1 / (5 * peak), request))]
+    senders.append(asyncio.create_task(_every(0.1, probe)))
     await asyncio.sleep(_FILLING_SECONDS)
     outcomes.clear()
     memory_when_full, begun = server.memory(), time.perf_counter()
@@ -105,6 +96,17 @@ async def _flood(server: Berth, send: Send, texts: list[str], peak: float) -> di
 
 def _failed(outcomes: list[tuple[int, float]]) -> int:
     return sum(status != 200 for status, _ in outcomes)
+
+
+async def _every(seconds: float, start: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Until it is cancelled, which cancels what it started."""
+    async with asyncio.TaskGroup() as group:
+        begun, count = time.perf_counter(), 0
+        while True:
+            await asyncio.sleep(max(0.005, seconds))
+            while count < (time.perf_counter() - begun) / seconds:
+                group.create_task(start())
+                count += 1
 
 
 async def beside_large_requests(texts: list[str]) -> list[Row]:

@@ -1,10 +1,9 @@
 """A Berth server to torment, and a client for each of its listeners."""
 
-import asyncio
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -115,17 +114,6 @@ def _bearer(key: str) -> dict[str, str]:
 async def timed(call: Awaitable[int]) -> tuple[int, float]:
     started_at = time.perf_counter()
     return await call, time.perf_counter() - started_at
-
-
-async def every(seconds: float, start: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Starts a request at each interval until it is cancelled, which cancels what it started."""
-    async with asyncio.TaskGroup() as group:
-        begun, count = time.perf_counter(), 0
-        while True:
-            await asyncio.sleep(max(0.005, seconds))
-            while count < (time.perf_counter() - begun) / seconds:
-                group.create_task(start())
-                count += 1
 
 
 def expect(status: int, wanted: int = 200) -> None:
