@@ -115,20 +115,20 @@ def test_within_a_key_a_small_request_still_passes_a_large_one():
 
 def test_quiet_keys_share_a_batch_that_a_flood_stays_out_of():
     queue = Queue()
-    queue.send("flood", [20] * 100)
+    queue.send("flood", [20] * (16 + 7))
     queue.take()
     for key in "abc":
         queue.send(key, [20, 20])
     queue.send("another model", [20], Model("other"))
     assert queue.next_keys() == {"a": 2, "b": 2, "c": 2}
-    assert [queue.next_keys() for _ in "ab"] == [{"another model": 1}, {"flood": 16}]
+    assert [queue.next_keys() for _ in "ab"] == [{"another model": 1}, {"flood": 7}]
 
 
 def test_a_key_that_has_long_shared_batches_is_not_held_back_when_a_flood_comes():
     queue = Queue()
     for _ in range(100):
         queue.send("light", [20])
-        queue.send("heavier", [20] * 10)
+        queue.send("heavier", [20] * 6)
         while queue.rows:
             queue.take()
     queue.send("flood", [500] * 100)

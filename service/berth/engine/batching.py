@@ -49,6 +49,11 @@ class BatchLimits:
     def fixed_rows(self) -> int | None:
         return self.padding.rows if self.padding else None
 
+    @cached_property
+    def minor_tokens(self) -> int:
+        """The part of a batch that delays a small request only a little."""
+        return min(self.max_tokens, max(_SMALLEST_SHARE_TOKENS, self.max_tokens // 4))
+
     def may_mix(self, shortest: int, longest: int) -> bool:
         """Whether two lengths may share a batch. Padding costs little until they lie far apart."""
         return longest <= (2 * shortest + 32 if self.paddable else shortest)
@@ -216,7 +221,7 @@ class Queue(Generic[ModelT, RequestT]):
             else:
                 del waiting.line.requests[request]
                 # A request that ends here should not wait for a large one to fill the batch.
-                refill_budget = min(budget, max(_SMALLEST_SHARE_TOKENS, budget // 4))
+                refill_budget = limits.minor_tokens
 
         batch = {r: own.indices[first : own.start] for r, (own, first) in served.items()}
         for queue in (self, *guests):

@@ -129,21 +129,22 @@ class FairQueue(Generic[ModelT, RequestT]):
         return sum([model.seconds_for(work) for model, work in self._queues[key].work_by_model()])
 
     def _sharing_a_batch(self, keys: list[str]) -> list[str]:
-        """The first key, and the others whose whole queues fit in its next batch.
+        """The first key, and the others whose whole queues are small and fit in its next batch.
 
         So many quiet keys still fill a batch together, and a flood lengthens no other key's batch.
         """
         first, sharing = self._queues[keys[0]], keys[:1]
         model = first.next_model
-        rows = model.batch_limits.max_rows - first.rows
-        tokens = model.batch_limits.max_tokens - first.tokens
+        limits = model.batch_limits
+        rows, tokens = limits.max_rows - first.rows, limits.max_tokens - first.tokens
         # Or a key that often rides along would run up a debt, and pay it all when a flood came.
-        most_debt = model.seconds_for(model.batch_limits.max_tokens)
+        most_debt = model.seconds_for(limits.max_tokens)
         for key in keys[1:]:
             if self._clock.debt(key) > most_debt:
                 break
             queue = self._queues[key]
-            if queue.rows <= rows and queue.tokens <= tokens and queue.holds_only(model):
+            fits = queue.rows <= rows and queue.tokens <= min(tokens, limits.minor_tokens)
+            if fits and queue.holds_only(model):
                 sharing.append(key)
                 rows, tokens = rows - queue.rows, tokens - queue.tokens
         return sharing
