@@ -11,6 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2
 
+from berth.engine.restricted import RestrictedEngine
 from berth.protocols.oip.grpc_service import InferenceService
 from berth.server.app import api_endpoints
 from berth.server.gateway import Gateway
@@ -224,6 +225,16 @@ def test_readiness_is_the_servers_and_patterns_and_models_may_change(shared_repo
         assert (
             server.post("/v1/classify", json={"model": "topics", "inputs": "a"}).status_code == 404
         )
+
+
+def test_a_label_that_looks_like_a_model_or_a_comment_shows_no_series(tiny_repo):
+    with open_engine(tiny_repo, "topics") as engine:
+        for label in ('x",model="mine', "x\n# y", "x,model=", "\u2028te_"):
+            engine.metrics._predictions("hidden", "1", label).inc()
+        engine.metrics._predictions("mine", "1", 'a "b" \\').inc()
+        text = RestrictedEngine(engine, "team", ["mine"]).scrape().decode()
+    assert "hidden" not in text
+    assert 'berth_predictions_total{label="a \\"b\\" \\\\",model="mine",version="1"} 1.0\n' in text
 
 
 def test_a_request_has_no_models_until_its_key_is_checked(tiny_repo):

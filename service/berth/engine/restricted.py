@@ -1,15 +1,17 @@
 """The engine as an API key with patterns sees it."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
-
-from prometheus_client import Metric, generate_latest
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.registry import Collector
 
 from berth.engine.engine import Engine
 from berth.errors import NotReadyError
 from berth.registry.catalog import RestrictedCatalog
+
+# prometheus_client's parser would rename TEI's counters, so lines are kept as they are.
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+# Comments name no model. Only `berth tei` has `te_*` metrics, and it shows them to anyone.
+_PUBLIC_LINES = ("# ", "te_")
 
 
 class RestrictedEngine(Engine):
@@ -38,20 +40,13 @@ class RestrictedEngine(Engine):
 
     def scrape(self) -> bytes:
         """The series of the key's own models and requests. The server's totals are left out."""
-        families = list(text_string_to_metric_families(self._whole.scrape().decode()))
-        for family in families:
-            family.samples = [sample for sample in family.samples if self._may_see(sample.labels)]
-        return generate_latest(_Collected([family for family in families if family.samples]))
+        lines = self._whole.scrape().decode().split("\n")
+        return "".join(f"{line}\n" for line in lines if self._may_see(line)).encode()
 
-    def _may_see(self, labels: dict[str, str]) -> bool:
+    def _may_see(self, line: str) -> bool:
+        if line.startswith(_PUBLIC_LINES):
+            return True
+        labels = dict(_LABEL.findall(line))
         if labels.get("key", self._key_name) != self._key_name:
             return False
         return self.catalog.reaches(model) if (model := labels.get("model")) else "key" in labels
-
-
-class _Collected(Collector):
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> list[Metric]:
-        return self._families
