@@ -49,12 +49,18 @@ class Server:
 
 @contextmanager
 def started(
-    contender: Contender, first_item: Any, cores: set[int] | None = None
+    contender: Contender,
+    first_item: Any,
+    cores: set[int] | None = None,
+    headers: dict[str, str] | None = None,
 ) -> Iterator[Server]:
     """Yields the server asleep, once it has answered `first_item`."""
     port = free_port()
     log_path = WORKSPACE / f"{contender.name}.log"
-    with log_path.open("w") as log, httpx.Client(trust_env=False, timeout=60) as client:
+    with (
+        log_path.open("w") as log,
+        httpx.Client(headers=headers, trust_env=False, timeout=60) as client,
+    ):
         begun = time.perf_counter()
         process = subprocess.Popen(
             [*contender.command, str(port)],

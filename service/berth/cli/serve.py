@@ -12,6 +12,7 @@ from berth.backends.nvidia import log_unused_gpu
 from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.cli.logs import LogFormat, LogWriter, log_as_a_server
 from berth.cli.sources import export_sources
+from berth.engine.capture.folder import prepare_capture_folder
 from berth.engine.peers import Peers
 from berth.engine.settings import Settings
 from berth.errors import BerthError
@@ -51,6 +52,7 @@ def serve(
       berth serve dslim/bert-base-NER --http-port 8080
     """
     log = log_as_a_server(log_format, access=access_log)  # Before gRPC is imported.
+    prepare_capture_folder(settings.capture)
     check_otel_variables()
     gateway = _with_checked_keys(gateway)
     repository = Repository(repo)

@@ -13,6 +13,8 @@ from typing_extensions import TypedDict
 
 from berth.backends.base import start_backend
 from berth.engine.admission import PendingBytes, TokenizerThreads
+from berth.engine.capture.recorder import Recorder
+from berth.engine.capture.records import Exchange
 from berth.engine.coalescing import Coalescer, Work
 from berth.engine.job import Job
 from berth.engine.metrics import Metrics
@@ -90,6 +92,7 @@ class Engine:
         )
         limits = settings.limits
         self._shadows = Shadows(store, limits, self.metrics, self._scheduler, self._backend)
+        self._recorder = Recorder(settings, self.metrics) if settings.capture else None
         self.replies = replies = PendingBytes(
             "replies in progress",
             limits.max_pending_reply_bytes,
@@ -116,6 +119,8 @@ class Engine:
         self._scheduler.close()
         self._backend.close()
         self._tokenizers.close()
+        if self._recorder:
+            self._recorder.close()
 
     @property
     def has_crashed(self) -> bool:
@@ -181,10 +186,16 @@ class Engine:
                 whose = "--request-timeout" if seconds == limit else "the request's timeout"
                 raise DeadlineExceededError(f"no answer within {seconds:g} s ({whose})") from None
         self.metrics.observe_results(model.reference, bound, results)
+        capture = None
+        if self._recorder and task.runs_model:
+            exchange = Exchange(model.reference, bound, request, results, trace.request_id)
+            capture = partial(self._recorder.offer, exchange)
         if task.runs_model and (shadow := self.catalog.shadow_of(model)):
             sizes = (bound.characters(item, request) for item in request.inputs)
             answered = Answered(sent, other_labels, model.manifest, results)
-            self._shadows.offer(shadow, answered, sizes)
+            self._shadows.offer(shadow, answered, sizes, capture)
+        elif capture:
+            capture(None)
         usage = Usage(tokens=budget.tokens)
         return Reply(model=model.name, version=model.version, results=results, usage=usage)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from berth.errors import BerthError, clip
+from berth.files.captured import Snapshot
 from berth.files.columns import Columns
 from berth.files.conll import read_conll
 from berth.files.delimited import read_delimited, read_headerless
@@ -23,6 +24,7 @@ from berth.files.numbering import numbering_of
 from berth.files.rows import FileRow, InputChangedError, UnlabelledError
 from berth.files.text import read_pieces, whole_lines
 from berth.files.tools import with_tool_fields
+from berth.files.tools.capture import with_capture_notes
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "fasttext", "lines")
 EXTENSIONS = {
@@ -64,8 +66,12 @@ class DataFile:
     has_header: bool = True
     """A table with none has the columns 1, 2, 3."""
     _first_stamp: object = field(init=False, repr=False, compare=False)
+    captured: Snapshot | None = field(default=None, init=False, repr=False, compare=False)
+    """For what `berth serve --capture` wrote, which may still be growing."""
 
     def __post_init__(self) -> None:
+        if self.path and self.format in (None, "jsonl") and self.encoding == "utf-8":
+            object.__setattr__(self, "captured", Snapshot.of(self.path))
         object.__setattr__(self, "_first_stamp", self._stamp())
         if self.format not in (None, *FORMATS):
             raise BerthError(f"--format must be one of: {', '.join(FORMATS)}.")
@@ -79,7 +85,7 @@ class DataFile:
 
     @property
     def can_be_reread(self) -> bool:
-        return self.path is not None and self.path.is_file()
+        return bool(self.captured or (self.path and self.path.is_file()))
 
     @property
     def extension(self) -> str:
@@ -92,6 +98,10 @@ class DataFile:
 
     def check(self) -> None:
         """Refuse a file that cannot be read to its end, before any work is spent on its start."""
+        if self.captured:
+            with _named(self):
+                self.captured.check()
+            return
         if self.path and (self.path.is_dir() or not self.path.exists() or self.can_be_reread):
             self.path.open("rb").close()  # A named pipe must be opened only once.
         with _named(self):
@@ -101,7 +111,7 @@ class DataFile:
 
     def check_unchanged(self) -> None:
         """Refuse a file that has changed since this object was made: its rows may be a mix."""
-        if self._stamp() != self._first_stamp:
+        if not (self.captured.is_intact if self.captured else self._stamp() == self._first_stamp):
             raise InputChangedError(
                 f"{self} changed while it was being read. Start again when nothing writes to it."
             )
@@ -199,11 +209,14 @@ def _check_kind(file: DataFile) -> None:
 def _rows(file: DataFile, columns: Columns) -> Iterator[FileRow]:
     with _named(file):
         _check_kind(file)
-        yield from with_values(*_parse(file, columns))
+        rows, columns = _parse(file, columns)
+        yield from with_capture_notes(with_values(rows, columns), columns)
 
 
 def _parse(file: DataFile, columns: Columns) -> tuple[Iterator[FileRow], Columns]:
     """The rows, and the columns that are still to be found in them."""
+    if file.captured:
+        return file.captured.rows(), columns
     if file.path and file.named_format == "parquet":
         from berth.files.parquet import read_parquet
 

@@ -63,10 +63,16 @@ class Failure(TypedDict):
     error: str
 
 
+class Version(TypedDict):
+    id: str
+    version: int
+
+
 class ModelList(TypedDict):
     object: Literal["list"]
     data: list[ModelEntry]
     failed: Annotated[list[Failure], Field(description="Versions that could not be loaded.")]
+    not_live: Annotated[list[Version], Field(description="Other versions, reached by number.")]
 
 
 class Health(TypedDict):
@@ -89,7 +95,14 @@ async def _list_models(request: HttpRequest) -> HttpResponse:
     # A client that keeps one entry for each id keeps the last, so that is the live one.
     described = (_describe(engine, entry) for entry in catalog.entries)
     data = sorted(described, key=lambda model: (model["id"], model["role"] == "live"))
-    return json_response(ModelList(object="list", data=data, failed=failed))
+    listed = {(each["id"], each["version"]) for each in (*data, *failed)}
+    not_live = [
+        Version(id=name, version=version)
+        for name, route in catalog.routes.items()
+        for version in route.reachable
+        if (name, version) not in listed
+    ]
+    return json_response(ModelList(object="list", data=data, failed=failed, not_live=not_live))
 
 
 async def _get_model(request: HttpRequest) -> HttpResponse:

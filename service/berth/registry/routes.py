@@ -54,6 +54,8 @@ class Route:
     """The version that a promotion replaced, which is worth keeping for a rollback."""
     labels: frozenset[str] = frozenset()
     """The labels of all the name's versions in the repository, served or not."""
+    reachable: tuple[int, ...] = ()
+    """The versions in the repository that `NAME@VERSION` loads on demand, unless they serve."""
     failures: Mapping[Reference, str] = field(default_factory=dict)
     """Why each version that should serve cannot."""
 
@@ -70,6 +72,7 @@ class Listing:
     versions: Mapping[int, Entry | str] = field(default_factory=dict)
     """Each version that could serve, or why its manifest cannot be read."""
     labels: frozenset[str] = frozenset()
+    present: tuple[int, ...] = ()
     exists: bool = True
     error: str = ""
     """Why the model's folder or its release cannot be read."""
@@ -159,6 +162,7 @@ def desired_route(
     released_pins = [entry.version for entry in reversed(pinned) if not entry.manifest.staged]
     live = first_usable(candidates) or first_usable(released_pins)
     route = replace(route, live=live, previous=release.replaced_by_promotion)
+    route = replace(route, reachable=listing.present)
 
     if policy.trials and live and release.trial and release.trial != live.version:
         trial = entry_for(release.trial)

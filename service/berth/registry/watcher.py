@@ -110,7 +110,7 @@ class Watcher:
                 versions[n] = read_entry(repository, Reference(name, n), earlier.get(n))
             except Exception as error:  # One broken model must not stop the others.
                 versions[n] = cause_of(error)
-        return Listing(release, versions, labels, exists=bool(present))
+        return Listing(release, versions, labels, tuple(present), exists=bool(present))
 
     def _is_deletion_confirmed(self, is_anything_missing: bool) -> bool:
         """Whether two polls found identical files. A copy in progress looks like a deletion."""

@@ -74,7 +74,10 @@ class GatewaySettings:
         str | None, _security("Require this bearer key, except for health and pages.")
     ] = None
     api_key_file: Annotated[
-        Path | None, _security("Or any of these: NAME KEY on each line. Read again as it changes.")
+        Path | None,
+        _security(
+            "Or any of these: NAME KEY [PATTERN ...] on each line. Read again as it changes."
+        ),
     ] = None
     tls_cert_file: Annotated[
         Path | None, _security("Speak TLS on every port, with this PEM chain.")
