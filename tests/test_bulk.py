@@ -147,7 +147,7 @@ assert ray.util.get_node_ip_address() == "127.0.0.1"
 
 
 def test_the_docs_recipe_runs_on_a_local_ray(topics, tiny_repo, tmp_path):
-    docs = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    docs = (Path(__file__).parents[1] / "docs/clients.md").read_text()
     recipe = re.search(r"### Ray Data.*?```python\n(.*?)```", docs, re.DOTALL)[1]
     shutil.copytree(tiny_repo / "topics", tmp_path / "model_repo/tickets")
     texts = [None if n % 7 == 0 else f"{TEXTS[n % 3]} {n}" for n in range(60)]
