@@ -10,7 +10,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 NVIDIA_WHEELS := .venv-triton/.installed $(VENV)/onnxruntime-gpu
 endif
 
-.PHONY: serve test-environment test test-gpu lint bench bench-gpu load soak check-install check-deploy check-clients constraints
+.PHONY: serve test-environment test test-gpu lint docs bench bench-gpu load soak check-install check-deploy check-clients constraints
 
 # Export the models in the plan, then serve them. Flags go in ARGS, or in BERTH_* variables.
 serve: $(VENV)/.serve
@@ -35,6 +35,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	find service tests load_tests -name '*.cpp' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
+
+# Write docs/commands.md, docs/routes.md and docs/metrics.md from the code.
+docs: $(VENV)/.serve
+	$(BIN)/python -m docs.generate
 
 # Berth against its peers. Allow two hours on two cores, on an otherwise idle machine.
 # `make .venv-infinity/.installed` first adds Infinity to them.
