@@ -9,7 +9,9 @@ _CODE = re.compile(r"`[^`]*`|(?<![\w/-])(--[a-z][\w-]*|\w+_\w+|/[a-z][\w/]*|<\w+
 
 def prose(text: str) -> str:
     """A help text on one line, with its flags and names set as code."""
-    return _CODE.sub(lambda found: f"`{found[1]}`" if found[1] else found[0], " ".join(text.split()))
+    return _CODE.sub(
+        lambda found: f"`{found[1]}`" if found[1] else found[0], " ".join(text.split())
+    )
 
 
 def codes(names: Iterable[str]) -> str:

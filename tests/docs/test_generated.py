@@ -27,7 +27,9 @@ def test_every_flag_in_the_help_is_on_the_page():
     commands = re.findall(r"(?m)^  (\w+)", listing)
     assert "serve" in commands
     for command in commands:
-        shown = re.findall(r"(?m)^  (--[\w-]+)", CliRunner().invoke(app, [command, "--help"]).output)
+        shown = re.findall(
+            r"(?m)^  (--[\w-]+)", CliRunner().invoke(app, [command, "--help"]).output
+        )
         own = page.partition(f"\n## `berth {command}`\n")[2].partition("\n## ")[0]
         assert set(shown) - set(re.findall(r"(?m)^\| `(--[\w-]+)", own + shared)) == {"--help"}
 

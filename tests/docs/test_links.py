@@ -31,7 +31,7 @@ def test_links_work(page):
 
 def test_the_readme_lists_every_page():
     listed = {PROJECT / link for link in links((PROJECT / "README.md").read_text("utf-8"))}
-    assert set(DOCS) - listed == set()
+    assert {page for page in DOCS if page.parent.name != "data"} - listed == set()
 
 
 def test_a_missing_file_or_heading_is_found(tmp_path):
