@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, EnumType
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from typer.main import get_command
 
@@ -126,8 +126,15 @@ def _spelling(parameter: Any) -> str:
     if parameter.is_flag:
         return flag
     kind = parameter.type_descriptor.annotation
-    choices = "|".join(each.value for each in kind) if isinstance(kind, EnumType) else ""
-    return f"{flag} {parameter.metavar or choices or _PLACEHOLDERS.get(kind, 'TEXT')}"
+    return f"{flag} {parameter.metavar or _placeholder(kind)}"
+
+
+def _placeholder(kind: Any) -> str:
+    if isinstance(kind, EnumType):
+        return "|".join(choice.value for choice in kind)
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
+    return _PLACEHOLDERS.get(kind, "TEXT")
 
 
 def _default(parameter: Any) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 # Text that is already code, or that should be: a flag, a snake_case name, a route or a tag.
-_CODE = re.compile(r"`[^`]*`|(?<![\w/-])(--[a-z][\w-]*|\w+_\w+|/[a-z][\w/]*|<\w+>)")
+_CODE = re.compile(r"`[^`]*`|(?<![\w/-])(--[a-z][\w-]*|\w+_[\w*/]+(?:\.json)?|/[a-z][\w/]*|<\w+>)")
 
 
 def prose(text: str) -> str:
