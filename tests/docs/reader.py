@@ -80,8 +80,8 @@ class Reader:
         """The output of the guide's last block that holds `words`."""
         return [printed for code, printed in self._printed if words in code][-1]
 
-    def url(self, path):
-        return f"http://localhost:{self._port('8000')}{path}"
+    def url(self, path, port=8000):
+        return f"http://localhost:{self._port(str(port))}{path}"
 
     def close(self):
         if self._server:

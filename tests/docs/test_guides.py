@@ -1,9 +1,9 @@
 """Each guide runs as it is written, prints what it shows, and does its job on a real model."""
 
 import csv
-import json
 import re
 from contextlib import closing
+from functools import partial
 
 import httpx
 import numpy as np
@@ -62,8 +62,12 @@ def searches(reader):
 
 
 def answers_teis_clients(reader):
-    vectors = np.array(json.loads(reader.printed_by("/embed").splitlines()[-1]))
-    assert np.linalg.norm(vectors, axis=-1) == pytest.approx(1, abs=1e-4)
+    body = {"inputs": ["What is Deep Learning?", "Neural networks explained", "It rains."]}
+    embed = partial(httpx.post, reader.url("/embed", 8080), json=body, timeout=120, trust_env=False)
+    assert embed().status_code == 401
+    query, related, unrelated = np.array(embed(headers={"Authorization": "Bearer secret"}).json())
+    assert query @ query == pytest.approx(1, abs=1e-4)
+    assert query @ related > 0.3 > query @ unrelated
 
 
 def scores_files(reader):
