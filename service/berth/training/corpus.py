@@ -9,12 +9,14 @@ from typing import Any
 
 from berth.errors import BerthError
 from berth.evaluation.classification import Rejected
+from berth.evaluation.entities import Marked
 from berth.evaluation.examples import Example, Scorer
 from berth.evaluation.labels import Labels
 from berth.evaluation.left_out import LeftOut
 from berth.evaluation.scorers import scorer_for
 from berth.files.columns import Named
 from berth.tasks.fill_mask import UNIVERSAL_MASK
+from berth.training import tag_set
 from berth.training.label_set import find_labels
 from berth.training.options import TrainOptions
 from berth.training.split import labels_of, split, without
@@ -41,10 +43,13 @@ class Corpus:
     """The rows that were skipped, a held-out file's included."""
 
     def respelled(self, labels: list[str]) -> "Corpus":
-        """With the same labels in another case or order."""
-        name_of = Labels(labels).name_of
+        """With the same labels in another case or order, or a tagger's in another scheme."""
+        name_of, kinds = Labels(labels).name_of, Labels(tag_set.kinds_of(labels))
 
         def gold(old: Any) -> Any:
+            if isinstance(old, Marked):
+                spans = (span._replace(label=kinds.spelling(span.label)) for span in old.entities)
+                return old._replace(entities=list(spans))
             return name_of(old) if isinstance(old, str) else frozenset(map(name_of, old))
 
         def part(old: Part) -> Part:
@@ -67,11 +72,13 @@ def read_corpus(
     """Read and split a run's rows. `marks` are the user's own values for "no label"."""
     if isinstance(held_out, int | float) and not 0 < held_out < 1:
         raise BerthError("--held-out is a file, or a share between 0 and 1 such as 0.1.")
-    labels, unlabelled = list(options.labels or []), 0
     tokenized = data if is_tokenized(data) else None
+    labels, unlabelled = _given_labels(options, are_numbered=tokenized is not None), 0
     if tokenized is None:
         table = read_table(data, "data", _scorer(options, labels), columns)
-        if options.kind.has_labels and not labels:
+        if options.is_tagger and not labels:
+            labels = tag_set.find_tags(table, marks)
+        elif options.kind.has_labels and not labels:
             labels = find_labels(table, options.multi_label, marks)
         training, unlabelled = _part(table, options, labels, marks)
     elif isinstance(held_out, int | float):
@@ -97,9 +104,14 @@ def read_corpus(
         apart, skipped = _part(table, options, labels, marks)
         unlabelled += skipped
         kept = _unseen(training, apart)
-    if kept and (unused := set(labels).difference(*map(labels_of, kept))):
+    if kept and (unused := set(result_labels(labels, options)).difference(*map(labels_of, kept))):
         logger.warning("No row to learn from has the label %s.", ", ".join(map(repr, unused)))
     return Corpus(Part(training.name, kept), apart, labels, tokenized, unlabelled)
+
+
+def result_labels(labels: list[str], options: TrainOptions) -> list[str]:
+    """The labels that examples and results hold. For a tagger, these are the kinds of its tags."""
+    return tag_set.kinds_of(labels) if options.is_tagger else labels
 
 
 def as_json_lines(examples: Iterable[Example]) -> Iterable[str]:
@@ -114,11 +126,27 @@ def digest(examples: Iterable[Example]) -> str:
     return f"sha256:{hashed.hexdigest()}"
 
 
+def _given_labels(options: TrainOptions, *, are_numbered: bool) -> list[str]:
+    """A tagger's may be given as tags, or as kinds unless the data's tags `are_numbered`."""
+    names = list(options.labels or [])
+    if not (options.is_tagger and names):
+        return names
+    if tag_set.are_tags(names):
+        return tag_set.completed(names)
+    if are_numbered:
+        raise BerthError("labels must name the dataset's 0, 1 and so on, as in O, B-PER, I-PER.")
+    return tag_set.bio_tags(names)
+
+
 def _part(
     table: NamedRows, options: TrainOptions, labels: list[str], marks: Sequence[str] | None
 ) -> tuple[Part, int]:
     """The examples of a table, and how many rows it had that have no label."""
-    examples = list(map(_learnable, table.examples(_scorer(options, labels), marks)))
+    if options.is_tagger:
+        are_numbered = tag_set.are_tags(options.labels or [])
+        examples = tag_set.tagged_examples(table, labels, marks, are_numbered=are_numbered)
+    else:
+        examples = list(map(_learnable, table.examples(_scorer(options, labels), marks)))
     kept = usable(table.name, examples, left_out := LeftOut())
     left_out.report(table.name)
     return Part(table.name, kept), left_out.count
@@ -148,6 +176,8 @@ def _record(example: Example) -> dict[str, Any]:
     texts, gold = example.texts, example.gold
     if "context" in texts:
         return {**texts, "answers": [{"text": a.text, "answer_start": a.start} for a in gold]}
+    if isinstance(gold, Marked):
+        return tag_set.record_of(texts["text"], gold)
     if not isinstance(gold, list):
         return {**texts, "label": sorted(gold) if isinstance(gold, frozenset) else gold}
     whole = text = texts["text"]

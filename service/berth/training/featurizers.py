@@ -1,5 +1,6 @@
 """Turns examples into training rows and evaluation items, tokenized as in serving."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -11,15 +12,23 @@ import numpy as np
 from berth.errors import BerthError
 from berth.evaluation.answers import Answer
 from berth.evaluation.examples import Example
+from berth.evaluation.left_out import first_few
 from berth.evaluation.masks import MASKED_SHARE, Guess, guesses, masked_rows
 from berth.files.json_text import shown
 from berth.tasks import AnyTask, heads
+from berth.tasks.base import item_of
 from berth.tasks.limits import NO_LIMITS, RequestBudget
 from berth.tasks.logits import Logits
 from berth.tasks.prepared import Encoded
 from berth.tokenization import windows
 from berth.tokenization.tensorizer import SPECIAL, TokenSequence
 from berth.tokenization.tokenizer import Integers
+from berth.training.tagging import TokenTagger
+
+logger = logging.getLogger(__name__)
+
+NO_TARGET = -100
+"""The index that torch's losses ignore."""
 
 _CONTEXT = 1
 # BERT's recipe: of the chosen tokens these become the mask, these any token, and the rest stay.
@@ -49,6 +58,9 @@ class Featurizer(ABC):
     @abstractmethod
     def train_rows(self, example: Example) -> list[TrainRow]: ...
 
+    def report(self) -> None:
+        """Warn of what `train_rows` could not give as it was labelled."""
+
     def for_epoch(self, item: TrainRow, seed: Sequence[int]) -> TrainRow:
         """The row as one epoch sees it."""
         return item
@@ -64,7 +76,8 @@ class Featurizer(ABC):
         for field, text in example.texts.items():
             if field in ("question", "context") and not text:
                 raise BerthError(f"the {field} is empty")
-        request = self.task.request_type(inputs=[example.texts], **self.options, **options)
+        item = item_of(example.texts)
+        request = self.task.request_type(inputs=[item], **self.options, **options)
         return self.task.encode(request.inputs[0], request, RequestBudget(NO_LIMITS))
 
 
@@ -108,6 +121,40 @@ class Spans(Featurizer):
             TrainRow(row, {"start_positions": first, "end_positions": last})
             for row, (first, last) in zip(rows, spans, strict=True)
         ]
+
+
+class TaggedWindows(Featurizer):
+    """Entities: a row for each of serving's windows, with a tag for each token."""
+
+    def __init__(self, task: AnyTask, examples: Iterable[Example]) -> None:
+        super().__init__(task, examples)
+        self._tagger = TokenTagger(task.manifest.labels, task.tensorizer.tokenizer)
+        self._left_out: list[str] = []
+        self._widened: list[str] = []
+
+    def train_rows(self, example: Example) -> list[TrainRow]:
+        text = example.texts["text"]
+        tokens = self.task.tensorizer.tokenize(text)
+        tags, left_out, widened = self._tagger.tag(text, tokens, example.gold.entities)
+        self._left_out += [example.place] * left_out
+        self._widened += [example.place] * widened
+        # A window may start inside an entity or a word, so the whole text is tagged first.
+        tag_of = dict(zip(_token_keys(tokens.ids, tokens.offsets), tags, strict=True))
+        rows = []
+        for row in self._encode(example).rows:
+            if (own := row.sources != SPECIAL).any():
+                targets = np.full(len(row), NO_TARGET)
+                targets[own] = [tag_of[key] for key in _token_keys(row.ids[own], row.offsets[own])]
+                rows.append(TrainRow(row, {"labels": targets}))
+        return rows
+
+    def report(self) -> None:
+        for places, what in (
+            (self._left_out, "are left out, since they overlap a longer one or have no token"),
+            (self._widened, "start or end inside a word, and are learnt as whole words"),
+        ):
+            if rows := list(dict.fromkeys(places)):
+                logger.warning("%d entities %s: %s.", len(places), what, first_few(rows, len(rows)))
 
 
 class Masking(Featurizer):
@@ -156,9 +203,15 @@ class Masking(Featurizer):
 
 FEATURIZERS: dict[heads.HeadKind, type[Featurizer]] = {
     heads.SEQUENCE: WholeTexts,
+    heads.TOKEN: TaggedWindows,
     heads.ANSWER: Spans,
     heads.MASK: Masking,
 }
+
+
+def _token_keys(ids: Integers, offsets: Integers) -> Iterable[tuple[int, ...]]:
+    """What tells a text's tokens apart. Offsets alone do not: tokens may share a character."""
+    return zip(ids.tolist(), *offsets.T.tolist(), strict=True)
 
 
 def _place(context: str, answers: list[Answer]) -> tuple[int, int]:

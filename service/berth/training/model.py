@@ -18,7 +18,8 @@ from berth.exporter.sources.weights import saved_class
 from berth.exporter.task_config import MULTI_LABEL, TRAINED_LENGTH, TaskConfig
 from berth.repository.manifest import Limits
 from berth.tasks import heads
-from berth.training import pooling
+from berth.training import pooling, tag_set
+from berth.training.corpus import result_labels
 from berth.training.new_head import new_output_layer
 from berth.training.options import TrainOptions
 from berth.training.training_set import TrainingSet
@@ -27,10 +28,15 @@ logger = logging.getLogger(__name__)
 
 
 def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str]) -> list[str]:
-    """A source that has the data's labels keeps its own order and spelling, and so its head."""
-    own = _own_labels(checkpoint.config)
-    same = sorted(map(str.casefold, own)) == sorted(map(str.casefold, found))
-    return own if same and not options.labels else found
+    """A source that has the data's labels keeps its own order and spelling, and so its head.
+
+    A tagger needs only the data's kinds of entity, and keeps its own scheme of tags.
+    """
+    own = _own_labels(checkpoint.config, options)
+    if options.labels or (options.is_tagger and tag_set.completed(own) != own):
+        return found
+    ours, theirs = (sorted(map(str.casefold, result_labels(x, options))) for x in (found, own))
+    return own if ours == theirs else found
 
 
 @contextmanager
@@ -45,10 +51,12 @@ def trainable_model(
     config = _config(checkpoint, options, dataset)
     model, is_new = load_for_training(checkpoint.folder, config, options.task)
     is_sequence_task = options.kind.head is heads.SEQUENCE
-    is_new |= is_sequence_task and not _head_fits(checkpoint.config, options, dataset.labels)
+    has_own_outputs = is_sequence_task or options.is_tagger
+    is_new |= has_own_outputs and not _head_fits(checkpoint.config, options, dataset.labels)
     if is_new:
         logger.info("The head is new, so the figures before training are those of chance.")
-    is_fitted = is_new and bool(dataset.labels and dataset.items) and not options.random_head
+    can_be_fitted = is_sequence_task and bool(dataset.labels and dataset.items)
+    is_fitted = is_new and can_be_fitted and not options.random_head
     if pooling.has_pooling_layer(model) and (is_new or not is_sequence_task):
         pooling.remove_pooling_layer(model)
     if is_fitted and checkpoint.family:
@@ -57,7 +65,7 @@ def trainable_model(
         pooling.hold_pooling_layer(model)
     if is_fitted or pooling.has_pooling_layer(model):
         _turn_off_head_dropout(model)
-    with new_output_layer(model, dataset) if is_new and is_sequence_task else nullcontext():
+    with new_output_layer(model, dataset) if is_new and has_own_outputs else nullcontext():
         yield model, is_fitted
 
 
@@ -87,7 +95,7 @@ def _config(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet)
     config.id2label = dict(enumerate(names))
     config.label2id = {name: index for index, name in enumerate(names)}
     config.problem_type = "regression" if options.kind.has_one_output else None
-    if options.kind.has_labels:
+    if options.kind.has_labels and not options.is_tagger:
         config.problem_type = MULTI_LABEL if options.multi_label else "single_label_classification"
     setattr(config, TRAINED_LENGTH, dataset.max_length)
     return config
@@ -100,15 +108,17 @@ def _turn_off_head_dropout(model: Any) -> None:
             module.p = 0
 
 
-def _own_labels(config: Any) -> list[str]:
-    if not saved_class(config).endswith(heads.SEQUENCE.saved_as):
+def _own_labels(config: Any, options: TrainOptions) -> list[str]:
+    if not (options.kind.has_labels or options.kind.has_one_output):
+        return []
+    if not saved_class(config).endswith(options.kind.head.saved_as):
         return []
     return [str(name) for _, name in sorted(config.id2label.items())]
 
 
 def _head_fits(config: Any, options: TrainOptions, labels: list[str]) -> bool:
     """Another task's head, or one for other labels, may have the same name and shape."""
-    own = _own_labels(config)
+    own = _own_labels(config, options)
     if (config.problem_type == MULTI_LABEL) != options.multi_label:
         return False
     if options.kind.has_one_output:

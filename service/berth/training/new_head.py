@@ -24,7 +24,8 @@ def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
         )
     layer.weight.data.normal_(std=_BERT_INIT_STD)
     layer.bias.data.zero_()
-    targets = np.array([item.targets["labels"] for item in dataset.items])
+    has_statistics = problem in (MULTI_LABEL, "regression")
+    targets = np.array([item.targets["labels"] for item in dataset.items if has_statistics])
     if len(targets) and problem == MULTI_LABEL:
         shares = (targets.sum(axis=0) + 1) / (len(targets) + 2)
         layer.bias.data.copy_(torch.tensor(shares).logit())

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, field_validat
 
 from berth.exporter.options import SHORTEST_LIMIT, Names, PathLike
 from berth.options import Option
-from berth.tasks import TASKS, AnyTask
+from berth.tasks import TASKS, AnyTask, heads
 
 HELD_OUT_SHARE = 0.1
 EPOCHS = 3.0
@@ -24,10 +24,15 @@ class TrainOptions(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
     )
 
-    task: Annotated[str, Option("classification, regression, question_answering or fill_mask.")]
+    task: Annotated[
+        str,
+        Option(
+            "classification, regression, token_classification, question_answering or fill_mask."
+        ),
+    ]
     labels: Annotated[
         Names,
-        Option("Class names, for the file's 0, 1 and so on. Default: its own.", metavar="A,B"),
+        Option("Classes or tags, for the file's 0, 1 and so on. Default: its own.", metavar="A,B"),
     ] = None
     multi_label: Annotated[bool, Option("A row has any number of labels.")] = False
     random_head: Annotated[
@@ -63,6 +68,10 @@ class TrainOptions(BaseModel):
     def kind(self) -> type[AnyTask]:
         return TASKS[self.task]
 
+    @property
+    def is_tagger(self) -> bool:
+        return self.kind.head is heads.TOKEN
+
     @field_validator("task", mode="before")
     @classmethod
     def _check_task(cls, task: object) -> object:
@@ -89,6 +98,8 @@ class TrainOptions(BaseModel):
 
         if not self.kind.has_labels and (self.labels is not None or self.multi_label):
             raise ValueError(f"--labels and --multi-label are for classification, not {self.task}")
+        if self.is_tagger and self.multi_label:
+            raise ValueError("--multi-label is for classification. A tagger gives a word one tag")
         for place, name in enumerate(names := self.labels or []):
             if not name.strip() or Labels(names[:place]).knows(name):
                 raise ValueError("--labels: each label needs a name of its own")

@@ -18,7 +18,7 @@ from berth.exporter.sources.checkpoint import Checkpoint, open_checkpoint
 from berth.repository.manifest import Source
 from berth.tasks import heads
 from berth.tasks.logits import Logits
-from berth.training.corpus import Corpus, as_json_lines, digest
+from berth.training.corpus import Corpus, as_json_lines, digest, result_labels
 from berth.training.destination import Destination
 from berth.training.frozen_start import FrozenStart
 from berth.training.model import choose_labels, describe, save, trainable_model
@@ -85,7 +85,7 @@ def run(
         report |= start.choose(keep_best=keep_best) if start else {"after": trainer.score()}
         report |= {"steps": steps, "device": str(trainer.args.device)}
         if labels:
-            report["never_predicted"] = _never_predicted(corpus, dataset, trainer.run)
+            report["never_predicted"] = _never_predicted(corpus, dataset, options, trainer.run)
     with writing_to(output), output.finishing(report) as staged:
         save(model, checkpoint, dataset, staged)
         with (staged / HELD_OUT_FILE).open("w", encoding="utf-8") as file:
@@ -126,6 +126,8 @@ def _count(corpus: Corpus) -> int | None:
 def _usual_collator(checkpoint: Checkpoint, options: RunOptions) -> Any:
     if options.kind.head is heads.MASK:
         return transformers.DataCollatorForLanguageModeling(checkpoint.tokenizer.reference)
+    if options.is_tagger:
+        return transformers.DataCollatorForTokenClassification(checkpoint.tokenizer.reference)
     return transformers.DataCollatorWithPadding(checkpoint.tokenizer.reference)
 
 
@@ -143,17 +145,19 @@ def _torch_set_up() -> Iterator[None]:
 
 
 def _never_predicted(
-    corpus: Corpus, dataset: TrainingSet, run: Callable[[Batch], Logits]
+    corpus: Corpus, dataset: TrainingSet, options: RunOptions, run: Callable[[Batch], Logits]
 ) -> list[str]:
     """The labels that no held-out row gets. A rarer label is tried on its training rows."""
+    labels = result_labels(corpus.labels, options)
     predicted = _labels_in(result for _, result in dataset.answers(run))
     tested = {label for example in corpus.held_out.examples for label in labels_of(example)}
-    for label in set(corpus.labels) - predicted - tested:
+    for label in set(labels) - predicted - tested:
         own = (example for example in corpus.training.examples if label in labels_of(example))
         items = list(map(dataset.featurizer.eval_item, islice(own, _ROWS_TRIED)))
         predicted |= _labels_in(dataset.results(run, items)) & {label}
-    return [label for label in corpus.labels if label not in predicted]
+    return [label for label in labels if label not in predicted]
 
 
 def _labels_in(results: Iterable[Any]) -> set[str]:
-    return {label for result in results for label in result.get("labels", [result["label"]])}
+    parts = (part for result in results for part in result.get("entities", [result]))
+    return {label for part in parts for label in part.get("labels", [part["label"]])}

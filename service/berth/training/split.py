@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from berth.errors import BerthError
+from berth.evaluation.entities import Marked
 from berth.evaluation.examples import Example
 
 
@@ -48,8 +49,10 @@ def subject(example: Example) -> tuple[str, ...]:
 
 
 def labels_of(example: Example) -> list[str]:
-    """Empty for a task that has no labels."""
+    """The example's classes, or its kinds of entity. Empty for a task that has no labels."""
     gold = example.gold
+    if isinstance(gold, Marked):
+        return sorted({span.label for span in gold.entities})
     return [gold] if isinstance(gold, str) else sorted(gold) if isinstance(gold, frozenset) else []
 
 

@@ -21,7 +21,7 @@ from berth.tasks import heads
 from berth.tasks.logits import Logits
 from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 from berth.training.corpus import Corpus
-from berth.training.featurizers import FEATURIZERS, EvalItem, Featurizer, TrainRow
+from berth.training.featurizers import FEATURIZERS, NO_TARGET, EvalItem, Featurizer, TrainRow
 from berth.training.options import TrainOptions
 from berth.training.tables import convert_all
 
@@ -31,7 +31,6 @@ Batch = dict[str, torch.Tensor]
 
 _DEFAULT_LENGTH = 512
 _BATCH_ROWS, _BATCH_TOKENS = 16, 4096
-_NO_TARGET = -100
 
 
 class TrainingSet(torch.utils.data.Dataset[TrainRow]):
@@ -54,6 +53,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
             raise BerthError(f"{training.name} has no token that the model knows.")
         if cut := sum(any(item.row.truncated for item in own) for own in per_example):
             logger.warning("%d of %d rows are too long, and are cut.", cut, len(per_example))
+        self.featurizer.report()
 
         eval_items = convert_all(held_out.name, held_out.examples, self.featurizer.eval_item)
         golds = (example.gold for example in held_out.examples)
@@ -76,7 +76,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
         for name in items[0].targets:
             targets = [torch.tensor(item.targets[name]) for item in items]
             batch[name] = (
-                pad_sequence(targets, batch_first=True, padding_value=_NO_TARGET)
+                pad_sequence(targets, batch_first=True, padding_value=NO_TARGET)
                 if targets[0].ndim
                 else torch.stack(targets)
             )
