@@ -67,6 +67,7 @@ def test_each_task_adds_the_engines_result(command, engine, name, flags, item, o
     [result] = predictor(engine, name)(item if len(item) > 1 else item["text"], **options)
     for column in plain:
         assert row.pop(f"pred_{column}") in rounded(list(result["answers"][0].values()))
+    assert row.pop("pred_model_version") == f"{name}@1"
     assert row == rounded(item | {f"pred_{key}": value for key, value in result.items()})
 
 
@@ -74,7 +75,8 @@ def test_order_and_cells_are_kept(command, engine):
     write_words()
     assert command("predict", "score", "in.csv", "--output=out.tsv").exit_code == 0
     rows = read_csv("out.tsv", delimiter="\t")
-    assert list(rows[0]) == ["id", "text", "pred_score", "pred_truncated", "pred_error"]
+    added = ["pred_score", "pred_truncated", "pred_error", "pred_model_version"]
+    assert list(rows[0]) == ["id", "text", *added]
     assert [row["id"] for row in rows] == [f"{n:03}" for n in range(600)]
     scores = [result["score"] for result in predictor(engine, "score")(WORDS)]
     assert [float(row["pred_score"]) for row in rows] == rounded(scores * 120)
@@ -110,6 +112,7 @@ def test_the_model_does_not_read_the_labels(command, engine, content, flags, cel
     Path("in.txt").write_text(content)
     [result] = predictor(engine, "score")("New York")
     [row] = json_lines(command("predict", "score", "in.txt", *flags).stdout)
+    assert row.pop("pred_model_version") == "score@1"
     assert row == rounded(cells | {f"pred_{key}": value for key, value in result.items()})
 
 
@@ -354,7 +357,7 @@ def test_an_input_with_no_checksum_is_checked_row_by_row(tmp_path, texts):
 
 def test_two_runs_cannot_share_an_output_and_a_strangers_file_is_kept(tmp_path):
     def writing():
-        return OutputFile(tmp_path / "out.csv", None).writing({}, resume=True, last="error")
+        return OutputFile(tmp_path / "out.csv", None).writing({}, resume=True, last=["error"])
 
     with writing(), pytest.raises(BerthError, match="another run is writing"), writing():
         pass
@@ -432,6 +435,23 @@ def test_a_terminal_gets_a_bar_that_knows_the_total(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with showing_progress("in.csv", iter("abc")):
         assert "0/3" in capsys.readouterr().err
+
+
+def test_a_log_gets_lines_of_progress(command, monkeypatch, caplog):
+    monkeypatch.setattr("berth.cli.progress._SECONDS_BETWEEN_LINES", 0)
+    caplog.set_level("INFO", "berth.cli.progress")
+    write_words(count=3)
+    assert len(json_lines(command("predict", "score", "in.csv").stdout)) == 3
+    assert re.fullmatch(r"in.csv: 3 of 3 rows, [\d.]+ a second, 0:00:00 left", caplog.messages[-1])
+    command("predict", "score", "--text=a")
+    assert re.fullmatch(r"the command: 1 rows, [\d.]+ a second", caplog.messages[-1])
+
+
+def test_a_source_is_named_with_its_revision(command, checkpoints, tmp_path):
+    shutil.copytree(checkpoints["topics"], "mine")
+    outcome = command("predict", "./mine", "--text=a", f"--cache-dir={tmp_path}/cache")
+    [row] = json_lines(outcome.stdout)
+    assert re.fullmatch(r"\./mine@[0-9a-f]{12}", row["pred_model_version"])
 
 
 def test_a_terminal_gets_words_and_no_control_codes(piped):

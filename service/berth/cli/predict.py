@@ -1,13 +1,12 @@
 """`berth predict`"""
 
+import logging
 import os
 import select
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import asdict
-from itertools import chain
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,90 +24,141 @@ from berth.errors import BerthError, flag_of
 from berth.options import Option
 
 if TYPE_CHECKING:
+    from berth.files.journal import Journal
     from berth.files.rows import Cells, FileRow
+    from berth.files.writing import OutputFile
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
     model: ModelName,
-    file: Annotated[Path | None, typer.Argument(help="Default: standard input.")] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE_OR_FOLDER]...", help="Default: standard input."),
+    ] = None,
     *,
     text: Annotated[list[str] | None, Option("In place of FILE. Repeatable.")] = None,
     text_pair: Annotated[list[str] | None, Option("The pair of --text.")] = None,
     question: Annotated[list[str] | None, Option("In place of FILE.")] = None,
     context: Annotated[list[str] | None, Option("The context of --question.")] = None,
     output: Annotated[
-        Path | None,
-        Option("A .csv, .tsv, .jsonl, .json or .parquet file to write.", metavar="FILE"),
+        str | None,  # A Path would drop the slash that says "folder".
+        Option(
+            "A .csv, .tsv, .jsonl, .json or .parquet file to write. Or a folder, in which each "
+            "input gets an output of the same name.",
+            metavar="FILE",
+        ),
     ] = None,
-    resume: Annotated[bool, Option("Carry on with an interrupted --output.")] = False,
+    resume: Annotated[
+        bool, Option("Carry on with an interrupted --output file. A folder always does.")
+    ] = False,
     prefix: Annotated[str, Option("How the names of added columns start.")] = "pred_",
     reading: FileFlags,
     asking: PredictFlags,
     engine: EngineFlags,
 ) -> None:
-    """Run a model on a text, a file or standard input, with no server.
+    """Run a model on a text, on files or on standard input, with no server.
 
     \b
-    Example:
+    Examples:
       berth predict tickets inbox.csv --output labelled.csv
+      berth predict tickets exports/ --output labelled/
     """
+    from berth.cli.predict_folder import FolderRun, inputs_of
     from berth.cli.progress import showing_progress
-    from berth.files.columns import Columns, text_layouts
-    from berth.files.reading import read_rows
+    from berth.cli.scoring import Scoring
     from berth.files.writing import OutputFile
-    from berth.library.predicting import predict_rows, sure_columns
-    from berth.library.resuming import describe_model, describe_run
+    from berth.library.resuming import describe_input
 
     given = {"text": text, "text_pair": text_pair, "question": question, "context": context}
     typed = {field: texts for field, texts in given.items() if texts}
-    if typed and file:
+    if typed and files:
         raise BerthError(f"give FILE or {flag_of(next(iter(typed)))}, not both.")
-    if not (typed or file) and os.isatty(0):
+    if not (typed or files) and os.isatty(0):
         raise BerthError("give a FILE, or --text, or pipe the texts in.")
     if resume and not output:
         raise BerthError("--resume needs --output.")
-    source, options = reading.file(file), asking.options
-    destination = OutputFile(output, None if typed else source) if output else None
+    if files and (folder := _output_folder(files, output)):
+        inputs = inputs_of(files, folder, reading)
+        with engine.finding(model, asking.options) as pending:
+            FolderRun(Scoring(pending, asking.options, reading, prefix), inputs, folder).run()
+        return
+
+    source = reading.file(files[0] if files else None)
+    destination = None if output is None else OutputFile(Path(output), None if typed else source)
     for_a_person = not output and sys.stdout.isatty()
     is_piped = not typed and not source.path
     check_named_columns(source, reading.columns)
 
+    def next_may_wait() -> bool:
+        return is_piped and not select.select([0], [], [], 0)[0]
+
     with ExitStack() as stack:
-        pending = stack.enter_context(engine.finding(model, options))
+        pending = stack.enter_context(engine.finding(model, asking.options))
+        scoring = Scoring(pending, asking.options, reading, prefix)
         fields = pending.task.fields
-        columns = Columns(text_layouts(fields), given=reading.columns)
-        rows = _typed_rows(typed, fields) if typed else read_rows(source, columns)
-        first = next(rows)
-        _prefixed(dict.fromkeys(sure_columns(pending.task)), prefix, first)
-        rows = chain([first], rows)
+        rows = scoring.checked(_typed_rows(typed, fields) if typed else scoring.read(source))
         if destination:
-            run = describe_run(source, options | asdict(reading) | {"prefix": prefix})
-            run |= describe_model(pending.manifest)
+            run = describe_input(source) | scoring.settings
             destination.check_journal(run, resume=resume)
 
         runner, journal = stack.enter_context(pending.running()), None
         if destination:
-            last = f"{prefix}error"
-            journal = stack.enter_context(destination.writing(run, resume=resume, last=last))
-        to_count = read_rows(source, columns) if source.can_be_reread else None
+            journal = stack.enter_context(_writing(destination, run, resume, scoring.last_columns))
+        to_count = scoring.read(source) if source.can_be_reread else None
         name = "the command" if typed else str(source)
         progress = stack.enter_context(showing_progress(name, to_count, bar=not for_a_person))
-        for added in journal.replay(rows) if journal else ():
-            progress.note(added.get(f"{prefix}error"), added.get(f"{prefix}truncated", False))
-
-        def next_may_wait() -> bool:
-            return is_piped and not select.select([0], [], [], 0)[0]
-
-        for row, result in predict_rows(runner, rows, options, next_may_wait):
-            added = _prefixed(result, prefix, row)
-            if journal:
-                journal.append(row.cells, added)
-            elif not (for_a_person and "error" in result):
-                _print(row, result, added, for_a_person)
-            progress.note(result.get("error"), result.get("truncated", False))
+        if journal:
+            scoring.fill(journal, runner, rows, progress, next_may_wait)
+        else:
+            for row, result, added in scoring.answers(runner, rows, progress, next_may_wait):
+                if not (for_a_person and "error" in result):
+                    _print(row, result, added, for_a_person)
     if output:
         typer.echo(f"Wrote {progress.rows} rows to {output}", err=True)
     progress.conclude()
+
+
+def _output_folder(files: list[Path], output: str | None) -> Path | None:
+    """The folder to write to, or None for a run on one file or on standard input."""
+    from berth.files.reading import EXTENSIONS
+
+    are_many = len(files) > 1 or files[0].is_dir()
+    if Path("-") in files:
+        if are_many:
+            raise BerthError("standard input cannot be scored along with files.")
+        return None
+    if not output:
+        if are_many:
+            raise BerthError("several files, or a folder, need --output FOLDER.")
+        return None
+    path = Path(output)
+    if output.endswith(os.sep) or path.is_dir():
+        return path
+    if are_many and path.suffix.lower() in EXTENSIONS:
+        raise BerthError(f"each input gets an output of its own, so give a folder, not {output}.")
+    # A pattern such as *.csv may match only one file.
+    return path if are_many or not path.suffix else None
+
+
+@contextmanager
+def _writing(
+    file: "OutputFile", run: dict[str, Any], resume: bool, last: list[str]
+) -> Iterator["Journal"]:
+    """`file.writing`, which tells the user how to go on if the run stops."""
+    from berth.files.rows import InputChangedError
+
+    journal, path = None, file.journal_path
+    try:
+        with file.writing(run, resume=resume, last=last) as journal:
+            yield journal
+    except BaseException as error:
+        if journal and path.exists() and isinstance(error, InputChangedError):
+            logger.error("Nothing was published. Delete %s to start again.", path)
+        elif journal and journal.rows:
+            logger.error("%d rows are in %s. --resume carries on.", journal.rows, path)
+        raise
 
 
 def _typed_rows(typed: dict[str, list[str]], fields: dict[str, bool]) -> Iterator["FileRow"]:
@@ -127,13 +177,6 @@ def _typed_rows(typed: dict[str, list[str]], fields: dict[str, bool]) -> Iterato
     for index in range(count):
         cells = {field: texts[index % len(texts)] for field, texts in typed.items()}
         yield FileRow(f"text {index + 1}", cells, values=cells)
-
-
-def _prefixed(result: "Cells", prefix: str, row: "FileRow") -> "Cells":
-    added = {prefix + name: value for name, value in result.items()}
-    if taken := sorted(row.cells.keys() & {*added, f"{prefix}error"}):
-        raise BerthError(f"the input already has a column {taken[0]}. Choose another --prefix.")
-    return added
 
 
 def _print(row: "FileRow", result: "Cells", added: dict[str, Any], for_a_person: bool) -> None:

@@ -36,8 +36,8 @@ EXTENSIONS = {
 }
 """Of the formats that are both read and written."""
 
-_CONLL_EXTENSIONS = {".conll", ".conllu", ".iob", ".iob2", ".bio", ".bmes"}
-_NOT_READ = {".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".arrow", ".spacy"}
+CONLL_EXTENSIONS = {".conll", ".conllu", ".iob", ".iob2", ".bio", ".bmes"}
+NOT_READ = {".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".arrow", ".spacy"}
 _ROWS_TO_FIND_A_GOOD_ONE = 100
 _ROWS_BETWEEN_CHECKS = 256
 
@@ -87,7 +87,7 @@ class DataFile:
 
     @property
     def named_format(self) -> str | None:
-        usual = "conll" if self.extension in _CONLL_EXTENSIONS else EXTENSIONS.get(self.extension)
+        usual = "conll" if self.extension in CONLL_EXTENSIONS else EXTENSIONS.get(self.extension)
         return self.format or usual
 
     def check(self) -> None:
@@ -188,7 +188,7 @@ def _named(file: DataFile) -> Iterator[None]:
 
 
 def _check_kind(file: DataFile) -> None:
-    if file.extension in _NOT_READ and not file.format:
+    if file.extension in NOT_READ and not file.format:
         raise BerthError(f"Berth does not read {file.extension}. Give CSV, JSON Lines or Parquet.")
     if file.named_format == "parquet" and not file.path:
         raise BerthError("Parquet can be read only from a file.")

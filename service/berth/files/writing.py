@@ -1,11 +1,10 @@
 """Output files, which appear whole or not at all."""
 
 import csv
-import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -15,18 +14,18 @@ from berth.errors import BerthError
 from berth.files.journal import Journal
 from berth.files.json_text import to_json
 from berth.files.reading import EXTENSIONS, DataFile
-from berth.files.rows import InputChangedError
-
-logger = logging.getLogger(__name__)
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]\s*\S")
 _SIGNED_NUMBER = re.compile(r" *[-+][0-9.,]+([eE][-+]?[0-9]+)?%? *")
 
 
 class OutputFile:
-    def __init__(self, path: Path, source: DataFile | None) -> None:
-        """Refuses at once what would fail only after all of the work."""
-        if path.suffix.lower() not in EXTENSIONS:
+    def __init__(self, path: Path, source: DataFile | None, format: str | None = None) -> None:
+        """Refuses at once what would fail only after all of the work.
+
+        `format` is for a path whose extension names none.
+        """
+        if not (format := format or EXTENSIONS.get(path.suffix.lower())):
             raise BerthError(f"--output must end in one of: {', '.join(EXTENSIONS)}.")
         if path.exists() and not path.is_file():
             raise BerthError(f"--output {path} is not a plain file.")
@@ -37,42 +36,40 @@ class OutputFile:
         if not os.access(path.resolve().parent, os.W_OK):
             raise BerthError(f"--output: cannot write to the folder {path.resolve().parent}.")
         self._source = source
-        self._format = EXTENSIONS[path.suffix.lower()]
+        self._format = format
         self._path = path.resolve() if path.is_symlink() else path
-        self._partial = self._path.with_name(f"{self._path.name}.partial")
+        self.journal_path = self._path.with_name(f"{self._path.name}.partial")
         self._parquet_source = source.path if source and source.named_format == "parquet" else None
         if self._format == "parquet":
             import_module("berth.files.parquet")
 
     def check_journal(self, run: Mapping[str, Any], *, resume: bool) -> None:
         """Refuse what `writing` would."""
-        if self._partial.exists():
-            Journal(self._partial, run, resume=resume).close()
+        if self.journal_path.exists():
+            Journal(self.journal_path, run, resume=resume).close()
 
     @contextmanager
-    def writing(self, run: Mapping[str, Any], *, resume: bool, last: str) -> Iterator[Journal]:
+    def writing(
+        self, run: Mapping[str, Any], *, resume: bool, last: Sequence[str]
+    ) -> Iterator[Journal]:
         """Rows go to a journal, and become the output if the block ends well.
 
-        `last` is a column that a table has even when no row has it.
+        A table ends with the columns of `last`, even when no row has them.
         """
-        path = self._partial
+        path = self.journal_path
         with closing(Journal(path, run, resume=resume)) as journal:
             try:
                 yield journal
                 self._publish(journal, last)
-            except BaseException as error:
+            except BaseException:
                 if not journal.has_rows():
                     path.unlink()
-                elif isinstance(error, InputChangedError):
-                    logger.error("Nothing was published. Delete %s to start again.", path)
-                elif journal.rows:
-                    logger.error("%d rows are in %s. --resume carries on.", journal.rows, path)
                 raise
             path.unlink()
 
-    def _publish(self, journal: Journal, last: str) -> None:
+    def _publish(self, journal: Journal, last: Sequence[str]) -> None:
         staged = self._path.with_name(f".{self._path.name}.tmp")
-        added = [*(name for name in journal.added_columns if name != last), last]
+        added = [*(name for name in journal.added_columns if name not in last), *last]
         try:
             if self._format == "parquet":
                 from berth.files.parquet import write_parquet

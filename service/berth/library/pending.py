@@ -17,6 +17,8 @@ from berth.tasks import TASKS, AnyTask
 from berth.tasks.limits import NO_LIMITS
 from berth.tasks.trial import check_for_any_model, try_options
 
+_REVISION_SHOWN = 12
+
 
 @dataclass(frozen=True)
 class Pending:
@@ -25,6 +27,14 @@ class Pending:
     folder: Path
     manifest: Manifest
     task: type[AnyTask]
+
+    @property
+    def version(self) -> str:
+        """`NAME@VERSION`. A source that is not deployed has its commit or digest for a version."""
+        if self.found.source is None:
+            return str(self.found.reference)
+        revision = self.manifest.source.revision.rpartition(":")[2][:_REVISION_SHOWN]
+        return f"{self.manifest.source.id}@{revision}"
 
     def check(self, options: Options) -> None:
         """Refuse options that this version cannot honour."""

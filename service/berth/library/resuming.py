@@ -1,6 +1,5 @@
 """What must be the same for `berth predict --resume` to carry on."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from berth.files.reading import DataFile
@@ -18,9 +17,9 @@ _CHANGE_NO_ANSWER = {
 }
 
 
-def describe_run(source: DataFile, options: Mapping[str, Any]) -> dict[str, Any]:
+def describe_input(source: DataFile) -> dict[str, Any]:
     digest = sha256(source.path) if source.path and source.can_be_reread else None
-    return {"input": digest, "options": dict(options)}
+    return {"input": digest}
 
 
 def describe_model(manifest: Manifest) -> dict[str, Any]:
