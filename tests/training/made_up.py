@@ -1,6 +1,7 @@
 """Rules that a tiny model learns in a second, in words that its vocabulary has."""
 
 import random
+import re
 
 FILLERS = ["the", "and", "was", "to", "it", "is", "at", "on", "new", "old", "every", "into"]
 TOPICS = {"animal": "cat", "ship": "ferry", "weather": "rain"}
@@ -37,6 +38,23 @@ def question(rng):
     """Several windows of 24 tokens, and one in four has no answer."""
     answers = ["blue boats"] if rng.random() < 0.75 else []
     return {"question": "where", "context": among_fillers(rng, answers, 30), "answers": answers}
+
+
+def tagged(rng, count=4):
+    """An animal of one word, and a place of two."""
+    parts = [[("cat", "B-ANIMAL")], [("blue", "B-PLACE"), ("sky", "I-PLACE")]]
+    parts = [*rng.choices(parts, k=rng.randint(0, 3)), *([(w, "O")] for w in filler(rng, count))]
+    rng.shuffle(parts)
+    words, tags = zip(*(pair for part in parts for pair in part), strict=True)
+    return {"tokens": list(words), "ner_tags": list(tags)}
+
+
+def marked(rng):
+    """The same entities by their characters, in several windows of 24 tokens."""
+    text = " ".join(tagged(rng, 30)["tokens"])
+    kinds = {"cat": "ANIMAL", "blue sky": "PLACE"}
+    spans = [[*match.span(), kinds[match[0]]] for match in re.finditer("cat|blue sky", text)]
+    return {"text": text, "entities": spans}
 
 
 def verse(rng):

@@ -60,6 +60,7 @@ def ids_of(seen):
         ("bert", "classification"),
         ("roberta", "question_answering"),
         ("xlm-roberta", "classification"),
+        ("roberta", "token_classification"),
     ],
 )
 def test_training_and_serving_see_the_same_ids(train, tmp_path, out, repo, family, task):
@@ -70,6 +71,10 @@ def test_training_and_serving_see_the_same_ids(train, tmp_path, out, repo, famil
         inputs = [{"text": text} for text in AWKWARD]
         inputs += [{"text": a, "text_pair": b} for a, b in zip(AWKWARD, AWKWARD[::-1], strict=True)]
         data = [{**item, "label": n % 2} for n, item in enumerate([*inputs, {"text": "apart"}])]
+    elif task == "token_classification":
+        inputs = [text for text in [*AWKWARD, "\n\n".join(SENTENCES), "🙂é" * 30] if text]
+        span = {"start": 2, "end": 5, "label": "X"}
+        data = [{"text": text, "entities": [span]} for text in [*inputs, "apart"]]
     else:
         inputs = [{"question": SENTENCES[1], "context": text} for text in AWKWARD if text]
         data = [{**i, "answers": []} for i in [*inputs, {"question": "a", "context": "apart"}]]

@@ -23,6 +23,8 @@ RUNS = {
     ),
     "scores": (made_up.price, "--task=regression", "pearson", 0.9),
     "answers": (made_up.question, "--task=question_answering --epochs=2", "exact_match", 0.9),
+    "tags": (made_up.tagged, "--task=token_classification", "f1", 0.9),
+    "spans": (made_up.marked, "--task=token_classification", "f1", 0.9),
     "masks": (made_up.verse, "--task=fill_mask --epochs=3", "accuracy", 0.15),
 }
 

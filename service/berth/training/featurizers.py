@@ -1,6 +1,5 @@
 """Turns examples into training rows and evaluation items, tokenized as in serving."""
 
-import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -24,8 +23,6 @@ from berth.tokenization import windows
 from berth.tokenization.tensorizer import SPECIAL, TokenSequence
 from berth.tokenization.tokenizer import Integers
 from berth.training.tagging import TokenTagger
-
-logger = logging.getLogger(__name__)
 
 NO_TARGET = -100
 """The index that torch's losses ignore."""
@@ -58,8 +55,9 @@ class Featurizer(ABC):
     @abstractmethod
     def train_rows(self, example: Example) -> list[TrainRow]: ...
 
-    def report(self) -> None:
-        """Warn of what `train_rows` could not give as it was labelled."""
+    def warnings(self) -> list[str]:
+        """About the labels that `train_rows` could not give as they were written."""
+        return []
 
     def for_epoch(self, item: TrainRow, seed: Sequence[int]) -> TrainRow:
         """The row as one epoch sees it."""
@@ -148,13 +146,16 @@ class TaggedWindows(Featurizer):
                 rows.append(TrainRow(row, {"labels": targets}))
         return rows
 
-    def report(self) -> None:
-        for places, what in (
-            (self._left_out, "are left out, since they overlap a longer one or have no token"),
-            (self._widened, "start or end inside a word, and are learnt as whole words"),
-        ):
-            if rows := list(dict.fromkeys(places)):
-                logger.warning("%d entities %s: %s.", len(places), what, first_few(rows, len(rows)))
+    def warnings(self) -> list[str]:
+        places_of = {
+            "are left out, since they overlap a longer one or have no token": self._left_out,
+            "start or end inside a word, and are learnt as whole words": self._widened,
+        }
+        return [
+            f"{len(places)} entities {what}: {first_few(rows, len(rows))}."
+            for what, places in places_of.items()
+            if (rows := list(dict.fromkeys(places)))
+        ]
 
 
 class Masking(Featurizer):

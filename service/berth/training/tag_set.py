@@ -31,7 +31,7 @@ def find_tags(table: NamedRows, marks: Sequence[str] | None) -> list[str]:
 def tagged_examples(
     table: NamedRows, tags: list[str], marks: Sequence[str] | None, *, are_numbered: bool
 ) -> list[Example]:
-    """An example for each row. `are_numbered` says that the user gave `tags` in the file's order."""
+    """An example for each row. With `are_numbered`, the user gave `tags` in the file's order."""
     if not are_numbered:
         _check_no_bare_numbers(table)
     scorer = _scorer(tags)

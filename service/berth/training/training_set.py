@@ -53,7 +53,8 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
             raise BerthError(f"{training.name} has no token that the model knows.")
         if cut := sum(any(item.row.truncated for item in own) for own in per_example):
             logger.warning("%d of %d rows are too long, and are cut.", cut, len(per_example))
-        self.featurizer.report()
+        for warning in self.featurizer.warnings():
+            logger.warning("%s", warning)
 
         eval_items = convert_all(held_out.name, held_out.examples, self.featurizer.eval_item)
         golds = (example.gold for example in held_out.examples)
