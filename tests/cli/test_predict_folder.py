@@ -206,7 +206,7 @@ def test_bad_files_are_named_and_the_rest_go_on(predict, caplog):
     assert predict(status=3) == ["z1"]
     assert outputs() == ["b.csv", "z.csv"]
     for name, cause in causes.items():
-        assert any(m.startswith(f"Cannot score in/{name}") and cause in m for m in caplog.messages)
+        assert any(m.startswith(f"Error: in/{name}") and cause in m for m in caplog.messages)
 
 
 def test_bad_rows_count_in_every_run(predict, command):

@@ -168,21 +168,23 @@ def test_what_tags_cannot_say_is_counted(base, caplog):
 
 
 @pytest.mark.parametrize(
-    ("task", "tags", "kept"),
+    ("task", "tags", "labels", "kept"),
     [
-        (TASK, "B-place I-place O B-animal I-animal", True),
-        (TASK, "O S-ANIMAL I-ANIMAL B-PLACE I-PLACE E-PLACE", True),
-        (TASK, "O B-PER I-PER B-LOC I-LOC", False),
-        ("classification", "O B-ANIMAL I-ANIMAL B-PLACE I-PLACE", False),
+        (TASK, "B-place I-place O B-animal I-animal", None, True),
+        (TASK, "O S-ANIMAL I-ANIMAL B-PLACE I-PLACE E-PLACE", None, True),
+        (TASK, "O I-MISC I-ANIMAL I-PLACE", ["PLACE", "ANIMAL", "MISC"], True),
+        (TASK, "O B-PER I-PER B-LOC I-LOC", None, False),
+        ("classification", "O B-ANIMAL I-ANIMAL B-PLACE I-PLACE", None, False),
     ],
 )
-def test_a_head_is_kept_only_for_the_same_kinds(train, tmp_path, out, task, tags, kept):
+def test_a_head_is_kept_only_for_the_same_kinds(train, tmp_path, out, task, tags, labels, kept):
     names = dict(enumerate(tags.split()))
     source = make_checkpoint(tmp_path / "source", task=task, num_hidden_layers=1, id2label=names)
     report = train(
         rows(tagged, 20),
         source,
         task=TASK,
+        labels=labels,
         optimizer=lambda model: torch.optim.SGD(model.parameters(), lr=0),
     )
     old, new = (load_file(folder / "model.safetensors") for folder in (source, out))

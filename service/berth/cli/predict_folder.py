@@ -95,8 +95,9 @@ class FolderRun:
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
                 raise
             self._failed.append(source.path)
-            cause = str(error).removeprefix(f"{source.path}: ").removeprefix(f"{source.path}, ")
-            logger.error("%s", printable(f"Cannot score {source.path}: {cause}"))
+            is_named = str(error).startswith(str(source.path))
+            cause = str(error) if is_named else f"{source.path}: {error}"
+            logger.error("Error: %s", printable(cause))
 
     def _conclude(self, skipped: int) -> None:
         folder, records = self._folder, self._finished

@@ -33,7 +33,8 @@ def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str
     A tagger needs only the data's kinds of entity, and keeps its own scheme of tags.
     """
     own = _own_labels(checkpoint.config, options)
-    if options.labels or (options.is_tagger and tag_set.completed(own) != own):
+    is_ordered = options.labels and (not options.is_tagger or tag_set.are_tags(options.labels))
+    if is_ordered or (options.is_tagger and tag_set.completed(own) != own):
         return found
     ours, theirs = (sorted(map(str.casefold, result_labels(x, options))) for x in (found, own))
     return own if ours == theirs else found
