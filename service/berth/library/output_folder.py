@@ -113,8 +113,14 @@ class Output:
     def finish(self, input_digest: str, rows: int, failed: int, truncated: int) -> Record:
         """After `file` is written. The record comes first, so that no output is without one."""
         record = Record(
-            *(str(self._source.output_name), os.path.abspath(self._source.path), input_digest),
-            *(self._settings_digest, sha256(self._held), rows, failed, truncated),
+            name=str(self._source.output_name),
+            input_path=os.path.abspath(self._source.path),
+            input_digest=input_digest,
+            settings_digest=self._settings_digest,
+            output_digest=sha256(self._held),
+            rows=rows,
+            failed=failed,
+            truncated=truncated,
         )
         with self._record.open("w", encoding="ascii") as file:
             json.dump(asdict(record), file)
