@@ -216,6 +216,12 @@ def test_a_kind_that_is_never_found_is_named(train, caplog):
     assert "never predicted 'RARE'" in caplog.text
 
 
+def test_a_tagger_that_has_learnt_nothing_says_so(train, caplog):
+    held_out = [{"text": "the and", "entities": [[1, 2, "ANIMAL"]]}]  # No word has these ends.
+    assert train(rows(tagged, 20), task=TASK, held_out=held_out)["after"]["f1"] == 0
+    assert "got no held-out entity right" in caplog.text
+
+
 def test_a_tokenized_dataset_has_its_tags_padded(train, base):
     tokenizer, tags = transformers.AutoTokenizer.from_pretrained(base), ["O", "B-ANIMAL"]
     cat = tokenizer.convert_tokens_to_ids("cat")

@@ -92,7 +92,12 @@ def train(source: PathLike, data: Data, **keywords: Any) -> Report:
         report = run(*found, corpus, options, folder, destination)
     if options.on_trained:
         options.on_trained(report)
-    if never := report.get("never_predicted"):
+    if options.is_tagger and not report["after"]["f1"]:
+        logger.warning(
+            "The tagger got no held-out entity right. A new head needs many steps: add rows, or "
+            "raise --epochs or --learning-rate."
+        )
+    elif never := report.get("never_predicted"):
         logger.warning(
             "The model never predicted %s. Add rows of each, or merge it with another label.",
             clip(", ".join(map(repr, never)), 300),
