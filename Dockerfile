@@ -35,7 +35,12 @@ EXPOSE 8089
 ENTRYPOINT ["locust"]
 
 FROM ${BASE} AS runtime
-RUN install --directory --owner 10001 --group 10001 /models /cache
+# TEI's image has curl, which its users' health checks run, and keeps its cache in /data.
+RUN apt-get update && apt-get install --yes --no-install-recommends curl \
+    && rm -r /var/lib/apt/lists/* \
+    && install --directory --owner 10001 --group 10001 /models /cache /data \
+    && ln --symbolic berth-entrypoint /usr/local/bin/text-embeddings-router
+COPY --chmod=755 deploy/entrypoint.sh /usr/local/bin/berth-entrypoint
 ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin \
     BERTH_HOST=0.0.0.0 \
     BERTH_REPO=/models \
@@ -43,8 +48,9 @@ ENV PATH=/opt/berth/bin:/usr/local/bin:/usr/bin:/bin \
     TMPDIR=/cache
 USER 10001:10001
 EXPOSE 8000 8001
-ENTRYPOINT ["berth"]
-CMD ["serve"]
+# With no arguments it runs `berth serve`, or `berth tei` if MODEL_ID is set.
+ENTRYPOINT ["berth-entrypoint"]
+CMD []
 
 # GKE mounts the driver's libraries, and leaves it to the image to find them.
 FROM runtime AS with-driver

@@ -7,13 +7,14 @@ import os
 import signal
 import stat
 import sys
+from collections.abc import Callable
 
 from berth.cli.huge_pages import restart_with_huge_pages
 
 # Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _COMMAND = "".join(sys.argv[1:2])
-_IS_SERVER = _COMMAND == "serve"  # It sizes the tokenizer's pool once it knows --threads.
+_IS_SERVER = _COMMAND in ("serve", "tei")  # It sizes the tokenizer's pool from --threads.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", str(_IS_SERVER).lower())
 # transformers warns that torch is missing, which Berth does not need.
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -24,13 +25,19 @@ def main() -> None:
         restart_with_huge_pages()
 
     from berth.cli.app import make_app
+
+    run_reporting_errors(lambda: make_app(_COMMAND)(prog_name="berth"))
+
+
+def run_reporting_errors(program: Callable[[], None]) -> None:
+    """Runs a process's whole work, and ends with one line for an error that a user can fix."""
     from berth.errors import BerthError
 
     atexit.register(gc.freeze)  # Collecting at exit takes over a second once torch is imported.
     # Leave through `finally` blocks, so that a terminated export clears its scratch files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        make_app(_COMMAND)(prog_name="berth")
+        program()
     except BerthError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

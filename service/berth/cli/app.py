@@ -14,6 +14,7 @@ _MODULES = {
     "export": "export",
     "configure": "configure",
     "serve": "serve",
+    "tei": "tei",
     "predict": "predict",
     "evaluate": "evaluate",
     "compare": "compare",
@@ -37,7 +38,7 @@ def make_app(wanted: str = "") -> typer.Typer:
     app.callback()(berth)
     for name in [wanted] if wanted in _MODULES else _MODULES:
         module = import_module(f"berth.cli.{_MODULES[name]}")
-        app.command(cls=Command)(with_flags(getattr(module, name)))
+        app.command(cls=getattr(module, "COMMAND", Command))(with_flags(getattr(module, name)))
     return app
 
 

@@ -1,14 +1,16 @@
 """`berth serve`"""
 
+import logging
 import os
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from berth.backends.nvidia import log_unused_gpu
+from berth.cli.command import Command
 from berth.cli.flags import DEFAULT_REPO, Repo
 from berth.cli.logs import LogFormat, LogWriter, log_as_a_server
 from berth.cli.sources import export_sources
@@ -19,11 +21,28 @@ from berth.options import setting
 from berth.repository.layout import Reference, Repository
 from berth.server.keys import read_key_file
 from berth.server.ports import claim_listeners, claim_port
-from berth.server.settings import GatewaySettings
+from berth.server.settings import GatewaySettings, TeiGatewaySettings
 from berth.server.tracing import check_otel_variables
 
 if TYPE_CHECKING:
     from berth.engine.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+class _ServeCommand(Command):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if any(word.partition("=")[0] == "--model-id" for word in args):
+            raise BerthError(
+                "--model-id is a flag of Text Embeddings Inference. Use berth tei in place of "
+                "berth serve: it takes all of TEI's flags."
+            )
+        return super().parse_args(ctx, args)
+
+
+COMMAND = _ServeCommand
 
 
 def serve(
@@ -52,23 +71,41 @@ def serve(
     """
     log = log_as_a_server(log_format, access=access_log)  # Before gRPC is imported.
     check_otel_variables()
-    gateway = _with_checked_keys(gateway)
+    gateway = with_checked_keys(gateway)
+    _check_teis_key_is_not_lost(gateway)
     repository = Repository(repo)
     wanted = [Reference.parse(text) for text in model or ()]
-    with claim_listeners(gateway) as listeners:
+    with claim_listeners(gateway):  # A port that is taken is not worth an export.
         claim_port(gateway.host, gateway.grpc_port, "--grpc-port").close()
-        export_sources(sources or [], repository)
-        if not wanted and not repository.names():
-            raise BerthError(f"there are no models in {repo}. Add one with: berth export SOURCE")
-        log_unused_gpu(settings)
-        if gateway.workers == 1:
-            from berth.server import server
+    export_sources(sources or [], repository)
+    if not wanted and not repository.names():
+        fix = "Add one with: berth export SOURCE"
+        if "MODEL_ID" in os.environ:
+            fix = "To serve MODEL_ID as TEI does, run: berth tei"
+        raise BerthError(f"there are no models in {repo}. {fix}")
+    run_server(repository, wanted, gateway, settings, log, log_format, access_log)
 
-            with closing(
-                _open_engine(repository, wanted, log, gateway, settings, Peers())
-            ) as engine:
-                server.serve(engine, gateway, listeners)
-            return
+
+def run_server(
+    repository: Repository,
+    wanted: list[Reference],
+    gateway: GatewaySettings,
+    settings: Settings,
+    log: LogWriter,
+    log_format: LogFormat,
+    access_log: bool,
+) -> None:
+    """Serves in this process or in workers, until a signal comes."""
+    log_unused_gpu(settings)
+    if gateway.workers == 1:
+        from berth.server import server
+
+        with (
+            claim_listeners(gateway) as listeners,
+            closing(_open_engine(repository, wanted, log, gateway, settings, Peers())) as engine,
+        ):
+            server.serve(engine, gateway, listeners)
+        return
 
     from berth.server.workers.supervisor import supervise
 
@@ -76,7 +113,7 @@ def serve(
     supervise(open_engine, repository, wanted, settings, gateway)
 
 
-def _with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
+def with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("BERTH_API_KEY") if gateway.api_key is None else gateway.api_key
     if api_key is not None and not (api_key := api_key.strip()):
@@ -86,6 +123,22 @@ def _with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
     elif "BERTH_API_KEY_FILE" in os.environ:
         raise BerthError("BERTH_API_KEY_FILE is empty. Give a file, or unset it.")
     return replace(gateway, api_key=api_key)
+
+
+def _check_teis_key_is_not_lost(gateway: GatewaySettings) -> None:
+    """`API_KEY` protects a TEI server. `serve` does not read it: other programs use it too."""
+    if "API_KEY" not in os.environ or os.environ["API_KEY"].strip() == gateway.api_key:
+        return
+    said = "API_KEY is set, and only berth tei reads it."
+    if gateway.api_key or gateway.api_key_file:
+        logger.warning("%s This server takes only its own keys.", said)
+    elif gateway.host in _LOOPBACK and "MODEL_ID" not in os.environ:
+        logger.warning("%s This server asks for no key. To require one, set BERTH_API_KEY.", said)
+    else:
+        raise BerthError(
+            f"{said} This server would answer without a key. Set BERTH_API_KEY, or run berth tei. "
+            "To serve with no key, unset API_KEY."
+        )
 
 
 def _open_engine(
@@ -100,9 +153,13 @@ def _open_engine(
 
     # A bulk request is tokenized on all of this process's cores.
     os.environ["RAYON_NUM_THREADS"] = str(settings.threads)
-    # A probe with no client certificate can see only whether the port is open.
-    loads_first = bool(gateway.tls_client_ca_file)
+    # A probe with no client certificate sees only whether the port is open. TEI opens it last too.
+    is_tei = isinstance(gateway, TeiGatewaySettings)
+    loads_first = is_tei or bool(gateway.tls_client_ca_file)
     engine = Engine(repository, settings, wanted, peers, loads_first=loads_first)
+    if is_tei and (failures := engine.catalog.failures):  # No other version will ever come.
+        engine.close()
+        raise BerthError(f"the model cannot be loaded: {next(iter(failures.values()))}")
     engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
     return engine
 

@@ -92,7 +92,7 @@ async def _embed(call: CompatCall) -> object:
     return await embed(call, validate(OpenAiRequest, call.body))
 
 
-async def embed(call: CompatCall, request: OpenAiRequest) -> object:
+async def embed(call: CompatCall, request: OpenAiRequest) -> dict[str, Any]:
     packed = request.encoding_format == "base64"
     replies = await _ask(call, request.input)
     vectors = (result["embedding"] for reply in replies for result in reply["results"])

@@ -15,10 +15,12 @@ from berth.protocols import cohere, hugging_face, native, openai
 from berth.protocols.http import BERTH_ERRORS, Endpoint, HttpRequest, HttpResponse, Purpose
 from berth.protocols.oip import rest as oip
 from berth.protocols.tei import endpoints as tei
+from berth.protocols.tei.standalone import Standalone
+from berth.server.cors import with_cors
 from berth.server.gateway import Gateway
 from berth.server.pages import page_endpoints
 from berth.server.responder import Responder
-from berth.server.settings import GatewaySettings
+from berth.server.settings import GatewaySettings, TeiGatewaySettings
 
 _NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
@@ -37,11 +39,15 @@ def api_endpoints(settings: GatewaySettings) -> list[Endpoint]:
 
 def create_app(gateway: Gateway, metrics_port: int | None = None) -> ASGIApp:
     """The application for every HTTP port. `metrics_port` serves only `/metrics`, with no key."""
-    api, needs_key = api_endpoints(gateway.settings), gateway.keys.are_required
+    settings, needs_key = gateway.settings, gateway.keys.are_required
+    api = api_endpoints(settings)
+    if isinstance(settings, TeiGatewaySettings):
+        api = Standalone(settings.router, gateway.engine.metrics.registry).in_place_of_teis(api)
     app = _app_of(gateway, [*api, *page_endpoints(api, needs_key=needs_key)], needs_key=needs_key)
+    app = with_cors(app, settings.cors_allow_origin)
     if not metrics_port:
         return app
-    metrics = _app_of(gateway, [e for e in api if e.purpose is Purpose.METRICS], needs_key=False)
+    metrics = _app_of(gateway, [e for e in api if e.path == "/metrics"], needs_key=False)
 
     async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
         # This is the socket's own address, which no header can change.

@@ -74,6 +74,9 @@ def announce_start(
     scheme = "https" if settings.tls else "http"
     if metrics_port and not is_loading:
         logger.info("Metrics are on %s://%s/metrics", scheme, settings.address(metrics_port))
+    if not settings.has_grpc:
+        logger.info("Serving on %s://%s (try /docs)", scheme, settings.address(http_port))
+        return
     logger.info(
         "Listening on %s://%s and %s, while the models load"
         if is_loading

@@ -46,24 +46,25 @@ async def _serve(
     engine: Engine, settings: GatewaySettings, listeners: Listeners, as_worker: OnStart | None
 ) -> None:
     gateway = Gateway(engine, settings)
-    grpc = GrpcListener(gateway)
+    grpc = GrpcListener(gateway) if settings.has_grpc else None
     server = _Server(gateway, settings, grpc, listeners.metrics_port)
     for stop in () if as_worker else (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
-    await grpc.start()
+    if grpc:
+        await grpc.start()
     try:
         for listener in listeners.sockets:
             listener.listen(server.config.backlog)
         if as_worker:
             as_worker(partial(server.handle_exit, signal.SIGTERM, None))
-        announce = partial(
-            announce_start, settings, listeners.http_port, grpc.port, listeners.metrics_port
-        )
+        ports = listeners.http_port, grpc.port if grpc else 0, listeners.metrics_port
+        announce = partial(announce_start, settings, *ports)
         starting = asyncio.create_task(_await_models(engine, None if as_worker else announce))
         await server.serve(listeners.sockets)
         starting.cancel()
     finally:
-        await grpc.stop(grace=None)
+        if grpc:
+            await grpc.stop(grace=None)
         gateway.close()
 
 
@@ -85,7 +86,7 @@ class _Server(uvicorn.Server):
         self,
         gateway: Gateway,
         settings: GatewaySettings,
-        grpc: GrpcListener,
+        grpc: GrpcListener | None,
         metrics_port: int | None,
     ) -> None:
         self._engine, self._grpc, self._settings = gateway.engine, grpc, settings
@@ -130,5 +131,6 @@ class _Server(uvicorn.Server):
         stopping_grpc.cancel()
 
     async def _stop_grpc(self) -> None:
-        await asyncio.sleep(self._settings.drain_delay)
-        await self._grpc.stop(self._grace)
+        if self._grpc:
+            await asyncio.sleep(self._settings.drain_delay)
+            await self._grpc.stop(self._grace)

@@ -1,16 +1,19 @@
 """The server's settings: its ports, keys, limits and TLS."""
 
+import re
 import ssl
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from berth.errors import BerthError
+from berth.errors import BerthError, clip
 from berth.options import setting
+from berth.protocols.tei.options import RouterOptions
 
 _MEBIBYTE = 1024 * 1024
 _DAY = 24 * 60 * 60
+_ORIGIN = re.compile(r"\*|null|[a-z][a-z0-9+.-]*://[^/,*\s]+")
 
 _network, _security = partial(setting, "Network"), partial(setting, "Security")
 _limit = partial(setting, "Limits", min=1)
@@ -55,6 +58,8 @@ class Tls:
 class GatewaySettings:
     """The flags of `berth serve` that concern its listeners, and not its engine."""
 
+    has_grpc: ClassVar[bool] = True
+
     host: Annotated[str, _network("The address to listen on.")] = "127.0.0.1"
     http_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8000
     grpc_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8001
@@ -76,6 +81,10 @@ class GatewaySettings:
     api_key_file: Annotated[
         Path | None, _security("Or any of these: NAME KEY on each line. Read again as it changes.")
     ] = None
+    cors_allow_origin: Annotated[
+        list[str] | None,
+        _security("Let pages from this origin call the server; * for any.", metavar="ORIGIN"),
+    ] = None
     tls_cert_file: Annotated[
         Path | None, _security("Speak TLS on every port, with this PEM chain.")
     ] = None
@@ -94,6 +103,12 @@ class GatewaySettings:
     def __post_init__(self) -> None:
         if self.metrics_port and self.metrics_port in (self.http_port, self.grpc_port):
             raise BerthError("--metrics-port must differ from --http-port and --grpc-port.")
+        for origin in self.cors_allow_origin or ():
+            if not _ORIGIN.fullmatch(origin):
+                raise BerthError(
+                    "--cors-allow-origin takes * or an origin such as https://app.example.com, "
+                    f"with no path, and not {clip(origin)!r}. Repeat the flag for each origin."
+                )
         if self.tls:
             self.tls.http_context()  # A wrong file is an error before any model loads.
 
@@ -108,3 +123,12 @@ class GatewaySettings:
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeiGatewaySettings(GatewaySettings):
+    """Those of `berth tei`. Like TEI, it opens no second port for gRPC."""
+
+    has_grpc: ClassVar[bool] = False
+
+    router: RouterOptions

@@ -10,6 +10,8 @@ from berth.repository.manifest import Manifest
 from berth.repository.prompts import DOCUMENT, QUERY, chosen_prompt, prompt_of_type
 from berth.tasks.base import Request, Text
 
+LONGEST_PROMPT = 2000
+
 
 class PromptedRequest(Request):
     input_type: Text | None = Field(
@@ -20,7 +22,7 @@ class PromptedRequest(Request):
     prompt_name: Text | None = Field(
         None, description="One of the model's prompts; its default prompt if left out."
     )
-    prompt: Annotated[str, Field(max_length=2000)] | None = Field(
+    prompt: Annotated[str, Field(max_length=LONGEST_PROMPT)] | None = Field(
         None, description="Text to put before each input, in place of the model's prompts."
     )
 

@@ -42,8 +42,8 @@ _OTHER_HEADS = [*layout.SETFIT, *layout.MODEL2VEC_HEADS]
 _SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *_OTHER_HEADS]
 # Those of a module that is in a Router, or that is an encoder in a folder of its own.
 _INNER_FILES = [*_TEXT_FILES, "sentence_*_config.json"]
-_SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
-_PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
+SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
+PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
 _OTHER_FOLDERS = ["[!0-9]*/*", "*/*/*", "0_*/*.safetensors"]
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -75,7 +75,7 @@ def locate_checkpoint(
         return locate_own(own_tokenizer=True)
     text, files, beside = _locate_tokenizer(tokenizer)
     found = locate_own(own_tokenizer=False)
-    revision = _digest([found.source.revision, *map(sha256, files), beside])
+    revision = digest([found.source.revision, *map(sha256, files), beside])
     return found._replace(tokenizer=text, source=Source(id=found.source.id, revision=revision))
 
 
@@ -140,14 +140,14 @@ def _fetch_inner_weights(hub_id: str, stack: Stack) -> None:
     """Only those of the routes that are exported."""
     used = {module.path for modules in ([stack.encoder], *stack.steps) for module in modules}
     paths = [path for path in _inner_paths(stack.folder) if path in used]
-    for patterns in (_SAFETENSORS, _PICKLES):
+    for patterns in (SAFETENSORS, PICKLES):
         if paths := [path for path in paths if not layout.has_weights(stack.folder / path)]:
             _download_inner(hub_id, stack.folder, paths, patterns)
 
 
 def _download_inner(hub_id: str, folder: Path, paths: list[str], patterns: list[str]) -> None:
     wanted = [f"{path}/{pattern}" for path in paths for pattern in patterns]
-    _download(hub_id, folder.name, wanted, ignored=[])
+    download(hub_id, folder.name, wanted, ignored=[])
 
 
 def _locate_gliner(
@@ -164,16 +164,16 @@ def _locate_gliner(
         revisions.append(base.name if base_id else _fingerprint(base, weights=False))
     commit = _fetch_weights(folder, hub_id)
     layout.check_has_weights(folder, hub_id)
-    revision = commit or _digest([_fingerprint(folder, weights=True), *revisions])
+    revision = commit or digest([_fingerprint(folder, weights=True), *revisions])
     return Located(folder, None, Source(id=hub_id or source, revision=revision), base)
 
 
 def _fetch_weights(folder: Path, hub_id: str | None) -> str | None:
     """Returns the hub's commit."""
     if hub_id:
-        _download(hub_id, folder.name, _SAFETENSORS)
+        download(hub_id, folder.name, SAFETENSORS)
         if pickles := _pickles(folder, weights=True):
-            _download(hub_id, folder.name, pickles)
+            download(hub_id, folder.name, pickles)
     return hub_id and folder.name
 
 
@@ -182,7 +182,7 @@ def _locate_base(
 ) -> tuple[Path, str]:
     """The adapter's base, and the revision of the two together."""
     if hub_id:
-        _download(hub_id, folder.name, list(WEIGHT_FILES))
+        download(hub_id, folder.name, list(WEIGHT_FILES))
     own = _fetch_weights(folder, hub_id) or _fingerprint(folder, weights=True)
     if not (name := adapter.base_model_name_or_path):
         raise BerthError(f"{layout.ADAPTER} has no base_model_name_or_path. Set it.")
@@ -200,7 +200,7 @@ def _locate_base(
         base = _locate(source, own_tokenizer=needs_tokenizer, as_base=True)
     except BerthError as error:
         raise BerthError(f"the adapter's base_model_name_or_path: {error}") from error
-    return base.path, _digest([own, base.source.revision])
+    return base.path, digest([own, base.source.revision])
 
 
 def _find(source: str, wanted: str) -> tuple[Path, str | None]:
@@ -213,7 +213,7 @@ def _find(source: str, wanted: str) -> tuple[Path, str | None]:
     if source.startswith((".", "/", "~")):
         raise BerthError(f"there is no {wanted} {source}.")
     hub_id, _, revision = source.partition("@")
-    return _download(hub_id, revision or None, _SMALL_FILES), hub_id
+    return download(hub_id, revision or None, _SMALL_FILES), hub_id
 
 
 def locate_onnx(source: str, tokenizer: str | None) -> Located:
@@ -231,7 +231,7 @@ def locate_onnx(source: str, tokenizer: str | None) -> Located:
     folder = text if text.is_dir() else text.parent
     if (above := layout.holder_of(layout.MODULES, folder)) != folder:
         parts.append(_fingerprint(above, weights=False))
-    return Located(path, text, Source(id=source, revision=_digest(parts)))
+    return Located(path, text, Source(id=source, revision=digest(parts)))
 
 
 def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
@@ -245,7 +245,7 @@ def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
     if not hub_id:
         return folder, [], _fingerprint(folder, weights=False)
     if pickles := _pickles(folder, weights=False):
-        _download(hub_id, folder.name, pickles)
+        download(hub_id, folder.name, pickles)
     return folder, [], folder.name
 
 
@@ -257,7 +257,7 @@ def _pickles(folder: Path, weights: bool) -> list[str]:
         (place.relative_to(folder) / pattern).as_posix()
         for place in ([folder, *layers] if weights else layers)
         if not any((place / f"model.safetensors{end}").exists() for end in ("", ".index.json"))
-        for pattern in _PICKLES
+        for pattern in PICKLES
     ]
 
 
@@ -265,28 +265,33 @@ def _fingerprint(folder: Path, *, weights: bool) -> str:
     """A digest of every file that shapes an export of `folder`."""
     patterns = _TEXT_FILES + _pickles(folder, weights)
     if weights:
-        patterns += [*_SAFETENSORS, layout.ADAPTER, *WEIGHT_FILES]
+        patterns += [*SAFETENSORS, layout.ADAPTER, *WEIGHT_FILES]
         shards = stored_in(folder / layout.SAFETENSORS) or stored_in(folder / layout.PICKLE)
         patterns += [glob.escape(shard.name) for shard in shards]
     # Otherwise they are not read.
     if any(uses(folder) for uses in (has_stack, is_cross_encoder, is_splade, is_colbert)):
         patterns += layout.MODULE_FILES
-    inner = [*_INNER_FILES, *_SAFETENSORS, *_PICKLES]
+    inner = [*_INNER_FILES, *SAFETENSORS, *PICKLES]
     patterns += [f"{path}/{pattern}" for path in _inner_paths(folder) for pattern in inner]
     paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
-    return _digest(
+    return digest(
         f"{path.relative_to(folder).as_posix()} {sha256(path)}" for path in paths if path.is_file()
     )
 
 
-def _digest(lines: Iterable[str]) -> str:
+def digest(lines: Iterable[str]) -> str:
     content = "".join(f"{line}\n" for line in lines)
     return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"
 
 
-def _download(
-    hub_id: str, revision: str | None, patterns: list[str], ignored: list[str] = _OTHER_FOLDERS
+def download(
+    hub_id: str,
+    revision: str | None,
+    patterns: list[str],
+    ignored: list[str] = _OTHER_FOLDERS,
+    cache: Path | None = None,
 ) -> Path:
+    """Downloads the files that match `patterns`, and returns the folder of their commit."""
     try:
         return Path(
             snapshot_download(
@@ -294,6 +299,7 @@ def _download(
                 revision=revision,
                 allow_patterns=patterns,
                 ignore_patterns=ignored,
+                cache_dir=cache,
             )
         )
     except hub_errors.HFValidationError as error:

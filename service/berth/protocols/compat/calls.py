@@ -58,6 +58,8 @@ class CompatCall:
     request: dict[str, Any] = field(default_factory=dict)
     """In Berth's names, with every default."""
     headers: dict[str, str] = field(default_factory=dict)
+    prepared: list[Prepared[Any]] = field(default_factory=list)
+    """Each request to the engine, as it was tokenized."""
 
     async def use(self, wanted: str | None, task: type[AnyTask] | None = None) -> LoadedModel:
         """Choose the version that answers the whole call, and hold it in memory until the end."""
@@ -84,7 +86,6 @@ class CompatCall:
         length = given.get("max_length")
         if isinstance(length, int) and length > manifest.limits.max_length:
             request.pop("max_length", None)  # Here it is an upper bound, and not a window's size.
-        tokenized: list[Prepared[Any]] = []
         trace = self.trace
         before = trace.tokenize, trace.queue, trace.inference
         try:
@@ -94,7 +95,7 @@ class CompatCall:
                 trace,
                 model=model,
                 route_defaults=self.defaults,
-                on_prepared=tokenized.append,
+                on_prepared=self.prepared.append,
             )
         except InvalidRequestError as error:
             raise moved(error, given_as.get(error.field or "", error.field), error.index) from None
@@ -109,7 +110,7 @@ class CompatCall:
             given = {name: v for name, v in given.items() if fields.get(name) != "overflow"}
         truncated = [result["truncated"] for result in reply["results"]]
         self.truncated += sum(truncated)
-        if broken := options.first_broken(given, tokenized[0], truncated, cut_side):
+        if broken := options.first_broken(given, self.prepared[-1], truncated, cut_side):
             raise LimitExceededError(
                 f"too long, and this route cannot cut it as {broken[1]} asks. Shorten it.",
                 field=given_as["inputs"],

@@ -1,5 +1,6 @@
 """TEI's endpoints, each at the root and under `/models/NAME`."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -34,33 +35,46 @@ _TYPES = {
     Regression.name: "reranker",
     MultiVectorEmbedding.name: "reranker",
 }
-_DTYPES = {"fp32": "float32", "fp16": "float16"}
+_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_SAGEMAKER_PATHS = ("/ping", "/invocations")
 
 
 def endpoints(max_connections: int) -> list[Endpoint]:
     """All of TEI's endpoints. List them before Hugging Face's, whose pattern also matches them."""
+    roots = at_root({"max_concurrent_requests": max_connections})
+    # `/v1/embeddings` is TEI's only under a name. At the root it is OpenAI's.
+    openais = next(replace(e, path=openai.ENDPOINT.path) for e in roots if e.path == "/embeddings")
+    named = (root for root in (openais, *roots) if root.path not in _SAGEMAKER_PATHS)
+    return [*roots, *map(_under_name, named)]
+
+
+def at_root(
+    info: Mapping[str, Any], around: Callable[[Translate], Translate] = lambda own: own
+) -> list[Endpoint]:
+    """`info` has values for `/info`, and `around` wraps the function that answers each POST."""
     tei = partial(Endpoint, tag="TEI", errors=schema.TeiErrors())
 
     def post(translate: Translate, summary: str, request: Any, reply: Any) -> Endpoint:
         """A prediction's endpoint, whose path is the name of its handler."""
-        path = "/" if translate is _default else f"/{translate.__name__}"
-        return tei(
-            "POST", path, handler(translate), summary, request, reply, purpose=Purpose.INFERENCE
-        )
+        path = "/" if translate is by_model else f"/{translate.__name__}"
+        answer = handler(around(translate))
+        return tei("POST", path, answer, summary, request, reply, purpose=Purpose.INFERENCE)
 
     embeddings = replace(
         openai.ENDPOINT,
-        handler=handler(handlers.embeddings, openai.parse),
+        path="/embeddings",
+        handler=handler(around(handlers.embeddings), openai.parse),
         request_type=schema.TeiOpenAiRequest,
         tag="TEI",
         errors=schema.TeiOpenAiErrors(),
     )
-    embed_all = post(handlers.embed_all, "Refused: a vector for each token", None, None)
+    embed_all = post(handlers.embed_all, "Only under berth tei: token vectors", None, None)
     terms, tokens_of_texts = list[list[schema.TeiSparseValue]], list[list[schema.TeiToken]]
     predictions = list[schema.TeiPrediction] | handlers.Predictions
     any_request = schema.TeiEmbedRequest | schema.TeiPredictRequest | schema.TeiRerankRequest
-    info = partial(_info, max_connections)
-    at_root = [
+    default = post(by_model, "Embed, classify or rank", any_request, hugging_face.ReplyOfTask)
+    health = tei("GET", "/health", _health, "Readiness", purpose=Purpose.HEALTH)
+    return [
         post(handlers.embed, "Embed texts", schema.TeiEmbedRequest, list[list[float]]),
         post(handlers.embed_sparse, "Sparse vectors", schema.TeiSparseRequest, terms),
         replace(embed_all, is_supported=False),
@@ -69,13 +83,13 @@ def endpoints(max_connections: int) -> list[Endpoint]:
         post(handlers.predict, "Classify", schema.TeiPredictRequest, predictions),
         post(handlers.tokenize, "Tokenize", schema.TeiTokenizeRequest, tokens_of_texts),
         post(handlers.decode, "Texts from token ids", schema.TeiDecodeRequest, list[str]),
-        post(_default, "Embed, classify or rank", any_request, hugging_face.ReplyOfTask),
-        replace(embeddings, path="/embeddings"),
-        tei("GET", "/info", info, "Describe the model", reply_type=schema.TeiInfo),
-        tei("GET", "/health", _health, "Readiness", purpose=Purpose.HEALTH),
+        default,
+        replace(default, path="/invocations"),
+        embeddings,
+        tei("GET", "/info", partial(_info, info), "Describe the model", reply_type=schema.TeiInfo),
+        health,
+        replace(health, path="/ping"),
     ]
-    # `/v1/embeddings` is TEI's only under a name. At the root it is OpenAI's.
-    return [*at_root, *map(_under_name, [embeddings, *at_root])]
 
 
 def _under_name(root: Endpoint) -> Endpoint:
@@ -97,7 +111,7 @@ async def _unless_source(root: Endpoint, request: HttpRequest) -> HttpResponse:
     return await hugging_face.ENDPOINT.handler(request)
 
 
-async def _default(call: CompatCall) -> object:
+async def by_model(call: CompatCall) -> object:
     """Answer `POST /`, where the model and the shape of the request choose the route."""
     inputs = call.body.get("inputs")
     if inputs is None and "query" in call.body:
@@ -126,7 +140,7 @@ async def _health(request: HttpRequest) -> HttpResponse:
     return HttpResponse()
 
 
-async def _info(max_connections: int, request: HttpRequest) -> HttpResponse:
+async def _info(own: Mapping[str, Any], request: HttpRequest) -> HttpResponse:
     entry, settings = await _find(request), request.engine.settings
     manifest, model = entry.manifest, request.engine.router.in_memory(entry)
     precision = model.precision if model else manifest.precision
@@ -138,7 +152,7 @@ async def _info(max_connections: int, request: HttpRequest) -> HttpResponse:
         model_dtype=_DTYPES.get(precision, precision),
         served_model_name=entry.name,
         model_type=_model_type(entry),
-        max_concurrent_requests=max_connections,
+        max_concurrent_requests=own["max_concurrent_requests"],
         max_input_length=manifest.limits.max_length,
         # A row that is over the budget is a batch of its own.
         max_batch_tokens=max(batch_tokens or 0, manifest.limits.max_length),
@@ -150,7 +164,7 @@ async def _info(max_connections: int, request: HttpRequest) -> HttpResponse:
         sha=None,
         docker_label=None,
     )
-    return json_response(described)
+    return json_response({**described, **own})
 
 
 async def _find(request: HttpRequest) -> Entry:

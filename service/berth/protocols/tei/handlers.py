@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Container, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import InstanceOf
 
 from berth.engine.engine import Engine
 from berth.engine.model import LoadedModel
@@ -16,9 +15,11 @@ from berth.protocols.cohere import RawRerank
 from berth.protocols.compat.calls import CompatCall, with_parameters
 from berth.protocols.hugging_face import ScoredClassification
 from berth.protocols.tei import schema
+from berth.protocols.tei.token_states import Inputs, TokenStates
+from berth.repository.layout import Reference
 from berth.repository.manifest import Manifest, Vectors
 from berth.tasks import TASKS, AnyTask
-from berth.tasks.base import NOT_EMPTY, Text, item_of, validate
+from berth.tasks.base import item_of, validate
 from berth.tasks.classification import Classification
 from berth.tasks.defaults import resolve
 from berth.tasks.embedding import Embedding, EmbedRequest, unit
@@ -40,18 +41,15 @@ _LONGEST_LIST = 2000
 Predictions = list[list[schema.TeiPrediction]]
 
 
-# Vectors: /embed, /embed_sparse, /similarity and /embeddings.
-
-
-_Inputs = Annotated[list[Text | InstanceOf[Tokens]], NOT_EMPTY]
+# Vectors: /embed, /embed_sparse, /embed_all, /similarity and /embeddings.
 
 
 class _DenseRequest(EmbedRequest):
-    inputs: _Inputs  # type: ignore[assignment]
+    inputs: Inputs  # type: ignore[assignment]
 
 
 class _SparseRequest(SparseRequest):
-    inputs: _Inputs  # type: ignore[assignment]
+    inputs: Inputs  # type: ignore[assignment]
 
 
 class _DenseOfIds(Embedding):
@@ -95,9 +93,23 @@ def _sparse_values(result: Any) -> list[schema.TeiSparseValue]:
 
 async def embed_all(call: CompatCall) -> object:
     raise WrongTaskError(
-        "/embed_all is not supported. Use /embed for a text's vector, "
+        "only berth tei serves /embed_all. Use /embed for a text's vector, "
         "or /v1/multi-vector for a ColBERT model's vector for each token."
     )
+
+
+async def token_vectors(call: CompatCall, unpooled: Reference | None) -> object:
+    """Answer `/embed_all` from `unpooled`, a copy of the embedder that stops before its pooling."""
+    request = validate(schema.TeiSparseRequest, call.body)
+    if not unpooled:
+        raise WrongTaskError("/embed_all is not available for this model.")
+    embedder = await call.engine.router.find(await name_for(call, {Embedding.name}))
+    prompt = _tokenizing(call, embedder.manifest).prompt_for(embedder.manifest)
+    call.path_params = {"name": str(unpooled)}
+    call.body |= {"prompt": prompt, "prompt_name": None, "input_type": None}
+    results = await _vectors(call, TokenStates, TokenStates, request.inputs)
+    call.results = max(call.results, call.tokens)  # So that a thread writes a large reply.
+    return [result["embeddings"] for result in results]
 
 
 async def similarity(call: CompatCall) -> object:
@@ -122,7 +134,7 @@ async def embeddings(call: CompatCall) -> object:
     """Answer in OpenAI's shape, with TEI's defaults."""
     request = validate(schema.TeiOpenAiRequest, call.body)
     await _model_for(call, Embedding)
-    call.body, call.defaults = call.body | {"model": None}, _DEFAULTS
+    call.body, call.defaults = call.body | {"model": None}, {**_DEFAULTS, **call.defaults}
     reply = await openai.embed(call, request)
     _add_headers(call, sum(map(len, request.input)))
     return reply
@@ -193,13 +205,7 @@ async def tokenize(call: CompatCall) -> object:
     request = validate(schema.TeiTokenizeRequest, call.body)
     model = await call.use(await name_for(call, TASKS))
     # TEI's offsets count the prompt, and Berth's do not: so it goes in as part of the text.
-    asked = {
-        name: value for name in Tokenize.options() if (value := call.body.get(name)) is not None
-    }
-    prompted = validate(
-        TokenizeRequest, resolve(Tokenize, asked, model.manifest, _DEFAULTS) | {"inputs": ""}
-    )
-    prompted.check_prompt(model.manifest)
+    prompted = _tokenizing(call, model.manifest)
     prompt = model.tensorizer.prompt + prompted.prompt_for(model.manifest)
     RequestBudget(call.engine.settings.limits).check("inputs", len(request.inputs), "max_inputs")
     texts = [prompt + text for text in request.inputs]
@@ -207,6 +213,17 @@ async def tokenize(call: CompatCall) -> object:
     reply = await call.ask(Tokenize, given, {"inputs": "inputs"})
     call.results = weight_of(reply)
     return map(_tokens, texts, (result["tokens"] for result in reply["results"]))
+
+
+def _tokenizing(call: CompatCall, manifest: Manifest) -> TokenizeRequest:
+    """The call's prompt and special tokens, with every default."""
+    asked = {
+        name: value for name in Tokenize.options() if (value := call.body.get(name)) is not None
+    }
+    resolved = resolve(Tokenize, asked, manifest, {**_DEFAULTS, **call.defaults})
+    request = validate(TokenizeRequest, resolved | {"inputs": ""})
+    request.check_prompt(manifest)
+    return request
 
 
 def _tokens(text: str, tokens: TokenList) -> Iterator[schema.TeiToken]:
@@ -280,7 +297,7 @@ async def _ask(
     call: CompatCall, task: type[AnyTask], given: Mapping[str, Any], inputs: str = "inputs"
 ) -> list[Any]:
     """Run `task` with TEI's defaults. `inputs` is the name of the field that holds the inputs."""
-    call.defaults = _DEFAULTS
+    call.defaults = {**_DEFAULTS, **call.defaults}
     return (await call.ask(task, given, {inputs: "inputs"}))["results"]
 
 

@@ -216,6 +216,16 @@ class TeiDecodeRequest(_Fields):
     skip_special_tokens: bool = True
 
 
+class TeiVertexRequest(_Fields):
+    model_config = with_example(instances=[{"inputs": "A warm, funny film."}])
+
+    instances: list[dict[str, Any]] = Field(fail_fast=True, description="Requests to `POST /`.")
+
+
+class TeiVertexReply(TypedDict):
+    predictions: list[Any]
+
+
 class TeiInfo(TypedDict):
     model_id: str
     model_sha: str

@@ -1,0 +1,1 @@
+"""Exports a checkpoint as Text Embeddings Inference (TEI) reads it, for `berth tei`."""
