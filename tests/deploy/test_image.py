@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 from tritonclient.grpc import InferenceServerClient
 
+from tests.deploy.containers import scratch
 from tests.support.serving import predictor
 
 pytestmark = pytest.mark.deploy
@@ -52,3 +53,29 @@ def test_it_says_so_when_it_has_no_models(image):
     code, log = image.run("serve", "--host=127.0.0.1", "--http-port=0", "--grpc-port=0")
     assert code == 1
     assert "there are no models in /models" in log
+
+
+@pytest.mark.parametrize("owns_data", [True, False])
+def test_it_replaces_teis_image(image, checkpoints, engine, tmp_path, owns_data):
+    """Docker makes a missing host folder root's, and TEI's image ran as root."""
+    data = tmp_path / "data"
+    shutil.copytree(checkpoints["vectors"], data / "vectors")
+    for path in (data, *data.rglob("*")):
+        path.chmod(0o777 if owns_data else 0o755)
+    mounts = [(data, "/data", "rw"), (scratch(tmp_path / "cache"), "/cache", "rw")]
+    env = {"API_KEY": "secret", "HOSTNAME": "d0cker1d", "PORT": "0"}
+    arguments = [] if owns_data else ["--model-id", "/data/vectors"]
+    env |= {"MODEL_ID": "/data/vectors"} if owns_data else {}
+    with image.serving(*arguments, env=env, mounts=mounts) as server:
+        assert server.post("/embed", json={"inputs": "news"}).status_code == 401
+        server.headers["authorization"] = "Bearer secret"
+        [vector] = server.post("/embed", json={"inputs": "news"}).json()
+        assert vector == approx(predictor(engine, "vectors")(["news"])[0]["embedding"], abs=1e-5)
+        assert image.run("-f", f"{server.base_url}/health", entrypoint=["curl"])[0] == 0
+    assert (data / "berth").exists() == owns_data
+
+
+def test_it_does_not_drop_teis_key_under_its_own_command(image):
+    code, log = image.run("serve", env={"API_KEY": "secret"})
+    assert code == 1
+    assert "would answer without a key" in log

@@ -6,6 +6,7 @@ The usual export then builds that folder and runs all of its checks.
 
 import json
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,45 +51,53 @@ class TeiExport(BaseModel):
 def export_as_tei(repository: Repository, files: ModelFiles, wanted: TeiExport) -> None:
     """The model itself is published last, so a repository that has it is complete."""
     with writing_to_tmpdir(), TemporaryDirectory(prefix="berth-") as scratch:
-        whole = _folder(Path(scratch, "checkpoint"), files.paths, {})
-        if not layout.has_weights(whole):
-            raise BerthError(
-                f"{files.source.id} has no {layout.SAFETENSORS} or {layout.PICKLE}. "
-                "If it has only an ONNX file, use berth export and berth serve."
-            )
-        reading = read_as_tei(whole, wanted.pooling, wanted.dense_path)
-        links = _encoder_files(files.paths) | _dense_files(files.paths, reading)
-        folder = _folder(Path(scratch, "model"), links, _module_files(reading))
-        layout.check_has_tokenizer(folder)
-        layout.check_has_weights(folder)
-        length = _max_length(folder, reading, wanted)
-
-        def build(folder: Path, name: str, task: str, **more: Any) -> Reference:
-            from berth.exporter.build import build_and_publish
-
-            given = {"source": files.source.id, "name": name, "task": task, "max_length": length}
-            # TEI normalizes unless a request says not to, so that step is not in the graph.
-            defaults = {"normalize": True} if task == Embedding.name else {}
-            return build_and_publish(
-                repository,
-                ExportOptions.model_validate(given | more),
-                Changes(defaults, {}, flags_detectors=False),
-                Located(folder, None, files.source, stack=read_stack(folder)),
-            )
-
-        if reading.task == Embedding.name and not repository.versions(wanted.unpooled_name):
-            unpooled = _folder(Path(scratch, "unpooled"), links, _unpooled_files())
-            try:  # A server loads a staged version only when a request asks for it.
-                build(unpooled, wanted.unpooled_name, MultiVectorEmbedding.name, stage=True)
-            except BerthError as error:
-                logger.warning("/embed_all will be unavailable: %s", error)
         try:
-            build(folder, wanted.name, reading.task, precision=wanted.precision)
+            _export(repository, files, wanted, Path(scratch))
+        except BerthError as error:  # The user knows the model's files, and not these links.
+            message = re.sub(rf"{re.escape(scratch)}/\w+", lambda _: files.source.id, str(error))
+            raise BerthError(message) from error
+
+
+def _export(repository: Repository, files: ModelFiles, wanted: TeiExport, scratch: Path) -> None:
+    whole = _folder(scratch / "checkpoint", files.paths, {})
+    if not layout.has_weights(whole):
+        raise BerthError(
+            f"{files.source.id} has no {layout.SAFETENSORS} or {layout.PICKLE}. "
+            "If it has only an ONNX file, use berth export and berth serve."
+        )
+    reading = read_as_tei(whole, wanted.pooling, wanted.dense_path)
+    links = _encoder_files(files.paths) | _dense_files(files.paths, reading)
+    folder = _folder(scratch / "model", links, _module_files(reading))
+    layout.check_has_tokenizer(folder)
+    layout.check_has_weights(folder)
+    length = _max_length(folder, reading, wanted)
+
+    def build(folder: Path, name: str, task: str, **more: Any) -> Reference:
+        from berth.exporter.build import build_and_publish
+
+        given = {"source": files.source.id, "name": name, "task": task, "max_length": length}
+        # TEI normalizes unless a request says not to, so that step is not in the graph.
+        defaults = {"normalize": True} if task == Embedding.name else {}
+        return build_and_publish(
+            repository,
+            ExportOptions.model_validate(given | more),
+            Changes(defaults, {}, flags_detectors=False),
+            Located(folder, None, files.source, stack=read_stack(folder)),
+        )
+
+    if reading.task == Embedding.name and not repository.versions(wanted.unpooled_name):
+        unpooled = _folder(scratch / "unpooled", links, _unpooled_files())
+        try:  # A server loads a staged version only when a request asks for it.
+            build(unpooled, wanted.unpooled_name, MultiVectorEmbedding.name, stage=True)
         except BerthError as error:
-            if not wanted.may_use_fp32:
-                raise
-            logger.warning("Using float32, since %s failed: %s", wanted.precision, error)
-            build(folder, wanted.name, reading.task)
+            logger.warning("/embed_all will be unavailable: %s", error)
+    try:
+        build(folder, wanted.name, reading.task, precision=wanted.precision)
+    except BerthError as error:
+        if not wanted.may_use_fp32:
+            raise
+        logger.warning("Using float32, since %s failed: %s", wanted.precision, error)
+        build(folder, wanted.name, reading.task)
 
 
 def _max_length(folder: Path, reading: Reading, wanted: TeiExport) -> int:

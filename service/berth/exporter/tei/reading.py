@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from berth.errors import BerthError
 from berth.exporter.sources import layout
+from berth.exporter.sources.colbert_config import is_colbert
 from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.module_configs import PoolingConfig
 from berth.exporter.sources.sentence_config import (
@@ -62,20 +63,20 @@ def read_as_tei(folder: Path, pooling: TeiPooling | None, dense_path: str | None
             logger.warning("--pooling and --dense-path have no effect on a classifier.")
         is_reranker = len(config.get("id2label") or ()) == 1
         return Reading(Regression.name if is_reranker else Classification.name, length)
+    if is_colbert(folder):
+        raise BerthError(f"TEI would leave out this ColBERT model's projection. {_USE_SERVE}")
     prompts = {name: text or "" for name, text in model_config(folder).prompts.items()}
     if pooling == "splade":
         if not any(name.endswith("MaskedLM") for name in classes):
             raise BerthError("--pooling splade needs a masked language model (ForMaskedLM).")
         return Reading(SparseEmbedding.name, length, prompts)
-    _check_nothing_is_skipped(folder, classes)
+    _check_nothing_is_skipped(folder)
     mode = _MODES[pooling] if pooling else _saved_pooling(folder, config)
     return Reading(Embedding.name, length, prompts, mode, _dense_paths(folder, dense_path))
 
 
-def _check_nothing_is_skipped(folder: Path, classes: list[str]) -> None:
+def _check_nothing_is_skipped(folder: Path) -> None:
     """TEI would leave out a trained part, and give vectors that mean nothing."""
-    if "HF_ColBERT" in classes:
-        raise BerthError(f"TEI would leave out this ColBERT model's projection. {_USE_SERVE}")
     if others := sorted({module.kind for module in listed_modules(folder)} - _KNOWN_MODULES):
         fix = "Give --pooling splade." if "SpladePooling" in others else _USE_SERVE
         raise BerthError(f"TEI would leave out the model's {', '.join(others)}. {fix}")
