@@ -12,5 +12,12 @@ esac
 
 if [ "$1" = tei ]; then
     export PORT="${PORT:-80}" HUGGINGFACE_HUB_CACHE="${HUGGINGFACE_HUB_CACHE:-/data}"
+    # An export needs scratch space, which a read-only root or another user does not have in /cache.
+    for folder in "$HUGGINGFACE_HUB_CACHE/berth" /tmp; do
+        if [ ! -w "$HOME" ] && mkdir -p "$folder" 2>/dev/null && [ -w "$folder" ]; then
+            export HOME="$folder"
+            [ -w "${TMPDIR-}" ] || export TMPDIR="$folder"
+        fi
+    done
 fi
 exec berth "$@"

@@ -25,5 +25,5 @@ def test_it_runs_berth_tei_when_it_is_started_as_tei(words, variables, wanted, t
     berth = tmp_path / "berth"
     berth.write_text('#!/bin/sh\nIFS="|"; echo "$*|$PORT|$HUGGINGFACE_HUB_CACHE"\n')
     berth.chmod(0o755)
-    env = {"PATH": str(tmp_path), **variables}
+    env = {"PATH": str(tmp_path), "HOME": str(tmp_path), **variables}
     assert subprocess.check_output(words, env=env, text=True).strip() == wanted

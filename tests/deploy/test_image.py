@@ -62,7 +62,8 @@ def test_it_replaces_teis_image(image, checkpoints, engine, tmp_path, owns_data)
     shutil.copytree(checkpoints["vectors"], data / "vectors")
     for path in (data, *data.rglob("*")):
         path.chmod(0o777 if owns_data else 0o755)
-    mounts = [(data, "/data", "rw"), (scratch(tmp_path / "cache"), "/cache", "rw")]
+    mounts = [(data, "/data", "rw")]
+    mounts += [] if owns_data else [(scratch(tmp_path / "cache"), "/cache", "rw")]
     env = {"API_KEY": "secret", "HOSTNAME": "d0cker1d", "PORT": "0"}
     arguments = [] if owns_data else ["--model-id", "/data/vectors"]
     env |= {"MODEL_ID": "/data/vectors"} if owns_data else {}
@@ -72,7 +73,7 @@ def test_it_replaces_teis_image(image, checkpoints, engine, tmp_path, owns_data)
         [vector] = server.post("/embed", json={"inputs": "news"}).json()
         assert vector == approx(predictor(engine, "vectors")(["news"])[0]["embedding"], abs=1e-5)
         assert image.run("-f", f"{server.base_url}/health", entrypoint=["curl"])[0] == 0
-    assert (data / "berth").exists() == owns_data
+    assert (data / "berth/exports").exists() == owns_data
 
 
 def test_it_does_not_drop_teis_key_under_its_own_command(image):

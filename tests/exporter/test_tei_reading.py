@@ -71,6 +71,17 @@ def test_what_tei_skips_is_skipped(embedder, repo):
     assert got["embedding"] == approx(wanted, abs=1e-4)
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_decoder_needs_no_tokenizer_settings(tmp_path, repo, family):
+    folder = make_checkpoint(tmp_path / "decoder", family, task="embedding")
+    tokenizer = folder / "tokenizer.json"
+    wanted = output(folder)[-1]
+    tokenizer.write_text(tokenizer.read_text().replace("<pad>", "<|p|>").replace("[PAD]", "<|p|>"))
+    exported(folder, repo, pooling="last-token")
+    assert answer(repo, normalize=False)["embedding"] == approx(wanted, abs=1e-4)
+    assert (repo / "tokens/1").exists()
+
+
 def test_dense_path_replaces_the_only_dense_module(embedder, repo):
     modules = json.loads((embedder / "modules.json").read_text())
     modules[2] |= {"path": "2_Dense", "type": "sentence_transformers.models.Dense"}

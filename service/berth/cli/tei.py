@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import re
+import sys
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from errno import EACCES
@@ -109,6 +110,8 @@ def _set_library_variables(flags: TeiFlags) -> None:
     """huggingface_hub and OpenTelemetry read their settings from the environment."""
     if token := flags.hf_token or flags.hf_api_token:
         os.environ["HF_TOKEN"] = token
+    if flags.json_output or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if flags.otlp_endpoint:
         os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = flags.otlp_endpoint
         os.environ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] = "grpc"

@@ -19,6 +19,7 @@ from berth.errors import BerthError
 from berth.exporter.defaults import Changes
 from berth.exporter.options import ExportOptions
 from berth.exporter.sources import layout
+from berth.exporter.sources.json_files import read_json
 from berth.exporter.sources.locating import Located
 from berth.exporter.sources.sentence_config import MODEL_CONFIG
 from berth.exporter.sources.stack import read_stack
@@ -67,7 +68,8 @@ def _export(repository: Repository, files: ModelFiles, wanted: TeiExport, scratc
         )
     reading = read_as_tei(whole, wanted.pooling, wanted.dense_path)
     links = _encoder_files(files.paths) | _dense_files(files.paths, reading)
-    folder = _folder(scratch / "model", links, _module_files(reading))
+    padding = _padding_files(whole)
+    folder = _folder(scratch / "model", links, _module_files(reading) | padding)
     layout.check_has_tokenizer(folder)
     layout.check_has_weights(folder)
     length = _max_length(folder, reading, wanted)
@@ -86,7 +88,7 @@ def _export(repository: Repository, files: ModelFiles, wanted: TeiExport, scratc
         )
 
     if reading.task == Embedding.name and not repository.versions(wanted.unpooled_name):
-        unpooled = _folder(scratch / "unpooled", links, _unpooled_files())
+        unpooled = _folder(scratch / "unpooled", links, _unpooled_files() | padding)
         try:  # A server loads a staged version only when a request asks for it.
             build(unpooled, wanted.unpooled_name, MultiVectorEmbedding.name, stage=True)
         except BerthError as error:
@@ -129,6 +131,19 @@ def _encoder_files(paths: Mapping[str, Path]) -> dict[str, Path]:
         if (has_whole_tokenizer and name == layout.TOKENIZER)
         or not ("/" in name or any(map(Path(name).match, skipped)))
     }
+
+
+def _padding_files(folder: Path) -> dict[str, object]:
+    """Names a pad token where only the tokenizer's settings would, as in decoders.
+
+    Padding is masked, so any special token will do. Naming one changes no text's tokens.
+    """
+    saved = read_json(dict[str, Any], folder / layout.TOKENIZER, absent="{}")
+    special = {t["id"]: t for t in saved.get("added_tokens") or () if t.get("special")}
+    if not special or any(token["content"] in ("[PAD]", "<pad>") for token in special.values()):
+        return {}
+    token = special.get(layout.read_config(folder).get("pad_token_id"), special[min(special)])
+    return {"special_tokens_map.json": {"pad_token": token["content"]}}
 
 
 def _dense_files(paths: Mapping[str, Path], reading: Reading) -> dict[str, Path]:

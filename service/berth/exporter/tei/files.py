@@ -82,6 +82,8 @@ class _Snapshot:
         refs = (home / "refs" / revision for home in self._homes)
         self.revision = next((ref.read_text().strip() for ref in refs if ref.is_file()), revision)
         self._is_offline = False
+        # It warns whenever there is nothing left to download.
+        logging.getLogger("huggingface_hub._snapshot_download").setLevel(logging.ERROR)
 
     def fetch(self, patterns: list[str]) -> dict[str, Path]:
         """The files that match, after downloading those that no cache has."""
