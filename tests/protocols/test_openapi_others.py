@@ -45,7 +45,7 @@ def test_every_field_in_the_schema_is_validated_before_a_model_is_chosen(server,
     checked = set()
     for _, path, operation in operations(schema):
         # On TEI's `POST /`, the model decides which request type applies.
-        if "requestBody" not in operation or path.endswith("/"):
+        if "requestBody" not in operation or path.endswith(("/", "/invocations")):
             continue
         for field in request_type_of(schema, operation)["properties"]:
             body = {"model": "absent"} | example_for(schema, operation) | {field: MISSHAPEN}

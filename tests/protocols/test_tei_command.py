@@ -258,6 +258,7 @@ def test_it_starts_offline_from_teis_cache_and_then_from_its_export(hub_cache, t
         assert "writing the bert graph" not in server.log
         assert server.metric('te_request_success{method="single"}') == 1
         assert len(post(server, "/embed_all", inputs=LONG)[0]) == 128
+        assert "No files matched" not in server.log
 
 
 def test_a_reranker_refuses_long_inputs_without_auto_truncate(checkpoints):

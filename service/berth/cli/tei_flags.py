@@ -1,5 +1,6 @@
 """The flags and variables of Text Embeddings Inference's router, as of its release 1.9.3."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,12 +11,10 @@ from berth import __version__
 from berth.cli.command import Command
 
 
-def _flag(group: str, name: str, help: str, *aliases: str, **details: Any) -> Any:
+def _flag(group: str, name: str, help: str, **details: Any) -> Any:
     """As in TEI, a flag's variable is its name in capitals."""
     variable = name.removeprefix("--").replace("-", "_").upper()
-    return typer.Option(
-        name, *aliases, help=help, envvar=variable, rich_help_panel=group, **details
-    )
+    return typer.Option(name, help=help, envvar=variable, rich_help_panel=group, **details)
 
 
 def _show_version(asked: bool) -> None:
@@ -24,6 +23,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_SHORT = {"-h": "--help", "-p": "--port", "-V": "--version"}
 _MODEL, _LIMITS, _NETWORK = "Model", "Limits", "Network"
 _LOGS, _UNUSED = "Logs and traces", "Accepted, with no effect"
 
@@ -89,7 +89,7 @@ class TeiFlags:
         str | None, _flag(_NETWORK, "--hostname", "The IP address to listen on. Default: 0.0.0.0.")
     ] = None
     port: Annotated[
-        int, _flag(_NETWORK, "--port", "0 takes a free one.", "-p", min=0, max=65535)
+        int, _flag(_NETWORK, "--port", "Or -p. 0 takes a free one.", min=0, max=65535)
     ] = 3000
     prometheus_port: Annotated[
         int | None,
@@ -122,15 +122,17 @@ class TeiFlags:
         bool, _flag(_UNUSED, "--disable-spans", "Berth's log has no spans.")
     ] = False
     version: Annotated[
-        bool, typer.Option("--version", "-V", callback=_show_version, help="Show Berth's version.")
+        bool, typer.Option("--version", callback=_show_version, help="Show Berth's version.")
     ] = False
 
 
 class TeiCommand(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Takes `-h`, and `--auto-truncate` with no value, which typer cannot declare."""
+        """Spells out TEI's short flags, and `--auto-truncate` with no value."""
         spelled = []
         for word, following in zip(args, [*args[1:], "-"], strict=False):
-            is_bare = word == "--auto-truncate" and following.startswith("-")
-            spelled.append(f"{word}=true" if is_bare else word)
-        return super().parse_args(ctx, ["--help"] if args == ["-h"] else spelled)
+            if word == "--auto-truncate" and following.startswith("-"):
+                spelled.append(f"{word}=true")
+            else:
+                spelled.append(_SHORT.get(word) or re.sub(r"^-p=?(?=\d+$)", "--port=", word))
+        return super().parse_args(ctx, spelled)

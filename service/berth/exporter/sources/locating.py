@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx2
 from huggingface_hub import constants, snapshot_download
@@ -289,9 +289,12 @@ def download(
     revision: str | None,
     patterns: list[str],
     ignored: list[str] = _OTHER_FOLDERS,
-    cache: Path | None = None,
+    **options: Any,
 ) -> Path:
-    """Downloads the files that match `patterns`, and returns the folder of their commit."""
+    """Downloads the files that match `patterns`, and returns the folder of their commit.
+
+    `options` are those of `snapshot_download`.
+    """
     try:
         return Path(
             snapshot_download(
@@ -299,7 +302,7 @@ def download(
                 revision=revision,
                 allow_patterns=patterns,
                 ignore_patterns=ignored,
-                cache_dir=cache,
+                **options,
             )
         )
     except hub_errors.HFValidationError as error:

@@ -92,7 +92,7 @@ class _Snapshot:
             try:
                 with writing_to(self._cache, "give another --huggingface-hub-cache"):
                     folder = locating.download(
-                        self._hub_id, self.revision, patterns, [*present, "onnx/*"], self._cache
+                        self._hub_id, self.revision, patterns, present, cache_dir=self._cache
                     )
                 self.revision = folder.name
             except BerthError as error:
