@@ -56,6 +56,7 @@ TINY_MODELS = {
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker is left alone with one at the end."""
     longest = (
+        "test_guides",
         "test_pretrained",
         "test_pretrained_families",
         "test_install",

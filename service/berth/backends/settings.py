@@ -29,21 +29,42 @@ class BackendOptions:
     ] = field(default_factory=usable_cores)
     max_batch_size: Annotated[
         int | None,
-        setting("Backend", "Rows in a batch. Default: 64 on own cores, else 256.", min=1),
+        setting(
+            "Backend",
+            "Sequences in a batch. Default: 64 on a CPU, and 256 on a GPU or Triton.",
+            min=1,
+        ),
     ] = None
     max_batch_tokens: Annotated[
-        int | None, setting("Backend", "Default: 512 on own cores, else 8192.", min=1)
+        int | None,
+        setting(
+            "Backend",
+            "Tokens in a batch. Default: 512 on a CPU, and 8192 on a GPU or Triton.",
+            min=1,
+        ),
     ] = None
     cache_dir: Annotated[
         Path,
-        setting("Backend", "For TensorRT's engines, timings, and exports that only try a source."),
+        setting(
+            "Backend",
+            (
+                "The folder for TensorRT's engines, backend timings, and exports that are not"
+                " in the repository."
+            ),
+        ),
     ] = field(default_factory=lambda: user_cache_path("berth"))
     triton_url: Annotated[
-        str | None, setting("Triton", "Triton's gRPC, for every replica.", metavar="HOST:PORT")
+        str | None,
+        setting(
+            "Triton",
+            "Triton's gRPC address. Its name may resolve to several replicas.",
+            metavar="HOST:PORT",
+        ),
     ] = None
-    triton_tls: Annotated[bool, setting("Triton", "Speak TLS to Triton.")] = False
+    triton_tls: Annotated[bool, setting("Triton", "Connect to Triton with TLS.")] = False
     triton_ca_file: Annotated[
-        Path | None, setting("Triton", "Speak TLS to Triton, and trust these authorities.")
+        Path | None,
+        setting("Triton", "Connect to Triton with TLS, and trust the authorities in this file."),
     ] = None
 
     def __post_init__(self) -> None:

@@ -13,8 +13,10 @@ from berth.options import Option
 def bench(
     model: ModelName,
     *,
-    tokens: Annotated[int, Option("In each text.", min=2)] = 32,
-    seconds: Annotated[float, Option("For each of the two measurements.", min=0)] = 5.0,
+    tokens: Annotated[int, Option("Tokens in each text.", min=2)] = 32,
+    seconds: Annotated[
+        float, Option("Seconds to measure latency, and again to measure throughput.", min=0)
+    ] = 5.0,
     as_json: Annotated[bool, Option("Print the figures as JSON.", flag="--json")] = False,
     engine: EngineFlags,
 ) -> None:

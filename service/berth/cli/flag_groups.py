@@ -22,9 +22,18 @@ if TYPE_CHECKING:
 
 ModelName = Annotated[
     str,
-    typer.Argument(metavar="NAME[@VERSION]", help="Or a hub id or folder, which is not deployed."),
+    typer.Argument(
+        metavar="NAME[@VERSION]",
+        help=(
+            "A model in the repository. A hub id or a folder works too, and is not added "
+            "to the repository."
+        ),
+    ),
 ]
-_Column = Annotated[str | None, Option("Default: found by its usual names.", metavar="NAME")]
+_Column = Annotated[
+    str | None,
+    Option("The name of that column. Default: a column with a usual name.", metavar="NAME"),
+]
 
 
 @dataclass(frozen=True)
@@ -38,11 +47,21 @@ class FileFlags:
             "Default: by extension or first lines."
         ),
     ] = None
-    encoding: Annotated[str, Option("Of the input, such as cp1252 or utf-16.")] = "utf-8"
-    no_header: Annotated[bool, Option("The first line is a row. The columns are 1, 2, 3.")] = False
+    encoding: Annotated[str, Option("The input's text encoding, such as cp1252 or utf-16.")] = (
+        "utf-8"
+    )
+    no_header: Annotated[
+        bool, Option("The file has no header line. Its columns are named 1, 2, 3 and so on.")
+    ] = False
     text_column: Annotated[
         list[str] | None,
-        Option("Default: found by its usual names. Repeat it to join some.", metavar="NAME"),
+        Option(
+            (
+                "The column that holds the text. Repeat the flag to join columns. Default: a "
+                "column with a usual name, such as text."
+            ),
+            metavar="NAME",
+        ),
     ] = None
     text_pair_column: _Column = None
     question_column: _Column = None

@@ -35,12 +35,20 @@ def predict(
     model: ModelName,
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE_OR_FOLDER]...", help="Default: standard input."),
+        typer.Argument(
+            metavar="[FILE_OR_FOLDER]...", help="The files to score. Default: standard input."
+        ),
     ] = None,
     *,
-    text: Annotated[list[str] | None, Option("In place of FILE. Repeatable.")] = None,
-    text_pair: Annotated[list[str] | None, Option("The pair of --text.")] = None,
-    question: Annotated[list[str] | None, Option("In place of FILE.")] = None,
+    text: Annotated[
+        list[str] | None, Option("A text to run the model on, in place of a file. Repeatable.")
+    ] = None,
+    text_pair: Annotated[
+        list[str] | None, Option("The second text of a pair, for each --text.")
+    ] = None,
+    question: Annotated[
+        list[str] | None, Option("A question to answer, in place of a file. Repeatable.")
+    ] = None,
     context: Annotated[list[str] | None, Option("The context of --question.")] = None,
     output: Annotated[
         str | None,  # A Path would drop the slash that says "folder".
@@ -53,7 +61,7 @@ def predict(
     resume: Annotated[
         bool, Option("Carry on with an interrupted --output file. A folder always does.")
     ] = False,
-    prefix: Annotated[str, Option("How the names of added columns start.")] = "pred_",
+    prefix: Annotated[str, Option("The prefix of the added columns' names.")] = "pred_",
     reading: FileFlags,
     asking: PredictFlags,
     engine: EngineFlags,

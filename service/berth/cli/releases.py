@@ -11,16 +11,22 @@ from berth.repository.layout import RELEASE_FILE, Reference, Repository
 
 _NewVectors = Annotated[
     bool,
-    Option("Even if its vectors do not belong in the live index."),
+    Option(
+        "Allow an embedder whose vectors differ from the live version's. Its index must be rebuilt."
+    ),
 ]
 
 
 def promote(
     model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
     share: Annotated[
-        float | None, Option("As a canary, with this share of the requests: 0 to 1.")
+        float | None,
+        Option("Make the version a canary, which answers this share of the requests: 0 to 1."),
     ] = None,
-    shadow: Annotated[bool, Option("As a shadow, which sees copies and answers none.")] = False,
+    shadow: Annotated[
+        bool,
+        Option("Make the version a shadow, which gets copies of requests and answers no client."),
+    ] = False,
     new_vectors: _NewVectors = False,
     repo: Repo = DEFAULT_REPO,
 ) -> None:

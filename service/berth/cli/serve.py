@@ -54,7 +54,11 @@ def serve(
     repo: Repo = DEFAULT_REPO,
     model: Annotated[
         list[str] | None,
-        setting("Options", "Serve only these; ready only with all.", metavar="NAME[@VERSION]"),
+        setting(
+            "Options",
+            ("Serve only this model or version, and be ready only once it can serve. Repeatable."),
+            metavar="NAME[@VERSION]",
+        ),
     ] = None,
     log_format: Annotated[
         LogFormat, setting("Logging", "auto: text on a terminal, JSON elsewhere.")
@@ -162,7 +166,11 @@ def _open_engine(
     if is_tei and (failures := engine.catalog.failures):  # No other version will ever come.
         engine.close()
         raise BerthError(f"the model cannot be loaded: {next(iter(failures.values()))}")
-    engine.metrics.counter("log_lines_dropped", "Lines not written.", lambda: log.dropped)
+    engine.metrics.counter(
+        "log_lines_dropped",
+        "Log lines that were dropped, because the log could not take them.",
+        lambda: log.dropped,
+    )
     return engine
 
 

@@ -55,7 +55,12 @@ class TeiFlags:
         _flag(_MODEL, "--default-prompt-name", "The model's prompt for requests that name none."),
     ] = None
     default_prompt: Annotated[
-        str | None, _flag(_MODEL, "--default-prompt", "Or a text to put before those inputs.")
+        str | None,
+        _flag(
+            _MODEL,
+            "--default-prompt",
+            "A text to put before the inputs of requests that name no prompt.",
+        ),
     ] = None
     dense_path: Annotated[
         str | None, _flag(_MODEL, "--dense-path", "A folder to replace the model's Dense module.")
@@ -103,7 +108,11 @@ class TeiFlags:
     ] = None
     cors_allow_origin: Annotated[
         list[str] | None,
-        _flag(_NETWORK, "--cors-allow-origin", "An origin whose pages may call. Default: any."),
+        _flag(
+            _NETWORK,
+            "--cors-allow-origin",
+            "An origin whose web pages may call the server. Default: any.",
+        ),
     ] = None
     json_output: Annotated[bool, _flag(_LOGS, "--json-output", "Log in JSON.")] = False
     otlp_endpoint: Annotated[

@@ -87,7 +87,7 @@ class Engine:
         )
         self.metrics.gauge(
             "queue_wait_seconds",
-            "Time to tokenize and run all that waits.",
+            "Estimated time to tokenize and run all waiting work.",
             lambda: self._tokenizers.backlog() + self._scheduler.backlog(),
         )
         limits = settings.limits
@@ -101,12 +101,28 @@ class Engine:
             self.peers.reply_bytes,
         )
         """The bytes of results being decoded, and of replies that clients have not yet taken."""
-        self.metrics.gauge("pending_reply_bytes", "Replies not yet taken.", lambda: replies.total)
+        self.metrics.gauge(
+            "pending_reply_bytes",
+            ("Bytes in replies that clients have not yet read. See --max-pending-reply-bytes."),
+            lambda: replies.total,
+        )
         self.draining = False
         """Whether the server is stopping: readiness fails, and requests are still answered."""
-        self.metrics.gauge("models_loaded", "Versions that serve.", lambda: len(catalog.entries))
-        self.metrics.gauge("models_failed", "Versions that cannot.", lambda: len(catalog.failures))
-        self.metrics.gauge("model_memory_bytes", "Of --max-memory, in use.", lambda: store.bytes)
+        self.metrics.gauge(
+            "models_loaded",
+            ("Versions that are live, on trial or pinned, whether or not they are in memory."),
+            lambda: len(catalog.entries),
+        )
+        self.metrics.gauge(
+            "models_failed",
+            "Versions that cannot be loaded. /v1/models says why.",
+            lambda: len(catalog.failures),
+        )
+        self.metrics.gauge(
+            "model_memory_bytes",
+            "Bytes of --max-memory that are in use, or 0 without that flag.",
+            lambda: store.bytes,
+        )
         self.metrics.release(catalog.roles)
         if loads_first:
             self.reconciler.settle()

@@ -41,7 +41,9 @@ class _Release(Collector):
         self._read = read
 
     def collect(self) -> list[GaugeMetricFamily]:
-        meaning = "A version's share of its name's requests."
+        meaning = (
+            "A version's share of its model's requests. The role is live, canary, shadow or pinned."
+        )
         family = GaugeMetricFamily("berth_release", meaning, labels=[*_VERSION, "role"])
         for model, role, share in self._read():
             family.add_metric([model.name, str(model.version), role], share)
@@ -68,27 +70,70 @@ class Metrics:
                 ).labels
             )
 
-        self._requests = counter("requests", "Finished requests.", "task", "code")
-        self._key_requests = counter("key_requests", "Requests by API key.", "key", "code")
+        self._requests = counter(
+            "requests",
+            (
+                "Finished requests. The code is ok, cancelled, or the error's code. A label "
+                "that was not yet known is empty."
+            ),
+            "task",
+            "code",
+        )
+        self._key_requests = counter(
+            "key_requests",
+            "Finished requests, by the name of their API key. Only with --api-key-file.",
+            "key",
+            "code",
+        )
         self._request_seconds = histogram("request_seconds", "Time to answer a request.")
-        self._tokenize_seconds = histogram("tokenize_seconds", "Time to encode a request.")
-        self._queue_seconds = histogram("queue_seconds", "Time until a request's first row ran.")
+        self._tokenize_seconds = histogram("tokenize_seconds", "Time to tokenize a request.")
+        self._queue_seconds = histogram(
+            "queue_seconds", "Time that a request waited in the queue before it started to run."
+        )
         self._inference_seconds = histogram("inference_seconds", "Time to run a batch.")
         self._decode_seconds = histogram("decode_seconds", "Time to decode a batch's outputs.")
-        self._batch_rows = histogram("batch_rows", "Rows in a batch.", _POWERS_OF_TWO[:9])
+        self._batch_rows = histogram(
+            "batch_rows",
+            "Sequences in a batch. A long text has one for each window.",
+            _POWERS_OF_TWO[:9],
+        )
         self._batch_tokens = histogram("batch_tokens", "Tokens in a batch.", _POWERS_OF_TWO[3:])
-        self._truncated = counter("truncated_inputs", "Inputs that were not read whole.")
-        self._margin_checks = counter("margin_checks", "Inputs whose int8 margin was checked.")
-        self._rechecks = counter("rechecks", "Inputs that were sent to run again in fp32.")
-        self._predictions = counter("predictions", "Best labels.", "label")
-        self._confidence = histogram("confidence", "Confidence of the best label.", _CONFIDENCES)
-        self._thresholded = counter("thresholded_results", "Results that could be unsure.")
-        self._unsure = counter("unsure_results", "Results below their threshold.")
-        self._captured = counter("captured_inputs", "Inputs chosen for --capture.", "outcome")
-        self._loads = counter("model_loads", "Loads into memory.")
-        self._unloads = counter("model_unloads", "Unloads from memory.")
+        self._truncated = counter("truncated_inputs", "Inputs that were truncated.")
+        self._margin_checks = counter(
+            "margin_checks", "Inputs that ran in int8, on a model exported with --recheck."
+        )
+        self._rechecks = counter("rechecks", "Close calls that --recheck ran again in fp32.")
+        self._predictions = counter(
+            "predictions",
+            (
+                "Predictions by label: a classifier's best label, or an entity's label. A "
+                "shift shows drift."
+            ),
+            "label",
+        )
+        self._confidence = histogram(
+            "confidence", "Confidence of a classifier's best label, or of an entity.", _CONFIDENCES
+        )
+        self._thresholded = counter(
+            "thresholded_results",
+            "Single-label results that had a threshold, whether or not they reached it.",
+        )
+        self._unsure = counter(
+            "unsure_results", "Results that were unsure, because they were below their threshold."
+        )
+        self._captured = counter(
+            "captured_inputs",
+            "Inputs chosen for --capture. The outcome is written or dropped.",
+            "outcome",
+        )
+        self._loads = counter("model_loads", "Times that a version was loaded into memory.")
+        self._unloads = counter("model_unloads", "Times that a version was unloaded from memory.")
         self._load_seconds = histogram("model_load_seconds", "Time to load and verify a version.")
-        self._shadowed = counter("shadow_inputs", "Inputs offered to a shadow.", "outcome")
+        self._shadowed = counter(
+            "shadow_inputs",
+            ("Inputs offered to a shadow. The outcome is agreed, differed, failed or skipped."),
+            "outcome",
+        )
 
     def release(self, read: Callable[[], Iterable[tuple[Reference, str, float]]]) -> None:
         """Registers `berth_release`. `read` gives each serving version, its role and its share."""

@@ -47,7 +47,7 @@ class Scheduler:
         self._changed = threading.Condition()
         self._closed = False
         self.crashed = False
-        metrics.gauge("queue_rows", "Rows waiting to run.", lambda: self._queue.rows)
+        metrics.gauge("queue_rows", "Sequences waiting in the queue.", lambda: self._queue.rows)
         self._workers = [
             threading.Thread(target=self._work, name=f"berth-worker-{index}", daemon=True)
             for index in range(cores)

@@ -22,14 +22,31 @@ _LEAST_CAPTURE_BYTES = 1_000_000
 @dataclass(frozen=True)
 class Settings(BackendSettings):
     poll_interval: Annotated[
-        float, setting("Options", "Seconds between polls for new versions; 0 for none.", min=0)
+        float,
+        setting(
+            "Options",
+            (
+                "Seconds between checks of the repository for new versions. With 0, the "
+                "server follows no change."
+            ),
+            min=0,
+        ),
     ] = 2.0
     max_queue_wait: Annotated[
-        float, setting("Limits", "Seconds of expected wait past which to refuse.", min=0)
+        float,
+        setting(
+            "Limits",
+            "Refuse a request with 429 if it would wait longer than this, in seconds.",
+            min=0,
+        ),
     ] = 30.0
     max_memory: Annotated[
         str | None,
-        setting("Options", "Load models on first use, and keep them within this.", metavar="2GB"),
+        setting(
+            "Options",
+            ("A memory budget. Models then load on first use, and are evicted to stay within it."),
+            metavar="2GB",
+        ),
     ] = None
     capture: Annotated[
         str | None,
@@ -45,7 +62,15 @@ class Settings(BackendSettings):
         ),
     ] = 1.0
     capture_max_size: Annotated[
-        str, setting("Capture", "Past this, the oldest files are deleted.", metavar="SIZE")
+        str,
+        setting(
+            "Capture",
+            (
+                "The most that the capture folder may hold. The oldest files are deleted to "
+                "make room."
+            ),
+            metavar="SIZE",
+        ),
     ] = "1GB"
     limits: RequestLimits = field(default_factory=RequestLimits)
 

@@ -44,14 +44,18 @@ class _Declared(BaseModel):
     task: Annotated[
         str | None, _model(f"{', '.join(TASKS)}. Default: read from the checkpoint.")
     ] = None
-    name: Annotated[str | None, _model("Default: the last part of SOURCE.")] = None
+    name: Annotated[
+        str | None, _model("The model's name in the repository. Default: the last part of SOURCE.")
+    ] = None
     version: Annotated[
-        int | None, _model("Default: the next number."), Field(ge=1, le=MAX_VERSION)
+        int | None,
+        _model("The version's number. Default: the next number."),
+        Field(ge=1, le=MAX_VERSION),
     ] = None
     stage: Annotated[bool, _model("Publish it without going live. See berth promote.")] = False
     max_length: Annotated[
         int | None,
-        _model("Tokens in a row. Default: the checkpoint's limit."),
+        _model("The most tokens that the model reads at once. Default: the checkpoint's limit."),
         Field(ge=SHORTEST_LIMIT),
     ] = None
     labels: Annotated[Names, _model("Class names, in the outputs' order.", metavar="A,B")] = None
@@ -69,7 +73,10 @@ class _Declared(BaseModel):
     ] = "onnx"
     validation_file: Annotated[
         PathLike | None,
-        _precision("Rows to judge a reduced precision on, against fp32.", metavar="FILE"),
+        _precision(
+            "A file of your own texts, on which a reduced precision must agree with fp32.",
+            metavar="FILE",
+        ),
     ] = Field(default=None, alias="validate")
     min_agreement: Annotated[
         float | None, _precision("The share of answers that must equal fp32's."), Field(ge=0, le=1)

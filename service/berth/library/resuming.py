@@ -18,6 +18,8 @@ _CHANGE_NO_ANSWER = {
 
 
 def describe_input(source: DataFile) -> dict[str, Any]:
+    if source.captured:
+        return {"input": source.captured.digest()}
     digest = sha256(source.path) if source.path and source.can_be_reread else None
     return {"input": digest}
 

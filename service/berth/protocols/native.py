@@ -164,8 +164,14 @@ def endpoints() -> list[Endpoint]:
         *map(_task_endpoint, routed_tasks()),
         models("/v1/models", _list_models, "List the models", ModelList, 401),
         models("/v1/models/{name:path}", _get_model, describe, ModelEntry, 401, 404, 422, 503),
-        health("/health/live", _live, "Fails when only a restart can help", Health, 503),
-        health("/health/ready", _ready, "Fails while it should get no traffic", Health, 503),
+        health("/health/live", _live, "Liveness: 503 when only a restart can help", Health, 503),
+        health(
+            "/health/ready",
+            _ready,
+            "Readiness: 503 while the server should get no traffic",
+            Health,
+            503,
+        ),
         metrics("/metrics", _metrics, "Metrics, in Prometheus's text format", str, 401),
     ]
 

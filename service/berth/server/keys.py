@@ -50,7 +50,9 @@ class Keys:
         self._closing = threading.Event()
         if file:
             metrics.gauge(
-                "key_file_failed", "Above 0 while it is unusable.", lambda: bool(self._fault)
+                "key_file_failed",
+                "Above 0 while --api-key-file cannot be used.",
+                lambda: bool(self._fault),
             )
             threading.Thread(
                 target=self._watch, args=[file], name="berth-keys", daemon=True

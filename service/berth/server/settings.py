@@ -61,27 +61,51 @@ class GatewaySettings:
     has_grpc: ClassVar[bool] = True
 
     host: Annotated[str, _network("The address to listen on.")] = "127.0.0.1"
-    http_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8000
-    grpc_port: Annotated[int, _network("0 takes a free one.", min=0, max=65535)] = 8001
+    http_port: Annotated[int, _network("The HTTP port. 0 takes a free port.", min=0, max=65535)] = (
+        8000
+    )
+    grpc_port: Annotated[int, _network("The gRPC port. 0 takes a free port.", min=0, max=65535)] = (
+        8001
+    )
     metrics_port: Annotated[
-        int | None, _network("Also serve /metrics here, with no API key.", min=0, max=65535)
+        int | None, _network("Also serve /metrics on this port, with no API key.", min=0, max=65535)
     ] = None
     workers: Annotated[
-        int, _network("Processes behind the ports, which divide --threads.", min=1, max=256)
+        int,
+        _network(
+            (
+                "The number of server processes. They share the ports, and divide --threads "
+                "between them."
+            ),
+            min=1,
+            max=256,
+        ),
     ] = 1
     max_connection_age: Annotated[
-        int, _network("Seconds until clients reconnect; 0 for never.", min=0, max=_DAY)
+        int,
+        _network(
+            (
+                "Ask clients to reconnect after this many seconds, so that new replicas get "
+                "traffic. 0 is never."
+            ),
+            min=0,
+            max=_DAY,
+        ),
     ] = 0
-    drain_delay: Annotated[float, _network("Seconds to go on accepting after SIGTERM.", min=0)] = (
-        0.0
-    )
+    drain_delay: Annotated[
+        float, _network("Seconds to keep accepting requests after SIGTERM.", min=0)
+    ] = 0.0
     api_key: Annotated[
-        str | None, _security("Require this bearer key, except for health and pages.")
+        str | None,
+        _security(
+            "Require this API key as a bearer token, except for health checks and web pages."
+        ),
     ] = None
     api_key_file: Annotated[
         Path | None,
         _security(
-            "Or any of these: NAME KEY [PATTERN ...] on each line. Read again as it changes."
+            "A file of API keys, with NAME KEY [PATTERN ...] on each line. The server "
+            "reads it again when it changes."
         ),
     ] = None
     cors_allow_origin: Annotated[
@@ -89,18 +113,26 @@ class GatewaySettings:
         _security("Let pages from this origin call the server; * for any.", metavar="ORIGIN"),
     ] = None
     tls_cert_file: Annotated[
-        Path | None, _security("Speak TLS on every port, with this PEM chain.")
+        Path | None, _security("Use TLS on every port, with this PEM certificate chain.")
     ] = None
-    tls_key_file: Annotated[Path | None, _security("The chain's key.")] = None
+    tls_key_file: Annotated[Path | None, _security("The private key of --tls-cert-file.")] = None
     tls_client_ca_file: Annotated[
-        Path | None, _security("Require client certificates from these.")
+        Path | None,
+        _security("Require client certificates signed by the authorities in this PEM file."),
     ] = None
     max_body_bytes: Annotated[int, _limit("Bytes in a request.")] = 4 * _MEBIBYTE
     max_pending_bytes: Annotated[int, _limit("Bytes in all requests in progress.")] = 64 * _MEBIBYTE
     max_json_depth: Annotated[int, _limit("Levels of nesting in a body.", min=8, max=500)] = 32
-    max_connections: Annotated[int, _limit("On each port.", max=2**31 - 1)] = 10_000
+    max_connections: Annotated[int, _limit("Open connections on each port.", max=2**31 - 1)] = (
+        10_000
+    )
     read_timeout: Annotated[
-        float, _limit("Seconds to send a request, or take a reply.", min=0.1, max=_DAY)
+        float,
+        _limit(
+            "Seconds that a client has to send its request, or to read its reply.",
+            min=0.1,
+            max=_DAY,
+        ),
     ] = 60.0
 
     def __post_init__(self) -> None:

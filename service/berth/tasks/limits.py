@@ -25,7 +25,9 @@ _limit = partial(setting, "Limits", min=1)
 @dataclass(frozen=True)
 class RequestLimits:
     max_inputs: Annotated[int, _limit("Inputs in a request.")] = 1024
-    max_request_tokens: Annotated[int, _limit("Tokens in all of a request's rows.")] = 1024 * 4096
+    max_request_tokens: Annotated[
+        int, _limit("Tokens in a request, counting all its inputs and windows.")
+    ] = 1024 * 4096
     max_top_k: Annotated[int, _limit("Answers or candidates that a request may ask for.")] = 100
     max_masks: Annotated[int, _limit("Masks in a text.")] = 64
     max_labels: Annotated[int, _limit("Labels in a zero-shot request.")] = 256

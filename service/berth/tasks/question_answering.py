@@ -46,7 +46,7 @@ class AnswerRequest(Request):
 
     inputs: Annotated[list[Question], NOT_EMPTY, one_or_many(Question)]
     top_k: Count = Field(1, description="Answers per input.")
-    max_answer_length: Count = Field(30, description="In tokens.")
+    max_answer_length: Count = Field(30, description="The longest answer, in tokens.")
     max_length: Annotated[int, Field(ge=8), WHOLE] | None = Field(
         None,
         description="Tokens in a window, question included. "

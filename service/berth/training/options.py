@@ -40,7 +40,10 @@ class TrainOptions(BaseModel):
     ] = False
     max_length: Annotated[
         int | None,
-        _tuning("Tokens in a row. Default: 512, or the model's limit if lower."),
+        _tuning(
+            "The most tokens that the model reads at once. Default: 512, or the model's "
+            "limit if lower."
+        ),
         Field(ge=SHORTEST_LIMIT),
     ] = None
     epochs: Annotated[

@@ -76,9 +76,16 @@ def at_root(
     health = tei("GET", "/health", _health, "Readiness", purpose=Purpose.HEALTH)
     return [
         post(handlers.embed, "Embed texts", schema.TeiEmbedRequest, list[list[float]]),
-        post(handlers.embed_sparse, "Sparse vectors", schema.TeiSparseRequest, terms),
+        post(
+            handlers.embed_sparse, "Embed texts as sparse vectors", schema.TeiSparseRequest, terms
+        ),
         replace(embed_all, is_supported=False),
-        post(handlers.similarity, "Cosines", schema.TeiSimilarityRequest, list[float]),
+        post(
+            handlers.similarity,
+            "Cosine similarity of texts",
+            schema.TeiSimilarityRequest,
+            list[float],
+        ),
         post(handlers.rerank, "Rank texts", schema.TeiRerankRequest, list[schema.TeiRank]),
         post(handlers.predict, "Classify", schema.TeiPredictRequest, predictions),
         post(handlers.tokenize, "Tokenize", schema.TeiTokenizeRequest, tokens_of_texts),

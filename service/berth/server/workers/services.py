@@ -79,8 +79,16 @@ class Services(Collector):
                 *_merged(
                     [*(f for member in members for f in member.metrics), *self._reaped_metrics]
                 ),
-                GaugeMetricFamily("berth_workers", "Processes that serve.", serving),
-                CounterMetricFamily("berth_worker_deaths", "Workers that died.", self._deaths),
+                GaugeMetricFamily(
+                    "berth_workers",
+                    "Worker processes that are serving. Only with --workers.",
+                    serving,
+                ),
+                CounterMetricFamily(
+                    "berth_worker_deaths",
+                    "Workers that died, or were killed for hanging. Only with --workers.",
+                    self._deaths,
+                ),
             ]
 
 
