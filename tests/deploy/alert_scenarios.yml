@@ -190,7 +190,7 @@ tests:
           - exp_labels: {severity: info, job: berth, model: more}
             exp_annotations:
               summary: The share of unsure results of more is 0.25 away from yesterday's.
-              description: &unsure Its inputs, its version or its threshold have changed. With --capture, the unsure inputs are on disk.
+              description: &unsure Its inputs, its version or its threshold have changed. Use --capture to see the inputs.
           - exp_labels: {severity: info, job: berth, model: fewer}
             exp_annotations:
               summary: The share of unsure results of fewer is 0.30 away from yesterday's.

@@ -160,6 +160,24 @@ def test_a_full_disk_gets_no_half_line_and_no_empty_file(tiny_repo, small_disk):
     assert len(sizes(small_disk)) == 1
 
 
+def test_requests_that_wait_for_the_event_loop_are_bounded_in_bytes(tiny_repo, folder, monkeypatch):
+    monkeypatch.setattr(recorder, "_MOST_WAITING_BYTES", 25_000)
+    monkeypatch.setattr(recorder, "_DELAY_SECONDS", 600)
+
+    async def scenario():
+        for _ in range(5):
+            await ask(engine, "topics", [" " * 10_000 + "news"])
+
+    with open_engine(tiny_repo, "topics", capture=str(folder)) as engine:
+        asyncio.run(scenario())
+    assert (
+        len(captured(folder))
+        == count(engine, outcome="written")
+        == 5 - count(engine, outcome="dropped")
+        <= 3
+    )
+
+
 def test_a_disk_that_hangs_holds_up_no_request_and_no_stop(tiny_repo, folder, monkeypatch):
     monkeypatch.setattr(writer, "_MOST_WAITING_BYTES", 1)
     monkeypatch.setattr(writer, "_CLOSE_SECONDS", 0.01)

@@ -142,3 +142,7 @@ def test_the_long_example_flags_a_label(visit):
     play.press("Try a long text")
     assert play.request["flag"] == ["weather"]
     expect(play[".flags"].get_by_label("weather")).to_be_checked()
+    play.press("Back to your text")
+    play.choose("tags")
+    play.press("Try a long text")
+    assert len(play.request["flag"]) == 1

@@ -130,6 +130,24 @@ def test_training_reads_it_as_it_is(traffic, caplog, model, task):
     assert f"4 of the 4 labels are the answers of {model}@1" in caplog.text
 
 
+def test_predict_writes_a_models_folder_to_one_file(traffic, command, tmp_path):  # noqa: F811
+    command("predict", "tags", traffic[0] / "tags", "--output", tmp_path / "scored.jsonl")
+    assert [row["text"] for row in json_lines((tmp_path / "scored.jsonl").read_text())] == TEXTS
+
+
+def test_teis_own_scores_and_token_ids_give_no_wrong_row(tiny_repo, tmp_path):
+    with running_server("--repo", tiny_repo, "--capture", tmp_path) as server:
+        for model in ("tags", "topics"):
+            body = {"inputs": "the news", "raw_scores": True}
+            server.post(f"/models/{model}/predict", json=body).raise_for_status()
+        server.post("/models/vectors/embed", json={"inputs": [[5, 6], "a"]}).raise_for_status()
+        wait_until(lambda: counted(server, "written") == 3)
+        assert counted(server, "dropped") == 0
+    tags, topics, vector = captured(tmp_path)
+    assert (tags["label"], topics["label"]) == (None, topics["result"]["label"])
+    assert vector["text"] == "a"
+
+
 def test_workers_and_restarts_share_one_bound(tiny_repo, tmp_path):
     flags = ["--repo", tiny_repo, "--model=topics", "--capture", tmp_path, "--capture-max-size=1MB"]
 

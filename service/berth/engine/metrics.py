@@ -214,7 +214,8 @@ class Metrics:
     ) -> None:
         if truncated := sum([result["truncated"] for result in results]):
             self._truncated(model.name, model.version).inc(truncated)
-        if verdicts := [result["unsure"] for result in results if "unsure" in result]:
+        verdicts = [result["unsure"] for result in results if "unsure" in result]
+        if verdicts and task.reports_confidences:
             self._thresholded(model.name, model.version).inc(len(verdicts))
             self._unsure(model.name, model.version).inc(sum(verdicts))
         if predictions := _predictions(task, results):

@@ -101,6 +101,7 @@ class ScoredClassification(Classification):
     """Classification with the client's choice of activation. A score may be no confidence."""
 
     request_type = _ScoredRequest  # type: ignore[assignment]
+    reports_confidences = False
 
     def activation(self, request: Any) -> Callable[[Logits], Logits]:
         return _FUNCTIONS[request.function_to_apply]

@@ -122,6 +122,8 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     """With `runs_on`: the option that asks such a model for this task."""
     runs_model: ClassVar[bool] = True
     """If not, `encode` gives no rows."""
+    reports_confidences: ClassVar[bool] = True
+    """If not, a client chose the scores' scale, and what a threshold decides means nothing."""
     head: ClassVar[HeadKind]
     has_labels: ClassVar[bool] = False
     """Whether the head's outputs have names."""

@@ -139,7 +139,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The share of unsure results of {{ $labels.model }} is {{ $value | printf "%.2f" }} away from yesterday's.
-          description: Its inputs, its version or its threshold have changed. With --capture, the unsure inputs are on disk.
+          description: Its inputs, its version or its threshold have changed. Use --capture to see the inputs.
 
       # Shares add up to 1, so if any has fallen, another has risen. A new label rises from nothing.
       - alert: BerthLabelsShifted

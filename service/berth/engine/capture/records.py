@@ -14,6 +14,7 @@ from berth.tasks import AnyTask
 from berth.tasks.base import Request
 from berth.tasks.decisions import decision
 from berth.tasks.tags import OUTSIDE
+from berth.tokenization.tokenizer import Tokens
 
 _FORMAT = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
 _NOT_OPTIONS = {"model", "inputs", "query"}
@@ -32,9 +33,21 @@ class Exchange:
     differences: Differences | None = None
     _options: orjson.Fragment | None = None
 
+    def held_bytes(self) -> int:
+        """About the memory that this keeps alive, taking each result for the longest input's."""
+        sizes = [self.task.characters(item, self.request) for item in self.request.inputs]
+        return sum(sizes) + len(sizes) * self.task.reply_bytes(
+            self.results[sizes.index(max(sizes))]
+        )
+
+    def has_text(self, index: int) -> bool:
+        """False for an input of token ids, which no file could be read for."""
+        return not isinstance(self.request.inputs[index], Tokens)
+
     def is_unsure(self, index: int) -> bool:
         """A model with one output is never unsure: below its threshold, it says no."""
-        return bool(self.results[index].get("unsure")) and not self._has_one_output
+        is_below = bool(self.results[index].get("unsure"))
+        return is_below and self.task.reports_confidences and not self._has_one_output
 
     def shadow_differs(self, index: int) -> bool:
         return bool(self.differences and index in self.differences.results)
@@ -80,6 +93,9 @@ class Exchange:
 
     def _label(self, result: Any) -> Any:
         """A result as a labelled file would give it. None for vectors, which are no label."""
+        needs_threshold = "labels" in result or self._has_one_output
+        if needs_threshold and not self.task.reports_confidences:
+            return None
         match result:
             case {"labels": labels} if "unsure" not in result:  # Multi-label.
                 return labels

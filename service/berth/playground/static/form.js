@@ -52,7 +52,9 @@ class Form {
   /** Changes to the example, or back. Each of the two drafts keeps what was typed in it. */
   swapDrafts(example) {
     const draft = this.#draft;
-    const typed = Object.entries(this.#otherDraft).filter(([, state]) => state !== "");
+    const typed = Object.entries(this.#otherDraft).filter(
+      ([, state]) => typeof state === "string" && state, // Ticked labels were another model's.
+    );
     const edited = { ...example, ...Object.fromEntries(typed) };
     this.#draft = this.showsExample ? this.#otherDraft : edited;
     this.#otherDraft = draft;
