@@ -290,3 +290,23 @@ def test_a_mistake_is_named_and_leaves_nothing(command, arguments, words):
     with pytest.raises(BerthError, match=words):
         command("predict", "score", *arguments.split())
     assert sorted(Path().rglob("*")) == before
+
+
+def test_an_output_that_is_set_aside_is_named_and_no_other_input_replaces_it(command, caplog):
+    write("jan/data.csv")
+    write("feb/data.csv", "text\nsnow\n")
+    assert command("predict", "score", "jan", "--output=out").exit_code == 0
+    before = read("out/data.csv")
+    assert command("predict", "score", "jan", "--output=out", "--text-column=typo").exit_code == 1
+    assert "not yet replaced, are kept as 'out/.berth-predict/" in caplog.text
+    assert command("predict", "score", "feb", "--output=out").exit_code == 1
+    assert "is the output of" in caplog.text
+    assert command("predict", "score", "jan", "--output=out").exit_code == 0
+    assert read("out/data.csv") == before
+
+
+def test_an_input_folder_is_not_taken_for_the_output_folder(command):
+    write("jan/a.csv")
+    write("feb/b.csv")
+    assert command("predict", "score", "jan", "feb", "--output=feb").exit_code == 1
+    assert outputs("feb") == ["b.csv"]

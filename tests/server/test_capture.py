@@ -104,7 +104,7 @@ def test_predict_and_evaluate_read_it_as_it_is(traffic, command, caplog, case): 
     model, task, _, body, metric = case
     folder = traffic[0] / model / task
     flags = {"nli": ["--labels=a,b"], "vectors": ["--dimensions=4"]}.get(model, [])
-    rows = json_lines(command("predict", model, *folder.iterdir(), *flags).stdout)
+    rows = json_lines(command("predict", model, folder, *flags).stdout)
     assert len(rows) == len(body["inputs"])
     for row in rows:
         assert {name: row[f"pred_{name}"] for name in row["result"]} == rounded(row["result"])
@@ -133,6 +133,7 @@ def test_training_reads_it_as_it_is(traffic, caplog, model, task):
 def test_predict_writes_a_models_folder_to_one_file(traffic, command, tmp_path):  # noqa: F811
     command("predict", "tags", traffic[0] / "tags", "--output", tmp_path / "scored.jsonl")
     assert [row["text"] for row in json_lines((tmp_path / "scored.jsonl").read_text())] == TEXTS
+    assert stat.S_IMODE((tmp_path / "scored.jsonl").stat().st_mode) == 0o600
 
 
 def test_teis_own_scores_and_token_ids_give_no_wrong_row(tiny_repo, tmp_path):

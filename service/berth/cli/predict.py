@@ -130,9 +130,11 @@ def predict(
 
 def _output_folder(files: list[Path], output: str | None) -> Path | None:
     """The folder to write to, or None for a run on one file or on standard input."""
+    from berth.files.captured import Snapshot
     from berth.files.reading import EXTENSIONS
 
-    are_many = len(files) > 1 or files[0].is_dir()
+    # A folder of captured files is read as one file, unless --output is a folder too.
+    are_many = len(files) > 1 or (files[0].is_dir() and not Snapshot.of(files[0]))
     if Path("-") in files:
         if are_many:
             raise BerthError("standard input cannot be scored along with files.")

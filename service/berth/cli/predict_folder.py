@@ -58,8 +58,16 @@ class FolderRun:
                     waiting.append(source)
         if skipped := len(self._finished):
             logger.info("Skipping %d of %d files, which are finished.", skipped, len(self._inputs))
-        if waiting:
-            self._score_all(waiting)
+        try:
+            if waiting:
+                self._score_all(waiting)
+        finally:
+            if stale := self._folder.set_aside():
+                logger.warning(
+                    "Earlier outputs that are out of date, and not yet replaced, are kept as %s. "
+                    "A run with their input, model and options puts them back.",
+                    some_of(stale),
+                )
         self._conclude(skipped)
 
     def _score_all(self, waiting: list[Input]) -> None:

@@ -226,6 +226,8 @@ def _export(
     repository, manifest = cached_export(files, wanted, cache_dir, in_use)
     logger.info("Inputs hold up to %d tokens", manifest.limits.max_length)
     has_unpooled = repository.versions(wanted.unpooled_name)
+    if manifest.task == "embedding" and not has_unpooled:
+        logger.warning("/embed_all is unavailable. To export it again, delete %s.", repository.root)
     return repository, RouterOptions(
         name=name,
         unpooled=Reference(wanted.unpooled_name, 1) if has_unpooled else None,

@@ -32,8 +32,8 @@ def cached_export(
     files: ModelFiles, wanted: TeiExport, cache_dir: Path, in_use: ExitStack
 ) -> tuple[Repository, Manifest]:
     """A repository that holds the model until `in_use` is closed. Replicas may share the cache."""
-    key = f"tei {files.source.id} {wanted.model_dump_json()}"
-    content = f"{files.source.revision} {sorted(files.paths)}"
+    key = f"tei {files.source.id}"
+    content = f"{files.source.revision} {sorted(files.paths)} {wanted.model_dump_json()}"
     with ExportCache(cache_dir).claim(key, content, in_use) as repository:
         if not _is_intact(repository):
             for path in repository.root.iterdir():

@@ -48,7 +48,7 @@ def find_inputs(
                     found.append(Input(entry, _output_name(entry.relative_to(path))))
                 else:
                     skipped.append(entry)
-        elif len(paths) == 1:
+        elif len(paths) == 1 or (any(path.iterdir()) and not is_output(path)):
             raise BerthError(f"--output is the input folder. Give another, such as {path}/scored.")
     if skipped:
         logger.warning("Skipping these, which do not look like inputs: %s.", some_of(skipped))

@@ -57,6 +57,7 @@ class OutputFile:
         A table ends with the columns of `last`, even when no row has them.
         """
         path = self.journal_path
+        self._keep_private(path)
         with closing(Journal(path, run, resume=resume)) as journal:
             try:
                 yield journal
@@ -71,6 +72,7 @@ class OutputFile:
         staged = self._path.with_name(f".{self._path.name}.tmp")
         added = [*(name for name in journal.added_columns if name not in last), *last]
         try:
+            self._keep_private(staged)
             if self._format == "parquet":
                 from berth.files.parquet import write_parquet
 
@@ -89,6 +91,11 @@ class OutputFile:
             raise OSError(error.errno, error.strerror, os.fspath(self._path)) from error
         finally:
             staged.unlink(missing_ok=True)
+
+    def _keep_private(self, path: Path) -> None:
+        """Creates a file that only its owner can read, if it will hold captured texts."""
+        if self._source and self._source.captured:
+            path.touch(0o600)
 
     def _write_text(self, file: TextIO, journal: Journal, added: list[str]) -> None:
         records = (cells | more for cells, more in journal.entries())

@@ -31,7 +31,7 @@ class ExportCache:
         None of them removes this one until `in_use` is closed.
         """
         folder = Path(source).expanduser()
-        home = self._root / _digest(folder.resolve() if folder.is_dir() else source)
+        home = self._root / _digest(folder.resolve() if os.path.isdir(folder) else source)
         if not _make_writable(home):
             logger.warning("Cannot write to %s, so the export is not kept.", self._root)
             home = Path(in_use.enter_context(TemporaryDirectory(prefix="berth-")))

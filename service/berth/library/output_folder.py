@@ -26,6 +26,7 @@ from berth.files.writing import OutputFile
 from berth.repository.manifest import sha256
 
 _WORK = ".berth-predict"
+_ADVICE = "Move it, or give another --output."
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class OutputFolder:
             or not os.path.exists(record.input_path)
         )
 
+    def set_aside(self) -> list[Path]:
+        """Where the stale outputs lie that no run has replaced yet."""
+        return sorted(self.work.glob("*.held"))
+
 
 class Output:
     """One input's output, for a run that has claimed it."""
@@ -96,9 +101,11 @@ class Output:
                 if not is_current:
                     self.path.replace(self._held)
             return record if is_current else None
-        if _wrote(record, self._held) and self._is_current(record):
-            self._put_in_place()
-            return record
+        if record and _wrote(record, self._held):
+            self._check_has_same_input(record)
+            if self._is_current(record):
+                self._put_in_place()
+                return record
         return None
 
     def file(self, source: DataFile, run: Mapping[str, Any]) -> OutputFile:
@@ -136,14 +143,16 @@ class Output:
 
     def _check_is_replaceable(self, record: Record | None) -> None:
         """Refuse to lose a user's own file, their edits, or the output of another input."""
-        advice = "Move it, or give another --output."
         if not record:
-            raise BerthError(f"{self.path} is in the way, and Berth has no record of it. {advice}")
+            raise BerthError(f"{self.path} is in the way, and Berth has no record of it. {_ADVICE}")
         if not _wrote(record, self.path):
-            raise BerthError(f"{self.path} has changed since Berth wrote it. {advice}")
+            raise BerthError(f"{self.path} has changed since Berth wrote it. {_ADVICE}")
+        self._check_has_same_input(record)
+
+    def _check_has_same_input(self, record: Record) -> None:
         earlier, now = Path(record.input_path), self._source.path
         if earlier.is_file() and not earlier.samefile(now) and sha256(now) != record.input_digest:
-            raise BerthError(f"{self.path} is the output of {earlier}. {advice}")
+            raise BerthError(f"{self.path} is the output of {earlier}. Give another --output.")
 
     def _put_in_place(self) -> None:
         if os.path.lexists(self.path):

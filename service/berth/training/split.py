@@ -45,7 +45,7 @@ def without(examples: Sequence[Example], held_out: Sequence[Example]) -> list[Ex
 def subject(example: Example) -> tuple[str, ...]:
     """What a model could memorize: a question's context, or else the texts in any order."""
     texts = [example.texts["context"]] if "context" in example.texts else example.texts.values()
-    return tuple(sorted(" ".join(text.casefold().split()) for text in texts))
+    return tuple(sorted("".join(text.casefold().split()) for text in texts))
 
 
 def labels_of(example: Example) -> list[str]:

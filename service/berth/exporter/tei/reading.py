@@ -107,4 +107,9 @@ def _dense_paths(folder: Path, given: str | None) -> list[str]:
     for path in paths:
         if not (folder / path / layout.CONFIG).exists():
             raise BerthError(f"the model has no Dense module in {path}.")
+    if paths:
+        logger.warning(
+            "Berth applies the model's Dense modules. TEI's CPU image skips them if it runs an ONNX "
+            "file that lacks them. Compare a vector from each server before you share an index."
+        )
     return paths
