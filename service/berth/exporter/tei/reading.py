@@ -109,7 +109,7 @@ def _dense_paths(folder: Path, given: str | None) -> list[str]:
             raise BerthError(f"the model has no Dense module in {path}.")
     if paths:
         logger.warning(
-            "Berth applies the model's Dense modules. TEI's CPU image skips them if it runs an ONNX "
-            "file that lacks them. Compare a vector from each server before you share an index."
+            "Berth applies the model's Dense modules. TEI's CPU image skips them if it runs an "
+            "ONNX file that lacks them. Compare a vector from each server before you share an index."
         )
     return paths
