@@ -34,9 +34,9 @@ TASKS: dict[str, type[AnyTask]] = {
         MultiVectorEmbedding,
     )
 }
-"""What a model can be exported for."""
+"""The tasks that a model can be exported for."""
 DERIVED_TASKS: list[type[AnyTask]] = [Tokenize, ZeroShot, Rerank, MaxSim]
-"""These run on another task's model."""
+"""Tasks that run on a model exported for another task."""
 
 
 def all_tasks() -> list[type[AnyTask]]:
@@ -48,7 +48,7 @@ def routed_tasks() -> list[type[AnyTask]]:
 
 
 def task_for(manifest: Manifest, options: Container[str]) -> type[AnyTask]:
-    """The task that `options` ask of a version, for callers that name a model and not a route."""
+    """The task that `options` select, for callers that name a model and not a route."""
     fitting = (task for task in DERIVED_TASKS if task.runs_on in (manifest.task, ANY_TASK))
     derived = (task for task in fitting if task.chosen_by in options)
     return next(derived, None) or task_of_version(TASKS[manifest.task], manifest)
@@ -69,12 +69,12 @@ def task_of_version(task: type[AnyTask], manifest: Manifest) -> type[AnyTask]:
 
 
 def without_off_switch(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`tokenize` chooses a task by being there, so when it is off it must not be."""
+    """Drop `tokenize` if it is false or null, since its mere presence selects that task."""
     name = Tokenize.chosen_by
     return {k: v for k, v in options.items() if k != name or v not in (None, False)}
 
 
 def json_options() -> set[str]:
-    """For callers that can pass a list or an object only as text."""
+    """The options that take a list or an object, which some callers pass as JSON text."""
     options = (option for task in all_tasks() for option in task.options().items())
     return {name for name, f in options if takes(list, f.annotation) or takes(dict, f.annotation)}

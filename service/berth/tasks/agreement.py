@@ -1,4 +1,4 @@
-"""How far two models give the same answers, for each task.
+"""Measures how often two models give the same answers, for each task.
 
 The precision gate, `berth compare` and shadows all judge by these rules.
 """
@@ -30,9 +30,9 @@ from berth.tasks.zero_shot import ZeroShot
 Results = Sequence[Any]
 
 _MOST_ANCHORS = 512
-# MaxSim costs a product for each pair of tokens, so it takes fewer anchors, each a query's length.
+# MaxSim is quadratic in tokens, so it uses fewer anchor texts, each cut to a query's length.
 _MOST_MAXSIM_ANCHORS, _ANCHOR_TOKENS = 64, 32
-# Vectors this near can share an index.
+# Vectors with at least this cosine similarity can share an index.
 _SAME_COSINE = 0.99
 
 
@@ -132,7 +132,7 @@ class _EntitySpans(Agreement):
 
 
 class _NeighbourOrder(Agreement):
-    """How often both models say the same of which of two texts is nearer to a third."""
+    """How often both models agree on which of two texts is nearer to a third."""
 
     on, minimum = "order of neighbours", 0.97
 
@@ -150,7 +150,10 @@ class _NeighbourOrder(Agreement):
 
 
 class _SparseVectors(Agreement):
-    """The share of near vectors. Neighbours have no order: most texts share no term, and tie."""
+    """The share of texts whose two sparse vectors are nearly equal.
+
+    Neighbour order is no use here: most texts share no term, so their similarities tie.
+    """
 
     on, minimum = "vectors", 0.97
 
@@ -166,7 +169,7 @@ class _SparseVectors(Agreement):
 
 
 class _MaxSimOrder(Agreement):
-    """How often both models say the same of which of two texts has more MaxSim with a third."""
+    """How often both models agree on which of two texts has the higher MaxSim with a third."""
 
     on, minimum = "order by MaxSim", 0.97
 
@@ -205,7 +208,7 @@ _BY_TASK: dict[str, type[Agreement]] = {
 def agreement_of(
     task: AnyTask, options: Options | None = None, other: Manifest | None = None
 ) -> Agreement:
-    """The rule for a task. A task that has none agrees only on equal results.
+    """The agreement rule for a task. Without a rule of its own, results must be equal.
 
     `options` are the request's, which may bring labels. `other` is the version that gave "their"
     results, if it is not the task's own.

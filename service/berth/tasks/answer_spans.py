@@ -18,9 +18,12 @@ from berth.tokenization.tensorizer import TokenSequence
 from berth.tokenization.tokenizer import Integers
 
 Span = tuple[int, int]
-"""In characters."""
+"""An answer's start and end, in characters."""
 Extent = Callable[[int], Span]
-"""What a token of the context adds to an answer, such as its whole word. Empty for a blank one."""
+"""Maps a context token to the characters that it adds to an answer, such as its whole word.
+
+A blank token gives an empty span.
+"""
 
 _CONTEXT = 1
 _GROWTH = 8
@@ -48,12 +51,12 @@ class SpanRanking:
         return self._confidence(0.0)
 
     def best(self, count: int, max_tokens: int, extent: Extent) -> list[tuple[Span, float]]:
-        """Different answers and their confidences, best first. Each has that of its best span."""
+        """Distinct answers, best first, each with the confidence of its best token span."""
         found = self._search(count, max_tokens, extent)
         return [(span, self._confidence(score)) for span, score in found.items()]
 
     def lead(self, max_tokens: int, extent: Extent, *, allow_no_answer: bool) -> float:
-        """Of the best answer over the next, which may each be "no answer"."""
+        """The best answer's margin over the runner-up. Either may be "no answer"."""
         scores = list(self._search(2, max_tokens, extent).values())
         scores = sorted([*scores, 0.0] if allow_no_answer else scores)
         return scores[-1] - scores[-2] if len(scores) > 1 else math.inf
@@ -85,7 +88,7 @@ class _Window:
     def best(self, count: int, floor: float) -> Iterator[tuple[Span, float]]:
         """Up to `count` different answers that score above `floor`."""
         eligible, tried = np.flatnonzero(self._scores > floor), 0
-        # Thousands of spans may give the same words, so ever more are tried, all in one step.
+        # Thousands of spans may give the same words, so each round tries a larger set.
         while tried < len(eligible):
             tried = tried * _GROWTH or count
             chosen = eligible[best_first(self._scores[eligible], tried)]

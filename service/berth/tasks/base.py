@@ -23,21 +23,21 @@ from berth.tokenization.batch import TokenBatch
 from berth.tokenization.tensorizer import Tensorizer
 from berth.tokenization.tokenizer import TextOrPair
 
-# With a length rule pydantic reads the string, and so refuses half of a surrogate pair.
+# A length rule makes pydantic decode the string, so it rejects a lone surrogate.
 Text = Annotated[str, Field(min_length=0)]
 # JSON has one kind of number, and some clients write 3 as 3.0.
 WHOLE = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
 Count = Annotated[int, Field(ge=1), WHOLE]
 Confidence = Annotated[float, Field(ge=0, le=1)]
-Truncated = Annotated[bool, Field(description="Whether any token of the input went unread.")]
+Truncated = Annotated[bool, Field(description="Whether the input was truncated.")]
 
 ANY_TASK = "*"
 
 _CHARACTERS_PER_INPUT = 100
 _PLAIN_RESULT_BYTES = 45
-# Of one call to the tokenizer, whose results take a hundred times the memory of their text.
+# The size of one tokenizer call. Its results take a hundred times the memory of their text.
 _BATCH_CHARACTERS = 128 * 1024
-# Such a call waits for the tokenizer's threads, which the event loop must never do.
+# A batched call waits for the tokenizer's threads, which the event loop must never do.
 _LEAST_BATCH_CHARACTERS = 8192
 
 ItemT = TypeVar("ItemT")
@@ -117,13 +117,13 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
 
     name: ClassVar[str]
     runs_on: ClassVar[str] = ""
-    """The task of the models that serve this one, where it has none of its own, or `ANY_TASK`."""
+    """For a derived task: the task of the models that serve it, or `ANY_TASK`."""
     chosen_by: ClassVar[str] = ""
     """With `runs_on`: the option that asks such a model for this task."""
     runs_model: ClassVar[bool] = True
-    """If not, `encode` gives no rows."""
+    """Whether the task runs the model. If not, `encode` gives no sequences."""
     reports_confidences: ClassVar[bool] = True
-    """If not, a client chose the scores' scale, and what a threshold decides means nothing."""
+    """Whether scores are confidences. If a client chose their scale, thresholds mean nothing."""
     head: ClassVar[HeadKind]
     has_labels: ClassVar[bool] = False
     """Whether the head's outputs have names."""
@@ -143,7 +143,7 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
 
     @classmethod
     def options(cls) -> dict[str, FieldInfo]:
-        """Each becomes a flag, a parameter of the inference protocol and a keyword argument."""
+        """The task's options. Each becomes a flag, a protocol parameter and a keyword argument."""
         fields = cls.request_type.model_fields
         return {name: field for name, field in fields.items() if name not in Request.model_fields}
 
@@ -160,17 +160,18 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
     def check_labels(self, request: RequestT, elsewhere: Collection[str]) -> None:
         """Refuse an option that names a label which the model lacks.
 
-        The labels of the name's other versions, `elsewhere`, pass and have no effect. So a client
-        can name a new version's label before a canary, and after a rollback.
+        `elsewhere` holds the labels of the model's other versions, which are accepted and have
+        no effect. So a client can name a new version's label before a canary, and after a
+        rollback.
         """
 
     def characters(self, item: ItemT, request: RequestT) -> int:
-        """How much work an input is to encode."""
+        """Estimate the cost of encoding an input, in characters."""
         texts = [item] if isinstance(item, str) else vars(item).values()
         return _CHARACTERS_PER_INPUT + sum(len(text) for text in texts if text)
 
     def texts(self, item: ItemT, request: RequestT) -> list[str]:
-        """What `encode` will tokenize. A text that is missing here is tokenized alone."""
+        """The texts that `encode` will tokenize, for batching. Any other is tokenized alone."""
         first, *others = [item] if isinstance(item, str) else vars(item).values()
         return [self.tensorizer.prompt + first, *filter(None, others)]
 
@@ -206,7 +207,7 @@ class Task(ABC, Generic[ItemT, RequestT, ResultT]):
         return encoded
 
     def reply_bytes(self, result: ResultT) -> int:
-        """About what a result takes as JSON."""
+        """Estimate a result's size as JSON."""
         return len(to_json(result))
 
     def plain(self, result: ResultT) -> Any:
@@ -230,11 +231,11 @@ class PackedTask(Task[ItemT, RequestT, ResultT]):
         """The results of inputs that fit, from the model's `[inputs, width]`."""
 
     def margins(self, request: RequestT, outputs: Logits) -> Logits:
-        """For each of those inputs, what `Encoded.margin` gives."""
+        """The margin of each input that fits, as `Encoded.margin` defines it."""
         return np.zeros(len(outputs))
 
     def result_bytes(self, request: RequestT) -> int:
-        """About what one of those results takes as JSON."""
+        """Estimate the JSON size of one result of `postprocess`."""
         return _PLAIN_RESULT_BYTES
 
     def preprocess(self, request: RequestT, budget: RequestBudget) -> Prepared[ResultT]:
@@ -276,7 +277,7 @@ class PackedTask(Task[ItemT, RequestT, ResultT]):
 
 
 def _chunks(sizes: Sequence[int]) -> Iterator[slice]:
-    """Runs of inputs with about as many characters as one call to the tokenizer should take."""
+    """Split the inputs into slices of about the right size for one tokenizer call."""
     start = total = 0
     for stop, size in enumerate(sizes, 1):
         total += size
@@ -286,5 +287,5 @@ def _chunks(sizes: Sequence[int]) -> Iterator[slice]:
 
 
 def item_of(texts: Mapping[str, str]) -> object:
-    """Texts by field, as an item of a request's inputs."""
+    """Convert texts by field name to an item of a request's `inputs`."""
     return texts["text"] if texts.keys() == {"text"} else dict(texts)

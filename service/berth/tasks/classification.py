@@ -1,4 +1,4 @@
-"""Labels for a text or a pair."""
+"""Classification: labels for a text or a pair."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
@@ -28,7 +28,7 @@ class ClassifyRequest(FlaggingRequest):
     model_config = with_example(inputs=["A warm, funny film.", "I want a refund."])
 
     inputs: Pairs
-    top_k: Count | None = Field(None, description="Labels in `scores`; all if left out.")
+    top_k: Count | None = Field(None, description="How many labels `scores` lists. Default: all.")
 
 
 class Classification(PackedTask[Item, ClassifyRequest, Classified]):
@@ -60,7 +60,7 @@ class Classification(PackedTask[Item, ClassifyRequest, Classified]):
         return self._decider(request).results(self.activation(request)(outputs))
 
     def margins(self, request: ClassifyRequest, outputs: Logits) -> Logits:
-        # By the model's own activation: a client's choice may give no probabilities.
+        # Use the model's own activation, since a client's may not give probabilities.
         return self._decider(request).margins(Classification.activation(self, request)(outputs))
 
     def result_bytes(self, request: ClassifyRequest) -> int:
@@ -84,7 +84,7 @@ class Classification(PackedTask[Item, ClassifyRequest, Classified]):
             return reading.result(activation(np.array(outputs)), decider.result)
 
         def confidences(outputs: Sequence[Logits]) -> Logits:
-            # By the model's own activation: a client's choice may give no probabilities.
+            # Use the model's own activation, since a client's may not give probabilities.
             return Classification.activation(self, request)(np.array(outputs))
 
         whole = Encoded(reading.rows, decode, lambda o: decider.margin(confidences(o), reading))
@@ -96,7 +96,11 @@ class Classification(PackedTask[Item, ClassifyRequest, Classified]):
     def _passages(
         self, item: TextPair, request: ClassifyRequest, budget: RequestBudget
     ) -> Iterator[tuple[PairSpan, list[TokenSequence]]]:
-        """Of a pair, the longer text is searched, and each passage meets all of the other."""
+        """Each passage's span and sequences.
+
+        For a pair, the longer text is split, and each passage is paired with all of the other
+        text.
+        """
         tensorizer, size = self.tensorizer, request.passage_size
         if item.text_pair is None:
             room = tensorizer.room(1)

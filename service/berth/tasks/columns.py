@@ -28,7 +28,7 @@ def columns_of(task: type[AnyTask]) -> dict[str, type]:
 
 
 def flatten(task: type[AnyTask], result: Any) -> dict[str, Any]:
-    """A result's plain values. Those of an answer are its best span's."""
+    """A result's plain values. Question answering gives the values of its best answer."""
     if task.name == QuestionAnswering.name:
         confidence = result.get("no_answer_confidence", 0.0)
         none = {"text": "", "start": 0, "end": 0, "confidence": confidence}

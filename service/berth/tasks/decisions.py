@@ -32,14 +32,18 @@ class _Labelled(TypedDict):
         Annotated[
             list[str],
             Field(
-                description="Multi-label, or with `aggregate: max`: all at or above `threshold`."
+                description="The labels at or above `threshold`. "
+                "Only for multi-label results, or with `aggregate: max`."
             ),
         ]
     ]
     unsure: NotRequired[
         Annotated[
             bool,
-            Field(description="Single-label, with a `threshold`: whether `label` is below it."),
+            Field(
+                description="Whether `confidence` is below `threshold`. "
+                "Only for single-label results that have a threshold."
+            ),
         ]
     ]
     truncated: Truncated
@@ -56,7 +60,7 @@ class Passage(PairSpan):
 
 class Classified(_Labelled):
     passages: NotRequired[
-        Annotated[list[Passage], Field(description="With `flag`: where it was found, in order.")]
+        Annotated[list[Passage], Field(description="With `flag`: the flagged passages, in order.")]
     ]
     windows: NotRequired[Annotated[list[ClassifiedWindow], WINDOWS_MEANING]]
 
@@ -76,7 +80,10 @@ class Decider:
 
     @property
     def usual_aggregate(self) -> Aggregate:
-        """A label that is scored on its own applies to a text if it applies to any part of it."""
+        """The default aggregate.
+
+        A label that is scored on its own applies to a text if it applies to any window.
+        """
         return "max" if self.scores_each_alone else "mean"
 
     def result(self, scores: Logits, truncated: bool) -> Classified:
@@ -85,7 +92,7 @@ class Decider:
         return result
 
     def results(self, scores: Logits) -> list[Classified]:
-        """A result for each line of `[inputs, labels]`."""
+        """A result for each row of the `[inputs, labels]` array."""
         labels, top_k = self.labels, self.top_k
         listing = dict(enumerate(self._thresholds())) if self.multi_label else self._guards()
         least = None if self.multi_label or self.threshold is None else self._thresholds()
@@ -114,9 +121,10 @@ class Decider:
         return float(self.margins(merged, of_highest=reading.takes_highest)[0])
 
     def margins(self, confidences: Logits, *, of_highest: bool = False) -> Logits:
-        """For each line, how near its best label is to the next, or a label to its threshold.
+        """Each input's margin: between its two best labels, or from a label to its threshold.
 
-        `of_highest` says that they are the highest of several softmaxes, and not shares of one.
+        `of_highest` says that the confidences are maxima over several windows, so need not sum
+        to 1.
         """
         least = np.array(self._thresholds())
         distances = margins.distances(confidences, least)
@@ -129,7 +137,10 @@ class Decider:
         return nearest
 
     def _guards(self) -> dict[int, float]:
-        """With `max`, several labels can pass their thresholds, even of a single-label model."""
+        """The thresholds, by label index, that choose a single-label result's `labels`.
+
+        With `aggregate: max`, several labels can pass, each in a different window.
+        """
         if self.aggregate != "max" or self.threshold is None or self.scores_each_alone:
             return {}
         least = thresholds.for_each(self.labels, self.threshold, math.inf)

@@ -45,7 +45,7 @@ def asks_for_windows(options: Options) -> bool:
 
 
 def implied_overflow(options: Options) -> str | None:
-    """An option that shapes windows asks for windows, and a side to cut asks for a cut."""
+    """The `overflow` that other options imply, as `truncation_side` implies "truncate"."""
     if asks_for_windows(options):
         return "window"
     return "truncate" if options.get("truncation_side") else None
@@ -76,7 +76,7 @@ def _conflicts(defaults: Options, stated: Options, manifest: Manifest) -> set[st
 
 
 def _about(labels: list[Any], defaults: Options) -> dict[str, Any]:
-    """What the defaults that name labels say of the labels that a zero-shot request brings."""
+    """Narrow the default `flag` and `threshold` to the labels that a request brings."""
     narrowed: dict[str, Any] = {}
     if flag := defaults.get("flag"):
         narrowed["flag"] = [label for label in flag if label in labels]

@@ -1,4 +1,4 @@
-"""Recognizes a detector by its labels: a classifier of texts as harmless or harmful."""
+"""Recognizes a guardrail model (a classifier of texts as harmless or harmful) by its labels."""
 
 import re
 
@@ -14,7 +14,7 @@ _HARMLESS = re.compile(f"safe|benign|harmless|sfw|(no|non|not){_HARM}")
 
 
 def harmful_labels(manifest: Manifest) -> list[str]:
-    """The labels that a detector must look for in every passage. Any other model has none."""
+    """The labels that a guardrail must look for in every passage. Empty for any other model."""
     if manifest.task != Classification.name or manifest.multi_label or len(manifest.labels) < 2:
         return []
     words = {label: re.sub(r"[\W_]", "", label.casefold()) for label in manifest.labels}

@@ -1,4 +1,4 @@
-"""A vector for a text."""
+"""Dense embeddings: one vector for each text."""
 
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
@@ -35,10 +35,11 @@ class EmbedRequest(WindowedRequest, VectorRequest):
     inputs: Texts
     aggregate: Aggregate = Field("mean", description=AGGREGATE_MEANING)
     normalize: bool | None = Field(
-        None, description="Scale to length 1. If left out: as the model does."
+        None, description="Normalize each vector to length 1. Default: as the model does."
     )
     dimensions: Count | None = Field(
-        None, description="Keep only the first values, for models that were trained for that."
+        None,
+        description="Keep only this many of each vector's first values, for Matryoshka models.",
     )
 
 
@@ -56,7 +57,7 @@ class Embedded(_Embedding):
 
 
 class Vector(TypedDict):
-    """`Embedded`, until a transport writes it."""
+    """The internal form of `Embedded`, which holds arrays until a transport serializes it."""
 
     embedding: Logits
     truncated: bool
@@ -91,7 +92,9 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
                 "cannot be false, as this model always normalizes", field="normalize"
             )
         if (request.dimensions or 0) > self._size:
-            raise InvalidRequestError(f"over the model's {self._size}", field="dimensions")
+            raise InvalidRequestError(
+                f"over the model's {self._size} dimensions", field="dimensions"
+            )
 
     def whole_texts(self, request: EmbedRequest) -> list[str] | None:
         if request.always_splits or not all(isinstance(item, str) for item in request.inputs):
@@ -122,7 +125,7 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
         return _JSON_BYTES_PER_VALUE * (request.dimensions or self._size)
 
     def _shaped(self, values: Logits, request: EmbedRequest, *, is_merged: bool) -> Logits:
-        """One vector or many, with the request's `dimensions` and `normalize`."""
+        """Apply the request's `dimensions` and `normalize` to one vector or many."""
         start = (chosen_route(self._vectors, vars(request)) or 0) * self._size
         own = values[..., start : start + (request.dimensions or self._size)]
         vectors = own.astype(np.float32, copy=False)
@@ -162,7 +165,7 @@ class Embedding(VectorTask[EmbedRequest, Vector], PackedTask[TextOrTokens, Embed
 
 
 def _marked(batch: TokenBatch, count: int) -> TokenBatch:
-    """With the first `count` tokens of each sequence marked. Its last is always left to pool."""
+    """Mark each sequence's first `count` tokens to be skipped in pooling, but never its last."""
     lengths = batch.lengths
     ends = batch.cu_seqlens[:-1] + np.minimum(count, lengths - 1)
     marks = np.arange(len(batch.input_ids)) < ends.repeat(lengths)

@@ -1,4 +1,4 @@
-"""Entities in a text of any length."""
+"""Token classification (NER): the entities in a text of any length."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -56,7 +56,8 @@ class EntitiesRequest(Request):
     multi_label: bool = Field(False, description="For a GLiNER model: let a span have many labels.")
     aggregation: Aggregation = Field(
         "words",
-        description="`words` gives groups of whole words. The others are transformers' strategies.",
+        description="How tokens are grouped into entities. "
+        "`words` groups whole words. The others are transformers' strategies.",
     )
     window: WindowSize | None = Field(
         None,
@@ -74,7 +75,7 @@ class EntitiesRequest(Request):
     )
     threshold: Threshold | None = Field(
         None,
-        description="The least confidence of an entity, as a number or by label. "
+        description="The minimum confidence of an entity, as a number or by label. "
         "For a GLiNER model, the default is 0.5.",
     )
 
@@ -112,7 +113,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
         for name in ("labels", "nested", "multi_label"):
             if getattr(request, name):
                 raise InvalidRequestError(
-                    "only a GLiNER model takes it, and this model has labels of its own", field=name
+                    "only a GLiNER model takes this option. This model has fixed labels", field=name
                 )
         budget.check("ignore_labels", len(request.ignore_labels), "max_labels")
         check_window_size(request.window, self.tensorizer)
@@ -187,7 +188,7 @@ class Entities(Task[str, EntitiesRequest, Found]):
     def _runs(
         self, probabilities: Logits, starts_word: Flags, request: EntitiesRequest
     ) -> tuple[Tagged, Flags, Logits]:
-        """Every would-be entity, whether its label is wanted, and its threshold."""
+        """Every candidate entity, whether its label is wanted, and its threshold."""
         runs = tag_words(probabilities, starts_word, _VOTES.get(request.aggregation, "first"))
         if request.aggregation != "none":
             runs = group_words(runs, self._tags)

@@ -25,7 +25,10 @@ class Tagged:
 
 
 def tag_words(probabilities: Logits, starts_word: Flags, vote: Vote) -> Tagged:
-    """`probabilities` is `[tokens, tags]`. `vote` says how a word's pieces settle on one tag."""
+    """Give each word one tag, from `[tokens, tags]` probabilities.
+
+    `vote` says how a word's tokens are combined.
+    """
     firsts = np.flatnonzero(starts_word)
     if vote == "average":
         scores = _means(probabilities, firsts)
@@ -38,7 +41,7 @@ def tag_words(probabilities: Logits, starts_word: Flags, vote: Vote) -> Tagged:
 
 
 def rival_scores(probabilities: Logits, starts_word: Flags, vote: Vote) -> Logits:
-    """`[words, tags]`: `tag_words` gives a word another tag once that one's score is highest."""
+    """The `[words, tags]` scores that margins are taken from. `tag_words` picks the highest."""
     firsts = np.flatnonzero(starts_word)
     if vote == "average":
         return _means(probabilities, firsts)
@@ -46,7 +49,7 @@ def rival_scores(probabilities: Logits, starts_word: Flags, vote: Vote) -> Logit
 
 
 def group_words(words: Tagged, tags: Sequence[Tag]) -> Tagged:
-    """Join the neighbours that are one entity. It keeps its first word's tag."""
+    """Join adjacent words into entities. Each entity keeps its first word's tag."""
     kinds = np.unique([tag.kind for tag in tags], return_inverse=True)[1][words.tags]
     opens, closes = np.array([(tag.opens, tag.closes) for tag in tags])[words.tags].T
     breaks = (kinds[1:] != kinds[:-1]) | opens[1:] | closes[:-1]

@@ -1,4 +1,4 @@
-"""Candidates for each mask in a text."""
+"""Fill-mask: candidate tokens for each mask in a text."""
 
 import random
 import re
@@ -39,7 +39,7 @@ class FillMaskRequest(Request):
     model_config = with_example(inputs="The boat left the [MASK] at dawn.", top_k=3)
 
     inputs: Texts
-    top_k: Count = Field(5, description="Candidates per mask.")
+    top_k: Count = Field(5, description="How many candidates to return for each mask.")
     targets: list[Annotated[str, Field(min_length=1, max_length=100)]] | None = Field(
         None,
         min_length=1,
@@ -49,7 +49,7 @@ class FillMaskRequest(Request):
 
     @cached_property
     def target_ids(self) -> dict[bool, Integers]:
-        """Filled as needed, once for all inputs: for masks after a space, and for the others."""
+        """A cache of the targets' token ids, keyed by whether a space precedes the mask."""
         return {}
 
 
@@ -197,7 +197,7 @@ class FillMask(Task[str, FillMaskRequest, Filled]):
     def _best(
         self, output: Logits, targets: Integers | None, top_k: int
     ) -> tuple[list[int], list[float]]:
-        """Ids and their probabilities."""
+        """The `top_k` best token ids and their probabilities."""
         if output.ndim == 2:  # The backend has chosen them: see `Session.run`.
             return output[0, :top_k].astype(int).tolist(), output[1, :top_k].tolist()
         ids = best_first(self._eligible(output, targets), top_k)

@@ -28,11 +28,11 @@ _LEAST_ROOM = 16
 
 @dataclass(frozen=True, slots=True)
 class _Prompt:
-    """The labels as tokens, which start every row."""
+    """The tokenized labels, which start every sequence."""
 
     tokens: Tokens
     picks: list[int]
-    """The token that stands for each label."""
+    """The index of the token that represents each label."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,7 @@ def _in_windows(
     request: EntitiesRequest,
     budget: RequestBudget,
 ) -> tuple[Words, list[_Window]]:
-    """Windows that end at sentences. A word that is longer than a window loses its last tokens."""
+    """Split into windows that end at sentences. A word longer than a window is truncated."""
     size = min(room, spans.max_words, request.window or room)
     has_stride = "stride" in request.model_fields_set
     context = min(request.stride if has_stride else _DEFAULT_STRIDE, size // 2) // 2
@@ -199,7 +199,10 @@ def _candidates(confidences: Logits, least: Logits, window: _Window, multi_label
 
 
 def _best(candidates: Logits, request: EntitiesRequest) -> list[tuple[int, int, int, float]]:
-    """In the text's order. The surest span wins over those that it overlaps, as in gliner."""
+    """Resolve overlaps as the gliner package does: the most confident span wins.
+
+    The result is in text order.
+    """
     covering: dict[int, set[tuple[int, int]]] = defaultdict(set)
     kept = []
     for *numbers, confidence in candidates[np.argsort(-candidates[:, 3], kind="stable")].tolist():

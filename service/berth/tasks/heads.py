@@ -9,12 +9,12 @@ Per = Literal["batch", "sequence", "masks"]
 @dataclass(frozen=True)
 class HeadKind:
     name: str
-    """A family reads it with its method `NAME_head`."""
+    """A model family reads this head with its method `NAME_head`."""
     per: Per
     """Whether the output has a vector for each row, token or mask."""
     auto_class: str
     saved_as: tuple[str, ...] = ()
-    """How the names of the classes that have it end."""
+    """The suffixes of the transformers classes that have this head."""
     torch_outputs: tuple[str, ...] = ("logits",)
     output: str = "logits"
 
@@ -34,7 +34,7 @@ ANSWER = HeadKind(
 )
 MASK = HeadKind("mask", "masks", "AutoModelForMaskedLM", ("ForMaskedLM", "ForPreTraining"))
 POOLING = HeadKind("pooling", "batch", "AutoModel", (), ("last_hidden_state",), "embedding")
-"""It comes from sentence-transformers' files, and not from a family."""
+"""Pooling comes from sentence-transformers' files, and not from a model family."""
 MULTI_VECTOR = HeadKind(
     "multi_vector", "sequence", "AutoModel", (), ("last_hidden_state",), "embeddings"
 )
@@ -42,4 +42,4 @@ MULTI_VECTOR = HeadKind(
 SPLADE = HeadKind("splade", "batch", "AutoModelForMaskedLM", output="term_weights")
 """The mask head on every token, pooled as sentence-transformers' files say."""
 SPANS = HeadKind("spans", "masks", "AutoModel", output="span_parts")
-"""GLiNER's. Its "masks" are the labels and the words."""
+"""GLiNER's head. Its "masks" are the positions of the labels and the words."""

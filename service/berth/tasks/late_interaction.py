@@ -18,7 +18,7 @@ InputType = Literal["query", "document"]
 
 
 class SideReader:
-    """Reads the texts of one side of a search: its marker, its length and its skipped tokens."""
+    """Tokenizes queries or documents, with that side's marker, length and skipped tokens."""
 
     def __init__(self, manifest: Manifest, input_type: InputType) -> None:
         settings, is_query = manifest.late_interaction, input_type == "query"
@@ -27,7 +27,8 @@ class SideReader:
         self.prompt = prompt_of_type(input_type, manifest.all_prompts) or ""
         self._expansion = settings.expansion if is_query else None
         self._cut_length = min(side.length, manifest.limits.max_length)
-        # In windows of 32, a query's last few words would weigh as much as all the others.
+        # A query is not split at its usual length, such as 32: its last few words would get a
+        # window of their own, and weigh as much as all the others.
         self._whole_length = manifest.limits.max_length if is_query else self._cut_length
         self._is_kept = np.ones(max(side.skipped_ids, default=-1) + 2, bool)
         """By token id. The last entry stands for every higher id."""
@@ -99,7 +100,7 @@ class SideReader:
         return [output[self._is_kept.take(row.ids, mode="clip")] for row, output in both]
 
     def _expanded(self, row: TokenSequence) -> TokenSequence:
-        """`row`, padded if it is a short query. No token of its own is marked."""
+        """Apply query expansion: pad a short query. Only the padding may get token type 1."""
         expansion, types = self._expansion, np.zeros_like(row.ids)
         if not expansion or (count := expansion.length - len(row)) <= 0:
             return TokenSequence(row.ids, types, row.offsets, row.sources)

@@ -1,4 +1,4 @@
-"""What one request may ask of a server."""
+"""Limits on the size of a request and its reply."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,15 +24,17 @@ _limit = partial(setting, "Limits", min=1)
 
 @dataclass(frozen=True)
 class RequestLimits:
-    max_inputs: Annotated[int, _limit("Inputs in a request.")] = 1024
+    max_inputs: Annotated[int, _limit("The most inputs in a request.")] = 1024
     max_request_tokens: Annotated[
-        int, _limit("Tokens in a request, counting all its inputs and windows.")
+        int, _limit("The most tokens in a request, counting all its inputs and windows.")
     ] = 1024 * 4096
-    max_top_k: Annotated[int, _limit("Answers or candidates that a request may ask for.")] = 100
-    max_masks: Annotated[int, _limit("Masks in a text.")] = 64
-    max_labels: Annotated[int, _limit("Labels in a zero-shot request.")] = 256
-    max_reply_bytes: Annotated[int, _limit("Bytes in a reply.")] = 64 * _MEBIBYTE
-    max_pending_reply_bytes: Annotated[int, _limit("Bytes in all unsent replies.")] = (
+    max_top_k: Annotated[
+        int, _limit("The most answers or candidates that a request may ask for.")
+    ] = 100
+    max_masks: Annotated[int, _limit("The most masks in a text.")] = 64
+    max_labels: Annotated[int, _limit("The most labels in a zero-shot or entities request.")] = 256
+    max_reply_bytes: Annotated[int, _limit("The most bytes in a reply.")] = 64 * _MEBIBYTE
+    max_pending_reply_bytes: Annotated[int, _limit("The most bytes in all unsent replies.")] = (
         256 * _MEBIBYTE
     )
 
@@ -59,7 +61,7 @@ class RequestBudget:
         self.limits = limits
         self.tokens = 0
         self.advice = ""
-        """How this request could need fewer tokens, as a sentence for the error."""
+        """A sentence for the error message, on how this request could use fewer tokens."""
         self._candidates = self._reply_bytes = self._windows = 0
 
     @property
@@ -67,7 +69,7 @@ class RequestBudget:
         return self.limits.max_request_tokens - self.tokens
 
     def read(self, tensorizer: Tensorizer, text: str) -> Tokens:
-        """Tokenize a text that is needed whole."""
+        """Tokenize a whole text, or refuse it if it is over the request's remaining tokens."""
         tokens = tensorizer.tokenize(text, self.tokens_left)
         self.check_room(len(tokens))
         return tokens
@@ -77,7 +79,7 @@ class RequestBudget:
         self._check_tokens(self.tokens + count)
 
     def take(self, rows: Iterable[TokenSequence]) -> list[TokenSequence]:
-        """Count rows towards the request as they are made."""
+        """Count sequences against the token limit, as each is made."""
         taken = []
         for row in rows:
             self.tokens += len(row)
@@ -94,7 +96,7 @@ class RequestBudget:
             self._check_tokens(self.tokens, inputs[first_over])
 
     def listed(self, windows: Iterable[T]) -> list[T]:
-        """One text's windows, unless there are more than `take_windows` would allow."""
+        """Collect one text's windows, and refuse more than `take_windows` would allow."""
         found = list(islice(windows, self.limits.max_windows + 2))
         self._check_windows(self._windows + len(found) - 1)
         return found
@@ -109,16 +111,20 @@ class RequestBudget:
         return taken
 
     def reserve_candidates(self, count: int) -> None:
-        """Masks, labels, windows and entities multiply, so other limits would not bound a reply."""
+        """Count items of the reply against a limit.
+
+        Masks, labels, windows and entities multiply, so the other limits would not bound a
+        reply.
+        """
         self._candidates += count
         if self._candidates > (limit := self.limits.max_inputs * self.limits.max_top_k):
             raise LimitExceededError(
                 f"the reply would hold more than the limit of {limit} candidates "
-                "(--max-inputs times --max-top-k)"
+                "(--max-inputs times --max-top-k). Send fewer inputs, or ask for fewer results."
             )
 
     def reserve_reply(self, size: int) -> None:
-        """For a result so large that it should be refused before it is made."""
+        """Count bytes against the reply limit, to refuse a huge result before it is made."""
         self._reply_bytes += size
         self.limits.check_reply(self._reply_bytes)
 

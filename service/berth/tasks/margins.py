@@ -1,4 +1,4 @@
-"""How close a call was, in logits: how far they must move for the answer to change."""
+"""Margins: how far the logits must move for an answer to change."""
 
 import math
 
@@ -11,7 +11,7 @@ _LEAST_PROBABILITY = 1e-45
 
 
 def leads(logits: Logits) -> Logits:
-    """How far the best is ahead of the runner-up, along the last axis."""
+    """The gap between the two highest logits, along the last axis."""
     if logits.shape[-1] < 2:
         return np.full(logits.shape[:-1], math.inf)
     best_two = np.partition(logits, -2, axis=-1)[..., -2:]

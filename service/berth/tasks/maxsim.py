@@ -38,7 +38,7 @@ class MaxSim(Task[str, RerankRequest, Scored]):
         request.check_windows(self.tensorizer, budget)
 
     def characters(self, item: str, request: RerankRequest) -> int:
-        # The query is read once, so each document bears a share of it.
+        # The query is tokenized once, so each document counts a share of its cost.
         return super().characters(item, request) + ceil(len(request.query) / len(request.inputs))
 
     def texts(self, item: str, request: RerankRequest) -> list[str]:

@@ -25,7 +25,9 @@ class MultiVectorRequest(LongTextRequest):
     model_config = with_example(inputs=["When is high tide?"], input_type="query")
 
     inputs: Texts
-    input_type: InputType = Field("document", description="Which side of a search the texts are.")
+    input_type: InputType = Field(
+        "document", description="Whether the texts are queries or documents."
+    )
     encoding_format: Literal["float", "base64"] = Field(
         "float", description="`base64` takes under half the bytes, and is far quicker to parse."
     )
@@ -36,12 +38,14 @@ class MultiVectorEmbedded(TypedDict):
         list[list[float]] | str,
         Field(description="A vector for each token. In base64: little-endian float32, row by row."),
     ]
-    shape: NotRequired[Annotated[list[int], Field(description="With base64: vectors, values.")]]
+    shape: NotRequired[
+        Annotated[list[int], Field(description="With base64: [vectors, dimensions].")]
+    ]
     truncated: Truncated
 
 
 class TokenVectors(TypedDict):
-    """`MultiVectorEmbedded`, until a transport writes it."""
+    """The internal form of `MultiVectorEmbedded`, until a transport serializes it."""
 
     embeddings: Logits | str
     shape: NotRequired[list[int]]

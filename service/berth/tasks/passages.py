@@ -50,7 +50,7 @@ class FlaggingRequest(WindowedRequest):
     )
     threshold: Threshold | None = Field(
         None,
-        description="The least confidence, as a number or by label. A single-label result below "
+        description="The minimum confidence, as a number or by label. A single-label result below "
         "it is `unsure`. For multi-label results it chooses `labels`, and is 0.5 if left out. "
         f"For `flag` it chooses `passages`, and is {FLAG_THRESHOLD} if left out.",
     )
@@ -96,7 +96,7 @@ class Search:
     flag: Sequence[str]
     confidences: ByPassage
     scores: ByPassage
-    """What a result shows. They are the confidences, unless a client asked for another scale."""
+    """The scores that a result shows: confidences, unless a client asked for another scale."""
 
     def added_to(
         self,
@@ -104,7 +104,7 @@ class Search:
         passages: Iterable[tuple[PairSpan, list[TokenSequence]]],
         budget: RequestBudget,
     ) -> Encoded[Classified]:
-        """`whole`, the reading of the whole text, with each passage's span and rows after it."""
+        """Extend `whole`, the encoded text, with its passages' sequences and their decoding."""
         spans: list[PairSpan] = []
 
         def rows() -> Iterator[TokenSequence]:
@@ -169,7 +169,7 @@ class Search:
         return min(nearest, margins.odds_lead(strongest[strongest > 0]))
 
     def _thresholds(self) -> Logits:
-        """By label. One that is not flagged can never reach its own."""
+        """Each label's threshold. It is infinite for a label that is not in `flag`."""
         labels = self.decider.labels
         least = thresholds.for_each(labels, self.decider.threshold, FLAG_THRESHOLD)
         return np.where([label in self.flag for label in labels], least, math.inf)

@@ -21,9 +21,9 @@ class Encoded(Generic[ResultT]):
     rows: list[TokenSequence]
     decode: Callable[[Sequence[Logits]], ResultT]
     margin: Callable[[Sequence[Logits]], float] = lambda _: 0.0
-    """How far the logits must move to change the answer. Without one, every call is close."""
+    """How far the logits must move to change the answer. The default, 0, is always a close call."""
     merge: Callable[[Logits, Logits], Logits] | None = None
-    """Makes one output of two, in any order, where all of them would take too much memory."""
+    """Merges two outputs, in any order, where keeping all of them would take too much memory."""
     shrink: Callable[[int, Logits], Logits] | None = None
     """Keeps only what `decode` needs of a wide output, as it arrives. It gets the row's index."""
     shared: Sequence[TokenSequence] = ()
@@ -41,12 +41,12 @@ class Packed(Generic[ResultT]):
     postprocess: Callable[[Logits], list[ResultT]]
     margins: Callable[[Logits], Logits]
     reply_bytes: int
-    """About what the results take as JSON."""
+    """The estimated size of the results as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prepared(Generic[ResultT]):
-    """Each input of a request is in one of the two fields."""
+    """A tokenized request. Each of its inputs is in either `packed` or `encoded`."""
 
     packed: Packed[ResultT] | None = None
     encoded: dict[int, Encoded[ResultT]] = field(default_factory=dict)

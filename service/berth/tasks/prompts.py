@@ -20,7 +20,7 @@ class PromptedRequest(Request):
         "and its Router's route, if it has them.",
     )
     prompt_name: Text | None = Field(
-        None, description="One of the model's prompts; its default prompt if left out."
+        None, description="The name of one of the model's prompts. Default: its default prompt."
     )
     prompt: Annotated[str, Field(max_length=LONGEST_PROMPT)] | None = Field(
         None, description="Text to put before each input, in place of the model's prompts."
@@ -29,7 +29,7 @@ class PromptedRequest(Request):
     def check_prompt(self, manifest: Manifest) -> None:
         prompts = manifest.all_prompts
         if self.prompt_name is not None and self.prompt is not None:
-            raise InvalidRequestError("give it or prompt_name, not both", field="prompt")
+            raise InvalidRequestError("give prompt or prompt_name, not both", field="prompt")
         if self.prompt_name not in (None, *prompts):
             raise _no_prompt(str(self.prompt_name), prompts, "prompt_name")
         if self.input_type is None or not any(prompts.values()):

@@ -45,7 +45,7 @@ class AnswerRequest(Request):
     )
 
     inputs: Annotated[list[Question], NOT_EMPTY, one_or_many(Question)]
-    top_k: Count = Field(1, description="Answers per input.")
+    top_k: Count = Field(1, description="How many answers to return for each input.")
     max_answer_length: Count = Field(30, description="The longest answer, in tokens.")
     max_length: Annotated[int, Field(ge=8), WHOLE] | None = Field(
         None,
@@ -57,10 +57,12 @@ class AnswerRequest(Request):
         description="Tokens that neighbouring windows share; at most half of a window's context.",
     )
     allow_no_answer: bool = Field(
-        False, description="Give no answer when every window prefers none."
+        False, description="Return no answer if the model prefers that in every window."
     )
-    max_question_length: Count | None = Field(None, description="Tokens to keep of the question.")
-    whole_words: bool = Field(True, description="Complete the words that an answer would cut.")
+    max_question_length: Count | None = Field(
+        None, description="Truncate the question to this many tokens."
+    )
+    whole_words: bool = Field(True, description="Extend each answer to whole words.")
 
 
 class Answer(TypedDict):

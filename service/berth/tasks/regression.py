@@ -1,4 +1,4 @@
-"""A score for a text or a pair."""
+"""Regression: a score for a text or a pair."""
 
 from typing import Annotated, ClassVar, NotRequired
 

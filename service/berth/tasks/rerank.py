@@ -27,7 +27,7 @@ from berth.tasks.windowing import (
 from berth.tokenization.tensorizer import Tensorizer
 from berth.tokenization.tokenizer import TextOrPair, Tokens
 
-# Of a row: beside a query that leaves less, a window would be a few words.
+# The document gets at least 1/8 of a sequence. With less, a window would be a few words.
 _LEAST_DOCUMENT_FRACTION = 8
 # A longer query is tokenized once, by `encode`, and not again beside each document.
 _MOST_REPEATED_CHARACTERS = 256
@@ -39,12 +39,14 @@ _PASSAGE_PER_QUERY_TOKEN = 4
 
 class RerankRequest(WindowedRequest):
     inputs: Texts
-    query: str = Field(min_length=1, description="Score the texts against this.")
-    max_document_tokens: Count | None = Field(None, description="Tokens to keep of each text.")
+    query: str = Field(min_length=1, description="The query to score each text against.")
+    max_document_tokens: Count | None = Field(
+        None, description="Truncate each text to this many tokens."
+    )
     max_document_windows: Count | None = Field(
         None,
-        description="Keep as much of each text as fills this many of the model's rows, or with "
-        "`window`, this many windows.",
+        description="Truncate each text to what fills this many full-length sequences, or with "
+        "`window`, to this many windows.",
     )
     window: WindowSize | None = Field(
         None,
@@ -59,17 +61,17 @@ class RerankRequest(WindowedRequest):
 
     @cached_property
     def query_tokens(self) -> list[Tokens]:
-        """Filled by the first document, for all of them."""
+        """A cache of the query's tokens, filled when the first document is encoded."""
         return []
 
     @cached_property
     def query_readings(self) -> list[Reading]:
-        """The same, for a multi-vector model, whose query has sequences of its own."""
+        """Like `query_tokens`, for a multi-vector model, whose query runs on its own."""
         return []
 
 
 class Rerank(PackedTask[str, RerankRequest, Scored]):
-    """Over HTTP it has only Cohere's and TEI's shapes."""
+    """Reranking with a cross-encoder. Over HTTP, it uses Cohere's and TEI's request formats."""
 
     name = "rerank"
     runs_on = "regression"

@@ -76,15 +76,16 @@ def read_pair(
     budget: RequestBudget,
     usual: Aggregate = "mean",
 ) -> Reading:
-    """The rows of a text or a pair. `usual` is the aggregate for a request that names none."""
+    """Tokenize a text or a pair, in windows if needed. `usual` is the default aggregate."""
     if not request.always_splits:
         row = tensorizer.cutting(request.truncation_side).encode(item.text, item.text_pair)
         if is_read_at_once(request, tensorizer, fits=not row.truncated):
             return Reading(budget.take([row]), row.truncated)
     windowing = request.windowing(usual)
     sides = _sides(tensorizer.with_offsets(), item, windowing.size, budget)
-    # The highest value may lie in any two windows. But a mean over all of those would call two
-    # copies of one long text different, so for a mean the windows go side by side.
+    # For `max`, every window of one text is paired with every window of the other. A mean over all
+    # those pairs would call two copies of a long text different, so `mean` pairs the windows in
+    # order.
     meet = product if windowing.aggregate == "max" else _side_by_side
     rows = budget.take_windows(tensorizer.join(*(w.tokens for w in both)) for both in meet(*sides))
     return Reading.in_windows(windowing, rows, starmap(span_of, meet(*sides)))
@@ -106,6 +107,6 @@ def _sides(
 
 
 def _side_by_side(*sides: list[Window]) -> Iterable[tuple[Window, ...]]:
-    """Each window of the longer side, with the window that lies as far into the other."""
+    """Pair each window of the longer text with the window equally far into the other text."""
     count = max(map(len, sides))
     return (tuple(side[i * len(side) // count] for side in sides) for i in range(count))

@@ -1,4 +1,4 @@
-"""A weight for some of the vocabulary's terms, as SPLADE gives for a text."""
+"""Sparse embeddings, such as SPLADE's: weights for some of the vocabulary's terms."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -24,7 +24,7 @@ class SparseRequest(VectorRequest):
 
     inputs: Texts
     top_k: Count | None = Field(
-        None, description="Keep only the heaviest terms. If left out: as the model does."
+        None, description="Keep only this many terms, by weight. Default: as the model does."
     )
 
 
@@ -35,7 +35,7 @@ class SparseEmbedded(TypedDict):
 
 
 class SparseVector(TypedDict):
-    """`SparseEmbedded`, until a transport writes it."""
+    """The internal form of `SparseEmbedded`, until a transport serializes it."""
 
     indices: NDArray[np.intp]
     values: Logits
@@ -75,7 +75,7 @@ class SparseEmbedding(VectorTask[SparseRequest, SparseVector]):
 
 
 def sparse_cosine(first: Any, second: Any) -> float:
-    """Of two results, with arrays or with lists."""
+    """The cosine similarity of two sparse results, which may hold arrays or lists."""
     _, ours, theirs = np.intersect1d(first["indices"], second["indices"], return_indices=True)
     a, b = (np.array(result["values"], np.float64) for result in (first, second))
     return float(a[ours] @ b[theirs] / (np.linalg.norm(a) * np.linalg.norm(b) or 1))

@@ -1,4 +1,4 @@
-"""What a token classifier's tags say: IO, IOB1, BIO, BIOES, BILOU, BMES and BMEWO."""
+"""Parses a token classifier's tags: IO, IOB1, BIO, BIOES, BILOU, BMES and BMEWO."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 OUTSIDE = "O"
 UNNAMED = "ENTITY"
-"""The kind of bare tags, such as B and I."""
+"""The entity type of bare tags, such as B and I."""
 
 # Begin; inside or middle; end or last; and single, unit or whole.
 _MARKS, _OPENS, _CLOSES = set("BIMELSUW"), set("BSUW"), set("ELSUW")
@@ -20,7 +20,11 @@ _UNUSUAL = [
 
 
 class Tag(NamedTuple):
-    """Neighbours of one kind are one entity, unless the first closes or the second opens."""
+    """A parsed tag.
+
+    Adjacent words of one kind form one entity, unless the first closes it or the second opens
+    another.
+    """
 
     kind: str
     opens: bool = False
@@ -28,7 +32,7 @@ class Tag(NamedTuple):
 
 
 def read_tags(names: Iterable[str]) -> dict[str, Tag]:
-    """Takes the whole tag set, since `LOC-B` is a plain tag unless there is a `LOC-I` too."""
+    """Parse a whole tag set at once, since `LOC-B` is a plain tag unless there is a `LOC-I` too."""
     tags = {name: Tag(name) for name in names}
     inside = [name for name in tags if name.upper() != OUTSIDE]
     if marked := _marked(inside):
@@ -48,7 +52,7 @@ def _marked(names: list[str]) -> dict[str, tuple[str, str]]:
             marked = found
             break
     found, marks = _split(_USUAL, names)
-    # So is E-MAIL, among NAME and PHONE.
+    # E-MAIL, among NAME and PHONE, is a plain tag too.
     return marked | found if marks & {"B", "I"} or len(found) == len(names) else marked
 
 

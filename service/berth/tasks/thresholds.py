@@ -1,4 +1,4 @@
-"""The `threshold` option: one least confidence for every label, or one for each."""
+"""The `threshold` option: a minimum confidence for all labels, or one for each label."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated
@@ -16,7 +16,7 @@ _BY_LABEL: TypeAdapter[dict[str, float]] = TypeAdapter(
 
 
 def _checked(value: object) -> object:
-    """A union would report a fault under the name of each of its types."""
+    """Validate as one type, since pydantic would report an error for each member of the union."""
     return (_BY_LABEL if isinstance(value, dict) else _NUMBER).validate_python(value)
 
 
@@ -24,7 +24,7 @@ Threshold = Annotated[Confidence | dict[str, Confidence], BeforeValidator(_check
 
 
 def for_each(labels: Sequence[str], threshold: Threshold | None, default: float) -> list[float]:
-    """A label that an object leaves out gets `default`, as if no threshold had been given."""
+    """Each label's threshold. A label for which `threshold` has no value gets `default`."""
     if isinstance(threshold, dict):
         return [threshold.get(label, default) for label in labels]
     return [default if threshold is None else threshold] * len(labels)
@@ -42,7 +42,7 @@ def refuse_unknown(
     also: Iterable[str] = (),
     owner: str = "the model",
 ) -> None:
-    """`also` are names that pass, but that the message does not offer."""
+    """Refuse names that are not in `labels`. Names in `also` are accepted, but are not listed."""
     offered = dict.fromkeys(labels)
     known = {*offered, *also}
     if unknown := [repr(clip(name)) for name in dict.fromkeys(named) if name not in known]:

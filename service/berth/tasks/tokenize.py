@@ -28,13 +28,17 @@ class TokenizeRequest(PromptedRequest):
     tokenize: Literal[True] | None = Field(
         None, description="Give each text's tokens in place of the model's answer."
     )
-    add_special_tokens: bool = Field(True, description="Include those that go around a text.")
+    add_special_tokens: bool = Field(
+        True, description="Include special tokens, such as [CLS] and [SEP]."
+    )
 
 
 class Token(TypedDict):
-    token: Annotated[str, Field(description="As the vocabulary spells it.")]
+    token: Annotated[str, Field(description="The token, as the vocabulary spells it.")]
     token_id: int
-    start: Annotated[int, Field(description="Special tokens and a prompt's have 0 and 0.")]
+    start: Annotated[
+        int, Field(description="`start` and `end` are 0 for special and prompt tokens.")
+    ]
     end: int
     special: Annotated[bool, Field(description="Whether the tokenizer put it around the text.")]
 
@@ -47,9 +51,9 @@ class Word(TypedDict):
 
 class _Summary(TypedDict):
     length: Annotated[int, Field(description="How many `tokens` there are.")]
-    max_length: Annotated[int, Field(description="How many the model reads at once.")]
+    max_length: Annotated[int, Field(description="The most tokens that the model reads at once.")]
     unknown: Annotated[list[Word], Field(description="The words that hold an unknown token.")]
-    truncated: Annotated[bool, Field(description="Always false: the tokens are never cut.")]
+    truncated: Annotated[bool, Field(description="Always false: this route never truncates.")]
 
 
 class Tokenized(_Summary):
@@ -57,7 +61,10 @@ class Tokenized(_Summary):
 
 
 class TokenList:
-    """Makes each `Token` as it is read: all at once, they take five times their JSON."""
+    """A lazy list of `Token`s.
+
+    Made all at once, they would take five times the size of their JSON.
+    """
 
     def __init__(self, row: TokenSequence, tokenizer: Tokenizer) -> None:
         self._row, self._tokenizer = row, tokenizer
@@ -73,7 +80,7 @@ class TokenList:
 
 
 class Unwritten(_Summary):
-    """`Tokenized`, until a transport writes it."""
+    """The internal form of `Tokenized`, until a transport serializes it."""
 
     tokens: TokenList
 
@@ -104,7 +111,7 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
         if self.manifest.tokenizing.chat:
             tensorizer, prompt = tensorizer.with_prompt(prompt)
         row = tensorizer.join(tokens := budget.read(tensorizer, prompt + item))
-        # Not from the row, which for model2vec has lost them.
+        # Use `tokens`, since for model2vec `row` has lost its unknown tokens.
         is_unknown = tokens.ids == self.manifest.special_tokens.unknown_id
         unknown = np.maximum(tokens.offsets[is_unknown] - len(prompt), 0)
         kept = slice(None) if request.add_special_tokens else row.sources != SPECIAL
@@ -130,7 +137,7 @@ class Tokenize(Task[str, TokenizeRequest, Unwritten]):
         return {**result, "tokens": list(result["tokens"])}
 
     def _prompt(self, request: TokenizeRequest) -> str:
-        """A cross-encoder's own is the tensorizer's."""
+        """The text to put before each input. A cross-encoder's prompt is in the tensorizer."""
         if request.prompt is not None:
             return request.prompt
         return self.tensorizer.prompt + request.prompt_for(self.manifest)

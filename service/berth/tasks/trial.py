@@ -15,7 +15,7 @@ _TRIAL_TEXTS = (f"a {UNIVERSAL_MASK}", UNIVERSAL_MASK)
 
 
 def check_for_any_model(options: Options) -> None:
-    """What is wrong whatever the task, such as a `top_k` of 0, need not wait for an export."""
+    """Refuse options that no task accepts, such as a `top_k` of 0, before a slow export."""
     tasks = (task for task in all_tasks() if options.keys() <= task.options().keys())
     _refuse_if_all_fail(options, [partial(_request, task, options, "a") for task in tasks])
 
@@ -23,7 +23,7 @@ def check_for_any_model(options: Options) -> None:
 def try_options(
     task: AnyTask, options: Options, limits: RequestLimits, other_labels: Collection[str] = ()
 ) -> None:
-    """Refuse what a request with `options`, and the version's defaults, would be refused for."""
+    """Raise the error that a request with `options` and the version's defaults would get."""
     resolved, budget = resolve(type(task), options, task.manifest), RequestBudget(limits)
     requests = [_request(type(task), resolved, text) for text in _TRIAL_TEXTS]
     task.check_options(requests[0], budget)

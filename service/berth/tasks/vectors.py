@@ -48,7 +48,7 @@ class VectorTask(Task[TextOrTokens, RequestT, ResultT]):
     def read(
         self, item: TextOrTokens, request: RequestT, budget: RequestBudget, usual: Aggregate
     ) -> Reading:
-        """The rows of one input. `usual` is the aggregate for a request that names none."""
+        """Tokenize one input, in windows if needed. `usual` is the default aggregate."""
         tensorizer = self.tensorizer.cutting(request.truncation_side)
         tensorizer, prompt = tensorizer.with_prompt(request.prompt_for(self.manifest))
         room = tensorizer.room(1)
@@ -69,6 +69,6 @@ class VectorTask(Task[TextOrTokens, RequestT, ResultT]):
         return request.prompt_for(self.manifest) + (item if isinstance(item, str) else "")
 
     def _after(self, prompt: str, tokens: Tokens) -> Tokens:
-        """The prompt's tokens and then `tokens`, whose offsets only say that they follow it."""
+        """Prepend the prompt's tokens. `tokens` get dummy offsets that lie past the prompt."""
         following = Tokens(tokens.ids, np.full_like(tokens.offsets, len(prompt) + 1))
         return self.tensorizer.tokenize(prompt) + following

@@ -1,4 +1,4 @@
-"""Reading a long text in windows, and making one result of them."""
+"""Splits a long text into windows, and combines their outputs into one result."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,13 +26,15 @@ ResultT = TypeVar("ResultT")
 Aggregate = Literal["mean", "max"]
 WindowSize = Annotated[int, Field(ge=_LEAST_WINDOW), WHOLE]
 
-AGGREGATE_MEANING = "Of the windows' values: the mean by length, or the highest of each."
-WINDOW_MEANING = "The most tokens of a text in one window, which then ends with a sentence."
-WINDOWS_MEANING = Field(description="With `return_windows`: each one's own result, in order.")
+AGGREGATE_MEANING = (
+    "How to combine a long text's windows: their mean by length, or each value's maximum."
+)
+WINDOW_MEANING = "Split the text at sentence ends, into windows of at most this many tokens."
+WINDOWS_MEANING = Field(description="With `return_windows`: each window's result, in order.")
 
 
 class Windowing(NamedTuple):
-    """How a text that is read whole is split, and what is made of its windows."""
+    """How a long text is split into windows, and how their results are combined."""
 
     size: int | None
     aggregate: Aggregate
@@ -43,12 +45,12 @@ class LongTextRequest(Request):
     overflow: Literal["window", "truncate", "error"] = Field(
         "window",
         description="For an input longer than the model reads at once: read all of it in windows, "
-        "cut it, or refuse it.",
+        "truncate it, or refuse it.",
     )
     truncation_side: Literal["right", "left"] | None = Field(
         None,
-        description="Cut a long text, and lose this end of it. "
-        "With only `overflow: truncate`: the end that the model was saved to lose.",
+        description="Truncate a long text at this end. "
+        "Default, with `overflow: truncate`: the model's own side.",
     )
 
     @property
@@ -77,11 +79,11 @@ class WindowedRequest(LongTextRequest):
         description=f"{AGGREGATE_MEANING} If left out: `max` where each label is scored on its "
         "own, and otherwise `mean`.",
     )
-    return_windows: bool = Field(False, description="Add each window's place and its own result.")
+    return_windows: bool = Field(False, description="Also return each window's offsets and result.")
 
     @property
     def window_size(self) -> int | None:
-        """Of the windows in which the whole text is read."""
+        """The size of the windows that cover the whole text, as opposed to `flag`'s passages."""
         return self.window
 
     @property
@@ -112,7 +114,9 @@ class Span(TypedDict):
 
 
 class PairSpan(Span):
-    pair_start: NotRequired[Annotated[int, Field(description="For a pair: in `text_pair`.")]]
+    pair_start: NotRequired[
+        Annotated[int, Field(description="For a pair: the offset in `text_pair`.")]
+    ]
     pair_end: NotRequired[int]
 
 
@@ -121,7 +125,7 @@ class Window:
     tokens: Tokens
     start: int
     end: int
-    """In the text as it was sent, without its prompt."""
+    """`start` and `end` are offsets into the text as it was sent, without its prompt."""
 
 
 def split(
@@ -133,10 +137,11 @@ def split(
     *,
     whole_sentences: bool = False,
 ) -> Iterator[Window]:
-    """The windows of `text`. `tokens` are those of `prompt + text`.
+    """Split `text` into windows. `tokens` are those of `prompt + text`.
 
-    Windows of all the room overlap, and start with as much of the prompt as leaves half for the
-    text. Others have the whole prompt, and whole sentences, as models misjudge fragments.
+    By default, windows fill `room` and overlap, and the prompt may take at most half of each.
+    With `window` or `whole_sentences`, each has the whole prompt and ends at a sentence, since
+    models misjudge fragments.
     """
     in_prompt = int(np.count_nonzero(tokens.offsets[:, 1] <= len(prompt))) if prompt else 0
     kept = in_prompt if window or whole_sentences else min(in_prompt, room // 2)
@@ -163,7 +168,7 @@ def span_of(first: Window, pair: Window | None = None) -> PairSpan:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """How one input is read, and how its windows' values, `[windows, values]`, make a result."""
+    """One input's sequences, and how to combine their `[windows, values]` into a result."""
 
     rows: list[TokenSequence]
     truncated: bool
@@ -202,7 +207,10 @@ class Reading:
         return mean
 
     def result(self, values: Logits, result_of: Callable[[Logits, bool], ResultT]) -> ResultT:
-        """`result_of` takes one window's values or the merged ones, and `truncated`."""
+        """Build the result.
+
+        `result_of` takes one window's values or the merged ones, and `truncated`.
+        """
         result: Any = result_of(self.merged(values), self.truncated)
         if self.spans:
             each: Iterable[Any] = (result_of(own, False) for own in values)
@@ -211,7 +219,7 @@ class Reading:
 
 
 def is_read_at_once(request: LongTextRequest, tensorizer: Tensorizer, *, fits: bool) -> bool:
-    """Whether an input is read in one row, cut if need be, and not in windows."""
+    """Whether an input runs as one sequence, truncated if need be, and not in windows."""
     if not fits and request.overflow == "error":
         raise LimitExceededError(
             f"longer than the model's limit of {tensorizer.max_length} tokens. "

@@ -1,4 +1,4 @@
-"""Labels that the request brings, scored by an NLI classifier."""
+"""Zero-shot classification: an NLI model scores the labels that the request brings."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -31,7 +31,7 @@ class ZeroShotRequest(FlaggingRequest):
         default_factory=list,
         description="Your own labels, for an NLI model. Needed unless the version stores some.",
     )
-    top_k: Count | None = Field(None, description="Labels in `scores`; all if left out.")
+    top_k: Count | None = Field(None, description="How many labels `scores` lists. Default: all.")
     multi_label: bool = Field(False, description="Score each label on its own.")
     template: _Phrase = Field(
         "This example is {}.", description="The hypothesis, with {} once, where the label goes."
@@ -53,7 +53,7 @@ class ZeroShotRequest(FlaggingRequest):
 
     @cached_property
     def hypotheses(self) -> list[Tokens]:
-        """Filled by the first input, for all of them."""
+        """A cache of each label's tokenized hypothesis, filled when the first input is encoded."""
         return []
 
 
@@ -135,7 +135,10 @@ class ZeroShot(Task[str, ZeroShotRequest, Classified]):
         budget: RequestBudget,
         usual: Aggregate,
     ) -> Reading:
-        """`room` is what the longest hypothesis leaves for the text."""
+        """Pair the text with each hypothesis.
+
+        `room` is what the longest one leaves for the text.
+        """
         tensorizer, hypotheses = (
             self.tensorizer.cutting(request.truncation_side),
             request.hypotheses,
