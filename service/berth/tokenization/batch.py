@@ -25,7 +25,7 @@ class TokenBatch:
     cu_masks: Integers | None = None
     """As `cu_seqlens`, into `mask_positions`."""
     top_k: int = 0
-    """If set, only so many of each mask's best tokens are read."""
+    """If not 0, only this many of each mask's best tokens are needed."""
 
     def __len__(self) -> int:
         return len(self.cu_seqlens) - 1
@@ -77,7 +77,7 @@ class TokenBatch:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
-        """Either all of `batches` have masks, or none has."""
+        """Join batches into one. Either all of them have masks, or none has."""
         if len(batches) == 1:
             return batches[0]
         input_ids = np.concatenate([batch.input_ids for batch in batches])

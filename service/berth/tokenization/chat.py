@@ -16,7 +16,7 @@ from berth.tokenization.tokenizer import Tokens
 _SEAM_TOKENS = 3
 
 Template = Sequence[str | tuple[int, bool]]
-"""Fixed texts, and a slot for each input: its index, and whether its outer spaces are dropped."""
+"""A list of fixed texts and slots. A slot is an input's index, and whether to strip that input."""
 
 
 class ChatTensorizer(Tensorizer):
@@ -120,7 +120,7 @@ class ChatTensorizer(Tensorizer):
         return rendered, spans
 
     def _within_limit(self, sources: np.ndarray) -> np.ndarray:
-        """Which tokens to keep. A pair loses from its longer side."""
+        """Which tokens to keep. A pair is truncated on its longer side."""
         kept: np.ndarray = sources == SPECIAL
         first, second = (np.flatnonzero(sources == source).tolist() for source in (0, 1))
         lengths = share_room(len(first), len(second), self.max_length - int(kept.sum()))

@@ -1,4 +1,4 @@
-"""Cuts a text into paragraphs, and into chunks of so many tokens that end at sentences."""
+"""Splits a text into paragraphs, and into chunks of a limited size that end at sentences."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
@@ -11,7 +11,7 @@ from berth.tokenization.tokenizer import Integers, Tokens
 
 _CLOSERS = r"""[\p{Pe}\p{Pf}"']{0,4}+"""
 _STOP = rf"[\p{{Sentence_Terminal}}…]{_CLOSERS}"
-# Chinese and Japanese put no space after theirs.
+# Chinese and Japanese put no space after a sentence's end.
 _WIDE_STOP = rf"[\u3002\uff01\uff1f\uff61]{_CLOSERS}(?!\p{{Sentence_Terminal}})"
 # An initial, "e.g." or a title such as "Dr.". Without a list for each language, this is a guess.
 _ABBREVIATION = r"\b(?:\p{L}|\p{Lu}\p{Ll}|Mrs|Prof)\."

@@ -12,7 +12,10 @@ from berth.tokenization.tokenizer import TextOrPair, Tokens
 
 
 class DroppingTensorizer(Tensorizer):
-    """Takes `dropped_id` out of each row. A text is truncated first, so that token counts."""
+    """Removes `dropped_id` from each sequence.
+
+    Truncation comes first, so the token counts towards the length limit.
+    """
 
     def __init__(self, tokenizer: Tokenizer, *, dropped_id: int, **options: Any) -> None:
         super().__init__(tokenizer, **options)

@@ -57,7 +57,7 @@ def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
 
 
 def after_marks(text: str, end: int, limit: int) -> int:
-    """A normalizer may drop accents and vowel signs, which are then in no token's span."""
+    """Extend `end` over accents and vowel signs, which a normalizer may leave out of offsets."""
     marks = _MARKS.match(text, end, max(end, limit))
     return marks.end() if marks else end
 

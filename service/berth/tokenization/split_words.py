@@ -32,7 +32,7 @@ class Words:
         return range(first, max(first, int(self.bounds.searchsorted(tokens.stop, "right")) - 1))
 
     def clipped(self, most: int) -> "Words":
-        """With only the first `most` tokens of each word."""
+        """A copy with only the first `most` tokens of each word."""
         lengths = np.diff(self.bounds)
         kept = np.arange(len(self.tokens)) - self.bounds[:-1].repeat(lengths) < most
         tokens = Tokens(self.tokens.ids[kept], self.tokens.offsets[kept])
@@ -40,7 +40,10 @@ class Words:
 
 
 def split_words(tokenizer: Tokenizer, text: str, limit: int) -> Words:
-    """Stops early once there are more than `limit` tokens. A word with no token is left out."""
+    """Tokenize word by word, stopping early once there are more than `limit` tokens.
+
+    Words with no token are left out.
+    """
     ids, offsets, count = [np.zeros(0, np.int64)], [np.zeros((0, 2), np.int64)], 0
     for matches in _in_groups(_WORD.finditer(text)):
         words = [match.group() for match in matches]

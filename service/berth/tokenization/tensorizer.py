@@ -31,8 +31,8 @@ SPECIAL = -1
 # A text with more characters than this for each token that fits is nearly always too long.
 _CHARACTERS_PER_TOKEN = 6
 
-# When both sides of a pair must be cut, the longer keeps the odd token. Past this many rows'
-# worth of tokens, finding out which is longer is not worth the tokenizing.
+# When both sides of a pair are truncated, the longer keeps the odd token. To find the longer, each
+# side is tokenized only up to this many times the model's length.
 _PAIR_LOOKAHEAD_ROWS = 16
 
 
@@ -49,19 +49,19 @@ class TokenSequence:
     truncated: bool = False
     mask_positions: list[int] = field(default_factory=list)
     top_k: int = 0
-    """If set, only so many of each mask's best tokens are read."""
+    """If not 0, only this many of each mask's best tokens are needed."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def positions(self) -> Integers:
-        """Each token's place in the row. The graph adds its family's own offset."""
+        """Each token's position in the sequence. The graph adds its family's own offset."""
         return np.arange(len(self.ids))
 
 
 def pack(rows: Sequence[TokenSequence]) -> TokenBatch:
-    """Either all of `rows` have masks, or none has."""
+    """Pack sequences into a flat batch. Either all of them have masks, or none has."""
     input_ids = np.concatenate([row.ids for row in rows])
     cu_seqlens = cumulative([len(row.ids) for row in rows])
     types = np.concatenate([row.token_type_ids for row in rows])
@@ -110,10 +110,10 @@ class _Template:
 
 
 class Tensorizer:
-    """Safe to share between threads: once made, it never changes its tokenizer.
+    """Turns texts into a model's input sequences, with special tokens and truncation.
 
-    A model needs a token to read. So where a tokenizer adds no special tokens, as many decoders'
-    do not, an empty text is read as one pad token.
+    It is thread-safe: once made, it never changes its tokenizer. A model needs at least one
+    token, so with a tokenizer that adds no special tokens, an empty text becomes one pad token.
     """
 
     encodes_batches = True
@@ -146,7 +146,7 @@ class Tensorizer:
 
     @property
     def keeps_end(self) -> bool:
-        """Whether a text that is cut loses its start."""
+        """Whether truncation drops a text's start, and not its end."""
         return self._keeps_end
 
     @property
@@ -155,9 +155,9 @@ class Tensorizer:
         return min(PIECE_CHARACTERS, _CHARACTERS_PER_TOKEN * self.max_length)
 
     def encode_batch(self, inputs: Sequence[TextOrPair], characters: int) -> TokenBatch:
-        """A sequence for each text or pair, however long it is. No prompt is added.
+        """Tokenize each text or pair into a sequence, with no truncation and no prompt.
 
-        `characters` is the work that they are, as `Task.characters` counts it.
+        `characters` is the cost of the inputs, as `Task.characters` counts it.
         """
         encodings = self._encoder.encode(inputs, characters)
         if not self._templates[1].special_count:
@@ -175,7 +175,7 @@ class Tensorizer:
 
     @contextmanager
     def knowing(self, texts: Iterable[str], *, offsets: bool) -> Iterator["Tensorizer"]:
-        """A copy that has tokenized `texts` in one call."""
+        """A copy that tokenizes `texts` in one call, and caches their tokens."""
         primed = copy(self)
         primed._known = tokenize_many(self.tokenizer, texts, offsets)
         primed._knows_offsets = offsets
@@ -195,7 +195,7 @@ class Tensorizer:
         return self, self.prompt + prompt
 
     def cutting(self, side: str | None) -> "Tensorizer":
-        """One that truncates on `side`. None is the model's own."""
+        """A tensorizer that truncates on `side`. None means the model's default side."""
         if side is None:
             return self
         turned = copy(self)
@@ -241,7 +241,7 @@ class Tensorizer:
         return self.fit(self.tokenize_side(text), self.tokenize_side(text_pair))
 
     def fit(self, *texts: Tokens) -> TokenSequence:
-        """Join one text or two, cut if need be. A pair loses from its longer side."""
+        """Join one text or two, truncated if need be. A pair is truncated on its longer side."""
         room = self.room(len(texts))
         if sum(map(len, texts)) <= room:
             return self.join(*texts)

@@ -31,7 +31,7 @@ class Tokens:
     ids: Integers
     offsets: Integers
     text: str | None = None
-    """The whole text, where a chat template needs it. A part of the tokens has none."""
+    """The whole text, where a chat template needs it. None in a partial slice."""
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
@@ -88,8 +88,10 @@ def tokenize(
 
 
 def tokenize_many(tokenizer: Tokenizer, texts: Iterable[str], offsets: bool) -> dict[str, Tokens]:
-    """Those of one piece, in one call that spreads them over the cores. Without `offsets`, which
-    take a third of the time, every token's span is empty."""
+    """Tokenize the texts of up to `PIECE_CHARACTERS` in one parallel call, and skip the rest.
+
+    Offsets take a third of the time. Without `offsets`, every token's span is empty.
+    """
     short = list({text for text in texts if len(text) <= PIECE_CHARACTERS})
     encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
     read = Tokens.of if offsets else Tokens.without_offsets

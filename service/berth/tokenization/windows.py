@@ -1,4 +1,4 @@
-"""Cuts token sequences that do not fit one row.
+"""Splits token sequences that are too long for the model into windows.
 
 The tokenizer library's own overflow is not used: some releases drop windows, and it panics when
 the stride does not fit.

@@ -13,7 +13,9 @@ _SPACE_MARKS = ("▁", "Ġ")
 
 
 def starts(tokenizer: Tokenizer, text: str, tokens: Tokens) -> Iterator[bool]:
-    """Words are found in the text, since only WordPiece marks them in its tokens.
+    """For each token, whether it starts a word.
+
+    Words are found in the text, since only WordPiece marks them in its tokens.
 
     A space mark that stands alone before a word is that word's first piece, as it was in training.
     Any other blank token stays with the word before it.
@@ -32,7 +34,10 @@ def starts(tokenizer: Tokenizer, text: str, tokens: Tokens) -> Iterator[bool]:
 def starts_as_in_transformers(
     tokenizer: Tokenizer, text: str, tokens: Tokens, unknown_id: int | None
 ) -> Iterator[bool]:
-    """Without WordPiece it goes by spaces alone, so punctuation joins the word before it."""
+    """For each token, whether transformers' pipeline takes it to start a word.
+
+    Without WordPiece, only spaces count, so punctuation joins the word before it.
+    """
     marks_pieces = getattr(tokenizer.model, "continuing_subword_prefix", None)
     for token, start, end in zip(tokens.ids, *tokens.offsets.T, strict=True):
         if token == unknown_id:
