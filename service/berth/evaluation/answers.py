@@ -22,11 +22,11 @@ _ARTICLE = re.compile(r"\b(a|an|the)\b")
 class Answer(NamedTuple):
     text: str
     start: int | None
-    """Where the file says that it is in the context."""
+    """The answer's offset in the context, if the file gives one."""
 
 
 class Answers(Scorer[list[Answer]]):
-    """Gold is every right answer. A question that has no answer has none."""
+    """Scores question answering. Gold is the list of right answers, empty if there are none."""
 
     layouts = (QUESTIONS, named("label", "answers", "answer", "answer_text", "label"))
     main_metric = "f1"

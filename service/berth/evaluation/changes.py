@@ -21,7 +21,7 @@ class Change(NamedTuple):
 
 
 def brief_answer(results: list[Any], vocabulary: Mapping[int, str]) -> dict[str, Any]:
-    """Empty for a lone vector."""
+    """The parts of a model's answer that a report shows. Empty for a single embedding."""
     match results:
         case [{"embeddings": _} as query, document]:
             return {"maxsim": mean_maxsim(query, document)}
@@ -39,7 +39,10 @@ def brief_answer(results: list[Any], vocabulary: Mapping[int, str]) -> dict[str,
 
 
 def brief_gold(example: Example) -> Any:
-    """None if there is none, or if it is in the text."""
+    """An example's gold, as a report shows it.
+
+    None if it has none, or if it is part of the text.
+    """
     match example.gold:
         case Marked(entities):
             text = example.texts["text"]

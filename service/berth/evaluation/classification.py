@@ -42,7 +42,7 @@ class Rejected(str):
 
 
 class OneLabel(Scorer[str]):
-    """Gold is a label's name, which the model may lack."""
+    """Scores single-label classification. Gold is a label's name, which the model may lack."""
 
     layouts = (text_layouts(Classification.fields), _LABEL_COLUMNS)
     main_metric = "accuracy"
@@ -152,7 +152,7 @@ class OneLabel(Scorer[str]):
 
 
 class YesOrNo(OneLabel):
-    """For a model with one output, whose result always names its only label."""
+    """Scores a binary classifier with one output, whose result always names its only label."""
 
     def __init__(self, labels: Labels) -> None:
         [name] = labels.names
@@ -164,7 +164,7 @@ class YesOrNo(OneLabel):
         return self._only
 
     def add(self, gold: str, result: Any) -> bool:
-        """Any other label, such as `ham` beside `spam`, is a no."""
+        """Count one example. Any label but the model's, such as `ham` beside `spam`, means no."""
         no, yes = self.labels.names
         return super().add(yes if gold == yes else no, result)
 
@@ -172,7 +172,7 @@ class YesOrNo(OneLabel):
         return False
 
     def _note_threshold(self, result: Any, is_right: bool) -> None:
-        """A threshold here is where no becomes yes, so every row is answered."""
+        """Do nothing: here a threshold separates no from yes, so no row is unsure."""
 
     def _decision(self, result: Any) -> str:
         yes, _ = decision(result, one_output=True)
@@ -186,7 +186,7 @@ class YesOrNo(OneLabel):
 
 
 class ManyLabels(Scorer[frozenset[str]]):
-    """Gold is a set of names."""
+    """Scores multi-label classification. Gold is a set of label names."""
 
     main_metric = "micro_f1"
     _sees_every_score = True
@@ -277,15 +277,23 @@ class ManyLabels(Scorer[frozenset[str]]):
             return False
         if sorted(map(str, parts)) == ["0", "1"]:
             if len(self.labels.numbered) == 2:
-                raise BerthError(f"{shown(parts)} may mean one label or both. Write their names")
+                raise BerthError(
+                    f"{shown(parts)} may mean one label or both. Write the labels' names"
+                )
             return False
         if len(parts) != len(self.labels.numbered):
-            raise BerthError(f"{shown(parts)} does not fit a list of labels. Write their names")
+            raise BerthError(
+                f"{shown(parts)} looks like a 0 or 1 for each label, but its length does not "
+                "match the labels. Write the labels' names"
+            )
         return True
 
 
 def split_at_hash(cell: str) -> list[str]:
-    """doccano's CSV joins labels with `#`, which is also a part of `C#` and `FOOD#PRICE`."""
+    """Split labels that doccano's CSV joined with `#`.
+
+    Beware that `C#` and `FOOD#PRICE` may each be one label.
+    """
     return _HASH.split(cell)
 
 

@@ -1,4 +1,4 @@
-"""Two models on the same rows: their agreement in one pass, and then their speed."""
+"""Compares two models on the same rows: first their agreement, and then their speed."""
 
 import random
 import time
@@ -30,7 +30,7 @@ _ENOUGH_SECONDS = 5
 
 
 class Reservoir(Generic[T]):
-    """A reservoir: an even sample of a stream, and the same one on every run."""
+    """A reservoir sample: a uniform sample of a stream, which is the same on every run."""
 
     def __init__(self, size: int) -> None:
         self.items: list[T] = []
@@ -73,9 +73,10 @@ class Comparison:
     def run(
         self, examples: Iterable[Example]
     ) -> Iterator[tuple[Example, list[Any], Change | None]]:
-        """Each example, with its results and how they differ. One that either fails gets a fault.
+        """Yield each example, with both results and how they differ.
 
-        Such a row counts for neither model, so that their metrics are of the same rows.
+        If either model fails on an example, it gets a fault and counts for neither, so that both
+        models' metrics cover the same rows.
         """
         streams = zip(*map(Side.results, (self._a, self._b), tee(examples)), strict=True)
         for (for_a, a), (for_b, b) in streams:
@@ -86,7 +87,7 @@ class Comparison:
                 yield for_a, [a, b], self._add(for_a, a, b)
 
     def report(self) -> Metrics:
-        """After `run`, which has warmed both models for the timing here."""
+        """Time both models and build the report. Call it after `run`, which warms them up."""
         sides = self._a, self._b
         metrics = [side.scorer.metrics() or None for side in sides]
         speeds, ratio = _measure_speed(sides, self._to_time.items)
@@ -150,7 +151,7 @@ def _fault(of_a: str | None, of_b: str | None) -> str | None:
 
 
 def _shared_vocabulary(a: Side, b: Side) -> dict[int, str]:
-    """Another vocabulary would mask other tokens, and so set each model another test."""
+    """The vocabulary by id. Both models must share it, or different tokens would be masked."""
     ours, theirs = (side.runner.model.tensorizer.tokenizer.get_vocab() for side in (a, b))
     if ours != theirs:
         raise BerthError(

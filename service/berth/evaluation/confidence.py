@@ -1,4 +1,4 @@
-"""What confidences are worth: calibration error, and what each threshold would do."""
+"""Confidence metrics: calibration error, and the effect of each threshold."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
@@ -43,7 +43,10 @@ class Sweep:
         return sum(self._found)
 
     def coverage(self, above: float) -> dict[str, Metrics]:
-        """For one prediction per row. Every row reaches the thresholds up to `above`."""
+        """Coverage and accuracy by threshold, for one prediction per row.
+
+        Thresholds up to `above` are left out, since every row reaches them.
+        """
         return {
             str(threshold): covered(right, found, self.count)
             for threshold, right, found in self._totals()
@@ -51,7 +54,10 @@ class Sweep:
         }
 
     def precision_and_recall(self, gold: int, least: float = 0) -> dict[str, Metrics]:
-        """Predictions below `least` were never seen, so lower thresholds are left out."""
+        """Precision, recall and F1 by threshold.
+
+        Thresholds below `least` are left out, since such predictions were never seen.
+        """
         return {
             str(threshold): rates(right, found, gold)
             for threshold, right, found in self._totals()

@@ -18,7 +18,7 @@ _SCORE_COLUMNS = named("label", "label", "score", "similarity_score", "target")
 
 
 class Scores(Scorer[float]):
-    """Gold is a number."""
+    """Scores regression. Gold is a number."""
 
     layouts = (text_layouts(Regression.fields), _SCORE_COLUMNS)
     main_metric = "spearman"
@@ -34,7 +34,7 @@ class Scores(Scorer[float]):
             raise UnlabelledError("the score is empty")
         # One sum under a spreadsheet's rows would outweigh them all in Pearson's correlation.
         if "".join(texts.values()).strip().lower() in ("", "total", "total:", "grand total"):
-            raise BerthError("a total, or a score with no text. Remove the row")
+            raise BerthError("the row is a total, or a score with no text. Remove it")
         return texts, as_score(score)
 
     def clear(self) -> None:
@@ -52,7 +52,7 @@ class Scores(Scorer[float]):
 
 
 class Similarities(Scores):
-    """A result here is two: the embedding of the text, and that of its pair."""
+    """Scores an embedder by cosine similarity. A result holds the embeddings of both texts."""
 
     layouts = (PAIRS, _SCORE_COLUMNS)
 
@@ -83,13 +83,13 @@ def cosine(*embedded: Any) -> float:
 
 
 def _pearson(first: NDArray[Any], second: NDArray[Any]) -> float | None:
-    """None when either side never varies."""
+    """Pearson's correlation, or None if either side is constant."""
     if not (np.ptp(first) and np.ptp(second)):
         return None
     return float(np.corrcoef(first, second)[0, 1])
 
 
 def _ranks(values: NDArray[Any]) -> NDArray[Any]:
-    """Equal values share the mean of their ranks."""
+    """Rank the values. Ties share the mean of their ranks."""
     _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(sizes) - (sizes - 1) / 2)[group]

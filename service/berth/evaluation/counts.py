@@ -21,7 +21,7 @@ class Counts:
 
     @property
     def labels(self) -> list[str]:
-        """Those in the data or in a result. Any other has no F1."""
+        """The labels that occur in the data or in a result. F1 is undefined for any other."""
         seen = self._gold.keys() | self._found.keys()
         return [label for label in dict.fromkeys([*self._order, *sorted(seen)]) if label in seen]
 

@@ -33,7 +33,7 @@ _LAYOUTS: list[Layout] = [
 
 class Marked(NamedTuple):
     entities: list[LabelledSpan]
-    """In code points of the text. Words are joined into one with spaces."""
+    """Offsets are in code points. A list of words is joined with spaces to make the text."""
     words: list[tuple[int, int]]
     """Where each word starts and ends. Empty if the file gave character spans."""
 
@@ -59,7 +59,9 @@ class Entities(Scorer[Marked]):
 
     def use_options(self, options: Options) -> None:
         if options.get("aggregation") == "none":
-            raise BerthError("--aggregation none gives tags, and what is scored is entities.")
+            raise BerthError(
+                "--aggregation none gives tags, but entities are scored. Leave it out."
+            )
         threshold = options.get("threshold", 0)
         by_label = threshold.values() if isinstance(threshold, dict) else [threshold]
         self._least_confidence = max(by_label, default=0)
@@ -130,7 +132,7 @@ class Entities(Scorer[Marked]):
 
 
 def _widened(span: LabelledSpan, words: list[tuple[int, int]]) -> LabelledSpan:
-    """Tags say nothing about a part of a word, such as the `U` of `U.S.`."""
+    """Widen a span to whole words, since tags cannot mark a part, such as the `U` of `U.S.`."""
     first = bisect_right(words, span.start, key=lambda word: word[1])
     last = bisect_left(words, span.end, key=lambda word: word[0]) - 1
     return LabelledSpan(words[first][0], words[last][1], span.label) if first <= last else span

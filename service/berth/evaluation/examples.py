@@ -25,7 +25,7 @@ Metrics = dict[str, Any]
 class Example:
     place: str
     texts: Texts
-    """By the task's own field names."""
+    """The example's texts, by the task's field names."""
     gold: Any
     """The right result, in the form that its scorer takes."""
     fault: str | None = None
@@ -40,14 +40,14 @@ class Scorer(ABC, Generic[GoldT]):
     layouts: Sequence[Sequence[Layout]]
     """The usual names of the columns, in groups that are found independently."""
     main_metric: ClassVar[str]
-    """The one that `berth compare` judges by. Higher is better, and 1 is best."""
+    """The metric that `berth compare` judges by. Higher is better, and 1 is best."""
     has_scores: ClassVar[bool] = False
     """Whether gold is a number, and not a label."""
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
         self.own_labels = labels
-        """The scored model's, where `labels` are those of two."""
+        """The scored model's own labels. In a comparison, `labels` holds both models'."""
         self.confusion: Counter[tuple[str, str]] = Counter()
         """How often each label in the file was answered with each of the model's."""
         self.clear()
@@ -58,7 +58,7 @@ class Scorer(ABC, Generic[GoldT]):
 
     @property
     def predicted_labels(self) -> Labels:
-        """Those that results hold."""
+        """The labels that the model's results can hold."""
         return self.labels
 
     def knows(self, name: str) -> bool:
@@ -76,7 +76,7 @@ class Scorer(ABC, Generic[GoldT]):
         """Note the request's options, and refuse those whose results cannot be scored."""
 
     def is_labelled(self, values: Cells) -> bool:
-        """For a row that has the columns of `layouts`, some of which may be optional."""
+        """Whether a row has its label, where `layouts` makes that column optional."""
         return True
 
     def check_labelled(self, values: Cells) -> None:
@@ -93,7 +93,7 @@ class Scorer(ABC, Generic[GoldT]):
     def results(
         self, runner: Runner, examples: Iterable[Example], options: Options
     ) -> Iterator[tuple[Example, Any]]:
-        """In the form that `score` takes. An example that the model refuses gets a fault."""
+        """Yield each example with the model's result. A refused example gets a fault instead."""
         jobs = ((e, [] if e.fault else self.inputs(e.texts)) for e in examples)
         for example, outcome in runner.run(jobs, options):
             if isinstance(outcome, BerthError):
@@ -103,7 +103,7 @@ class Scorer(ABC, Generic[GoldT]):
 
     @abstractmethod
     def read(self, values: Cells) -> tuple[Texts, GoldT]:
-        """Raises `BerthError` for a row that is unusable."""
+        """Parse a row into its texts and its gold. Raises `BerthError` if it is unusable."""
 
     def read_verdict(self, values: Cells, verdict: Verdict) -> tuple[Texts, GoldT]:
         """As `read`, for a row whose label an annotator accepted or rejected."""
@@ -112,7 +112,7 @@ class Scorer(ABC, Generic[GoldT]):
         return self.read(values | {"label": verdict.label})
 
     def task_results(self, result: Any) -> list[Any]:
-        """One of `results`, in the form that the task compares."""
+        """Convert an item of `results` to the task's own results, for measuring agreement."""
         return [result]
 
     @abstractmethod
@@ -121,14 +121,14 @@ class Scorer(ABC, Generic[GoldT]):
 
     @abstractmethod
     def add(self, gold: GoldT, result: Any) -> bool | None:
-        """Count one example, and say whether it is wholly right. A number is neither."""
+        """Count one example, and return whether it is wholly right. None for a numeric score."""
 
     @abstractmethod
     def metrics(self) -> Metrics:
-        """Of the examples so far. There must be at least one."""
+        """The metrics of the examples added so far. There must be at least one."""
 
     def score(self, pairs: Iterable[tuple[GoldT, Any]]) -> Metrics:
-        """From each example's gold and the result for it."""
+        """Compute the metrics afresh, from pairs of gold and result."""
         self.clear()
         for gold, result in pairs:
             self.add(gold, result)
@@ -138,7 +138,7 @@ class Scorer(ABC, Generic[GoldT]):
 def read_examples(
     file: DataFile, scorer: Scorer[Any], columns: Named | None = None
 ) -> Iterator[Example]:
-    """`columns` holds those that the user named, by field: `text`, `label` and so on."""
+    """Read a file's examples. `columns` holds the columns that the user named, by field."""
     rows = read_rows(file, Columns(*scorer.layouts, given=columns))
     return unless_all_bad(file, (example_of(row, scorer) for row in rows))
 

@@ -1,4 +1,4 @@
-"""Whether B may replace A."""
+"""The quality gate of `berth compare`: whether model B may replace model A."""
 
 import math
 
@@ -10,7 +10,7 @@ _ROUNDING = 1e-9
 
 
 def check_max_drop(max_drop: float) -> None:
-    """Someone who writes 1 means one point, and would get a gate that cannot fail."""
+    """Refuse a drop outside [0, 1). A user who writes 1 for one point would disable the gate."""
     if not 0 <= max_drop < 1:
         raise BerthError(
             "--max-drop is in the metric's own unit, from 0 to below 1: "

@@ -36,7 +36,7 @@ class LabelledFile:
     ) -> None:
         self._file, self._scorer, self._columns = file, scorer, columns
         self.model_labelled = 0
-        """The captured rows whose label is still the one that a model gave them."""
+        """How many captured rows still have the label that a model gave them."""
         values = survey(str(file), self._counted_rows(), scorer, unlabelled)
         scorer.labels.is_open = True
         if scorer.labels.names and not scorer.has_scores:
@@ -74,7 +74,7 @@ class LabelledFile:
             yield row
 
     def _check_numbers(self, values: set[str]) -> None:
-        """One number that fits no label puts the meaning of all the others in doubt."""
+        """Refuse the file if a number matches no label, since the others may be misread too."""
         for value in sorted(value for value in values if as_number(value) is not None):
             try:
                 self._scorer.labels.name_of(value)
@@ -104,7 +104,7 @@ class LabelledFile:
         pairs, first = (",".join(map("=".join, twins.items())), clip(next(iter(twins)), 40))
         raise BerthError(
             f"{self._file}: {cause}. Rename the file's labels: --label-names '{clip(pairs, 300)}'. "
-            f"For one that the model does lack, write '{first}={first}'."
+            f"To keep a label that the model really lacks, write '{first}={first}'."
         )
 
 

@@ -24,9 +24,9 @@ class Labels:
         self.names, self.given = list(names), list(given)
         self.of_each_model = [self.names]
         self.read_numbers = False
-        """Whether a number has been read as a place in `names`, for want of any other order."""
+        """Whether a number was read as an index into `names`, since no other order was given."""
         self.is_open = False
-        """Whether a name that the model lacks is a label all the same, as it is in scoring."""
+        """Whether to accept labels that the model lacks, as scoring does."""
         self.missing = frozenset[str]()
         """The file's marks for "no label"."""
         self.file_has_names = False
@@ -80,7 +80,7 @@ class Labels:
         raise BerthError(self._unknown(cell))
 
     def note_numbers(self) -> None:
-        """Record that a number was read as a place in `numbered`."""
+        """Record that a number was read as an index into `numbered`."""
         self.read_numbers = not self._has_numbering
 
     def knows(self, name: str) -> bool:
@@ -115,7 +115,7 @@ class Labels:
 
 
 class SharedLabels(Labels):
-    """Those of two models, so that one reading of a file serves both."""
+    """The labels of two models together, so that one reading of a file serves both."""
 
     _numbers_are_unclear = False
 

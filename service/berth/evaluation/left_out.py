@@ -14,7 +14,7 @@ _MOST_SHOWN = 5
 class LeftOut:
     def __init__(self) -> None:
         self.rows = 0
-        """All that were seen, left out or not."""
+        """The number of rows seen, including those left out."""
         self._reasons: Counter[str | None] = Counter()
         self._places: list[str] = []
 
@@ -23,7 +23,7 @@ class LeftOut:
         return self._reasons.total()
 
     def sift(self, examples: Iterable[Example]) -> Iterator[Example]:
-        """The examples that are labelled, or bad. The others are counted."""
+        """Count and drop the unlabelled examples. Yield the others, bad ones included."""
         for example in examples:
             self.rows += 1
             if not example.is_unlabelled:

@@ -41,7 +41,7 @@ class Guess(NamedTuple):
 
 
 class Masks(Scorer[Blanks]):
-    """The text is whole, and gold is the places in it to mask: none, to have them chosen.
+    """Scores fill-mask. Gold is the character spans to mask, or empty to choose them at random.
 
     A result here is the list that `guesses` makes from a model's outputs for `masked_rows`.
     """
@@ -53,7 +53,7 @@ class Masks(Scorer[Blanks]):
         return "label" in values or not _MASK.search(str(values["text"]))
 
     def check_labelled(self, values: Cells) -> None:
-        """Any text will do: one with no mask needs no label."""
+        """Accept every row, since a text with no mask needs no label."""
 
     def read(self, values: Cells) -> tuple[Texts, Blanks]:
         text, *after_masks = _MASK.split(texts_of(values)["text"])
@@ -111,7 +111,9 @@ class Masks(Scorer[Blanks]):
     def metrics(self) -> Metrics:
         count, right, loss = self._count, self._right, self._loss
         if not count:
-            raise BerthError("the texts have no token that the model knows, so none to mask.")
+            raise BerthError(
+                "there is nothing to mask: the texts have no token that the model knows."
+            )
         perplexity = math.exp(min(loss / count, math.log(np.finfo(float).max)))
         return {"accuracy": right / count, "perplexity": perplexity, "masked_tokens": count}
 
@@ -139,7 +141,7 @@ def masked_rows(
 
 
 def guesses(logits: Logits, true_ids: Integers) -> list[Guess]:
-    """From `[masks, vocabulary]`."""
+    """Score each mask, from `[masks, vocabulary]` logits."""
     shifted = logits[: len(true_ids)] - logits[: len(true_ids)].max(axis=-1, keepdims=True)
     losses = np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(true_ids)), true_ids]
     best = shifted.argmax(axis=-1)

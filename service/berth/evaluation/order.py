@@ -7,7 +7,7 @@ from typing import Any
 from berth.errors import BerthError, clip
 from berth.evaluation.examples import Scorer
 
-# How far beyond chance another order must be, in square roots of the count.
+# Another order must get this many times sqrt(rows) more rows right, to rule out chance.
 _MARGIN = 3
 
 
@@ -28,5 +28,5 @@ def check_order(source: str, scorer: Scorer[Any]) -> None:
         raise BerthError(
             f"{source} seems to number its labels in another order than the model: what was read "
             f"as {gold!r} is mostly answered {found!r}. Give the file's order with --label-names. "
-            f"The model's is {clip(','.join(scorer.labels.numbered), 300)}"
+            f"The model's order is {clip(','.join(scorer.labels.numbered), 300)}"
         )

@@ -128,13 +128,13 @@ def _kind_of_answer(manifest: Manifest) -> str:
 
 
 def _check_overlap(a: Labels, b: Labels) -> None:
-    """With no label in common, one model would score 0 and any other would beat it."""
+    """Refuse models with no label in common, since one would score 0 whatever its quality."""
     only_a = [name for name in a.names if not b.knows(name)]
     only_b = [name for name in b.names if not a.knows(name)]
     if only_a and only_b and not set(a.names) - {*only_a, OUTSIDE}:
         raise BerthError(
             f"the models have no label in common. A has {_listed(only_a)}, and B has "
-            f"{_listed(only_b)}. Name them alike with: berth export --labels"
+            f"{_listed(only_b)}. Give them the same names with: berth export --labels"
         )
     for side, names in (("A", only_a), ("B", only_b)):
         if names:

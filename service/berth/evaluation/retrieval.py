@@ -13,18 +13,18 @@ from berth.tasks.late_interaction import best_matches
 from berth.tasks.multi_vector import token_vectors
 
 COMPACT = {"encoding_format": "base64"}
-"""As lists, the token vectors that a comparison keeps would take six times the memory."""
+"""Ask for base64, since token vectors kept as lists would take six times the memory."""
 
 
 class MaxSimScores(Similarities):
-    """A result here is two: the vectors of the text as a query, and of its pair as a document."""
+    """Scores by MaxSim. A result holds the text's query vectors and its pair's document vectors."""
 
     def results(
         self, runner: Runner, examples: Iterable[Example], options: Options
     ) -> Iterator[tuple[Example, Any]]:
         if "input_type" in options:
             raise InvalidRequestError(
-                "leave it out: each text is read as a query, and its pair as a document",
+                "leave this option out: each text is read as a query, and its pair as a document",
                 field="input_type",
             )
 
@@ -45,6 +45,6 @@ class MaxSimScores(Similarities):
 
 
 def mean_maxsim(query: Any, document: Any) -> float:
-    """MaxSim for each query vector, so that the scores of different queries can be compared."""
+    """MaxSim divided by the query's length, so that different queries' scores are comparable."""
     matches = best_matches(token_vectors(query), token_vectors(document))
     return float(matches.sum() / max(len(matches), 1))

@@ -36,7 +36,7 @@ def scorer_for(task: str, labels: Labels | None = None, multi_label: bool = Fals
 
 
 def label_names(manifest: Manifest, options: Options) -> list[str]:
-    """A zero-shot or GLiNER request brings its own, or its version stores them."""
+    """The labels to score: the model's own, or for zero-shot and GLiNER, the `labels` option."""
     names = list(_with_defaults(manifest, options).get("labels", manifest.labels))
     if manifest.spans and not names:
         raise BerthError("a GLiNER model needs the kinds of entity to find. Give --labels A,B.")

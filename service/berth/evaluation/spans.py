@@ -1,4 +1,4 @@
-"""Entities that a file gives by their characters."""
+"""Reads entities that a file gives as character offsets."""
 
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -72,7 +72,7 @@ def _fields(mark: Any) -> dict[str, Any]:
 
 
 def _in_code_points(mark: Any, own: object, text: str, start: int, end: int) -> tuple[int, int]:
-    """The place in Python's count. doccano and early Label Studio count UTF-16 units."""
+    """Convert offsets to code points. doccano and early Label Studio count UTF-16 units."""
     units = text.encode("utf-16-le")
     if len(units) == 2 * len(text) or not 0 <= start < end <= len(units) // 2:
         return start, end
@@ -98,7 +98,7 @@ def _in_code_points(mark: Any, own: object, text: str, start: int, end: int) -> 
 
 
 def _is_quoted(own: object, covered: str) -> bool:
-    """Whether this is the entity's own text, if it has one. Label Studio escapes line breaks."""
+    """Whether `covered` matches the entity's own text, if any. Label Studio escapes line breaks."""
     if not isinstance(own, str):
         return True
     return own.replace("\\n", " ").split() == covered.replace("\\n", " ").split()

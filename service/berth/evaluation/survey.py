@@ -1,4 +1,4 @@
-"""A first pass over a label column, which settles its numbers and its marks for "no label"."""
+"""A first pass over a label column, to learn what its numbers mean and what marks "no label"."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from berth.files.rows import FileRow, Numbering
 
 # Written by numpy, pandas, spreadsheets and database dumps, or said in so many words.
 _NEVER_CLASSES = {"NaN", "<NA>", "#N/A", "#NA", "\\N", "unlabeled", "unlabelled"}
-# SNLI's, and that of ARFF and the UCI data sets.
+# The marks that SNLI, ARFF and the UCI data sets use.
 _SYMBOLS = {"-", "?"}
 # What pandas and R read as missing. Each is also a class somewhere: NA is a region, nan a language.
 _WORDS = {"NA", "N/A", "n/a", "None", "NULL", "null", "nan"}
@@ -80,7 +80,7 @@ def _missing_marks(values: Counter[str], labels: Labels, *, are_scores: bool) ->
 
 
 def _is_word_missing(mark: str, others: list[str]) -> bool | None:
-    """None if the other values do not tell."""
+    """Whether a word means "no label". None if the column's other values do not tell."""
     if mark in _SYMBOLS:  # Beside + or !, it is a class.
         return all(any(map(str.isalnum, value)) for value in others)
     are_numbers = all(as_place(value) is not None for value in others)
@@ -90,7 +90,7 @@ def _is_word_missing(mark: str, others: list[str]) -> bool | None:
 def _is_number_missing(
     others: list[str], labels: Labels, are_scores: bool, is_rare: bool
 ) -> bool | None:
-    """None if the other values do not tell, as with -1, 0 and 1."""
+    """Whether -1 or -100 means "no label". None if that is unclear, as with -1, 0 and 1."""
     numbers = [number for number in map(as_number, others) if number is not None]
     if not numbers or labels.file_has_names:
         return True

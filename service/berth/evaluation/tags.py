@@ -36,9 +36,10 @@ class TagReader:
     def spans(
         self, marks: Sequence[object], places: Sequence[tuple[int, int]], *, are_tags: bool
     ) -> list[LabelledSpan]:
-        """A kind that the model lacks still marks an entity, which the model will miss.
+        """Join tagged words into entities, including entities of a type that the model lacks.
 
-        Unless the file says that they `are_tags`, one must be known, or they may be classes.
+        Unless `are_tags`, at least one mark must be recognizable as a tag: they could be class
+        labels.
         """
         if any(is_null(mark) or as_text(mark) in _NO_TAG for mark in marks):
             raise UnlabelledError("a word has no tag")
@@ -49,7 +50,7 @@ class TagReader:
         for name, tag in foreign.items():
             if not are_tags or (tag.kind == name and not _PLAIN_TAG.fullmatch(name)):
                 listed = clip(", ".join(self._own), 200)
-                raise BerthError(f"{shown(name)} is not a tag. The model's: {listed}")
+                raise BerthError(f"{shown(name)} is not a tag. The model's tags: {listed}")
         return _joined(tags, places)
 
     def kind(self, name: str) -> str:
