@@ -151,7 +151,7 @@ def test_conll_u_has_each_word_once(saved):
 def test_a_word_with_no_tag_spoils_only_its_sentence(saved):
     first, bad, last = entities(saved("a.conll", conll("{w} {t}").replace("1 O", "1")))
     assert (first, last) == (ENTITIES[0], ENTITIES[2])
-    assert bad == "a word has 2 columns in this file, and here 1"
+    assert bad == "this file has 2 columns, but this line has 1"
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from berth.files.rows import FileRow
 
 logger = logging.getLogger(__name__)
 
-# From a task's folder, from a model's, and from the folder that --capture was given.
+# The user may give a task's folder, a model's folder, or the folder that --capture was given.
 _DEPTHS = range(3)
 
 
@@ -62,12 +62,12 @@ class Snapshot:
 
     @classmethod
     def of(cls, path: Path) -> "Snapshot | None":
-        """None for a path that is neither a capture file nor a folder that holds some."""
+        """Take a snapshot. None if `path` is neither a capture file nor a folder of them."""
         if not path.is_dir():
             is_one = is_capture_file(path) and path.is_file() and _is_as_written(path)
             return cls([path], names_files=False) if is_one else None
         folders = sorted({file.parent for depth in _DEPTHS for file in capture_files(path, depth)})
-        # A file that was renamed to keep its corrections counts too. An editor's own do not.
+        # Include files that were renamed to keep corrections, but not an editor's hidden files.
         paths = sorted(file for folder in folders for file in folder.glob("[!.]*.jsonl"))
         return cls(paths, names_files=True) if paths else None
 
@@ -77,7 +77,7 @@ class Snapshot:
         return all(part.is_intact for part in self._parts)
 
     def digest(self) -> str:
-        """The SHA-256 of what is read. A file's own would cover lines that were never scored."""
+        """The SHA-256 of the snapshot, which leaves out lines that were added later."""
         hashed = hashlib.sha256()
         for part in self._parts:
             for piece in part.pieces():
@@ -87,7 +87,7 @@ class Snapshot:
     def check(self) -> None:
         if len(folders := dict.fromkeys(str(part.path.parent) for part in self._parts)) > 1:
             raise BerthError(
-                "it holds the inputs of several models or tasks. "
+                "the folder holds the inputs of several models or tasks. "
                 f"Give one of: {clip(', '.join(folders), 500)}"
             )
 
@@ -103,7 +103,7 @@ class Snapshot:
 
 
 def _is_as_written(path: Path) -> bool:
-    """A file that was saved again in another layout no longer grows, and is read as any other."""
+    """Whether the file is still in capture's format. If not, it is read as an ordinary file."""
     with path.open("rb") as file:
         return file.read(2) == b'{"'
 

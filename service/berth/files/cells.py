@@ -28,7 +28,7 @@ class Verdict:
 
 
 def as_number(cell: object) -> float | None:
-    """None for anything but a finite number."""
+    """The cell as a finite number, or None."""
     if isinstance(cell, str):
         cell = cell.strip().replace("\N{MINUS SIGN}", "-")
         if not _NUMBER.fullmatch(cell):
@@ -89,7 +89,7 @@ def unpacked(cell: object) -> Any:
 
 
 def chosen(cell: object) -> Any:
-    """As `unpacked`, with Label Studio's choices and ratings and spaCy's `cats` as a plain list."""
+    """Like `unpacked`, with Label Studio's choices and ratings and spaCy's `cats` as lists."""
     value = unpacked(cell)
     match value[0] if isinstance(value, list) and len(value) == 1 else value:
         case {"choices": list(choices)}:
@@ -103,6 +103,6 @@ def chosen(cell: object) -> Any:
 
 
 def only(cell: object) -> Any:
-    """Labelling tools write one label as a list of one, and none as an empty list."""
+    """Unwrap a list of one label, as labelling tools write it. An empty list gives None."""
     value = chosen(cell)
     return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else cell

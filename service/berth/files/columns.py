@@ -74,7 +74,7 @@ class Columns:
         self._find_cached = lru_cache(maxsize=64)(self.find)
 
     def count_known(self, names: Iterable[str]) -> int:
-        """How much a row looks like the header."""
+        """Count the known column names in a row, to tell whether it is the header."""
         return len(self._known.intersection(map(plain_name, names)))
 
     def fit(self, names: Sequence[str]) -> bool:
@@ -93,7 +93,7 @@ class Columns:
         )
 
     def without(self, fields: Collection[str]) -> "Columns":
-        """As if the user had named no column for `fields`."""
+        """A copy that ignores the columns that the user named for `fields`."""
         given = {field: names for field, names in self._parts.items() if field not in fields}
         return Columns(*self._usual, given=given if self.has_flags else None)
 
@@ -158,13 +158,13 @@ def _parts(field: str, names: str | Sequence[str]) -> list[str]:
 
 
 def _joined(cells: Sequence[object]) -> str:
-    """A part may be missing, as a ticket's subject often is."""
+    """Join several cells into one text, skipping empty ones, such as a missing subject."""
     texts = (check_texts({"text": cell})["text"] for cell in cells if cell is not None)
     return _BETWEEN_PARTS.join(text for text in texts if text.strip())
 
 
 def _with_given(group: Sequence[Layout], given: Mapping[str, str]) -> Sequence[Layout]:
-    """A named column replaces the usual ones, and no optional one is added to it."""
+    """Put the user's columns into a group's layouts, and drop layouts with optional extras."""
     named = {field: given[field] for layout in group for field in layout if field in given}
     if not named:
         return group
@@ -181,7 +181,7 @@ def _like(wanted: str, names: Sequence[str]) -> list[str]:
 
 
 def plain_name(name: str) -> str:
-    """`Text Pair`, `text-pair` and `textPair` are one name."""
+    """Normalize a column's name, so that `Text Pair`, `text-pair` and `textPair` are equal."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(folded.replace("_", "").replace("-", "").split())
 

@@ -35,7 +35,10 @@ def tags_in(line: str) -> list[str]:
 
 
 def is_conll(top: Sequence[str]) -> bool:
-    """`E-mail` and `Vitamin O` look like tags too, so it takes tags that belong together."""
+    """Whether these lines look like CoNLL.
+
+    One tag is not enough, since `E-mail` and `Vitamin O` look like tags too.
+    """
     lines = [line for line in top if line.strip() and not _COMMENT.match(line)]
     if any(line.startswith(_DOCUMENT_START) for line in lines[:1]):
         return True
@@ -51,7 +54,11 @@ def is_conll(top: Sequence[str]) -> bool:
 
 
 def read_conll(lines: Iterator[str], numbers: Mapping[str, int]) -> Iterator[FileRow]:
-    """`numbers` says which columns, from 1, are the `text` and the `label`: else first and last."""
+    """Read a row for each sentence.
+
+    `numbers` gives the `text` and `label` columns, counted from 1. They default to the first and
+    the last.
+    """
     width = 0
     for sentence in _sentences(lines):
         if not width:
@@ -64,7 +71,7 @@ def _row(sentence: list[_Line], width: int, numbers: Mapping[str, int]) -> FileR
     for number, cells in sentence:
         if len(cells) != width:
             typed = "\n".join("\t".join(cells) for _, cells in sentence)
-            fault = f"a word has {width} columns in this file, and here {len(cells)}"
+            fault = f"this file has {width} columns, but this line has {len(cells)}"
             return FileRow(f"line {number}", {"text": typed}, fault)
     words, tags = (
         [cells[numbers.get(field, default) - 1] for _, cells in sentence]
@@ -117,14 +124,14 @@ def _is_header(line: str) -> bool:
 
 
 def _is_comment(line: str, width: int) -> bool:
-    """`#` is also a word, and then has a word's columns."""
+    """Whether a line is a comment. `#` can also be a word, and then has a word's columns."""
     if not _COMMENT.match(line):
         return False
     return " = " in line or (len(_cells(line)) != width and not tags_in(line))
 
 
 def _cells(line: str) -> list[str]:
-    """Other white space, such as a no-break space, may be a word or a part of one."""
+    """Split at tabs or spaces only. Other white space, such as U+00A0, may be part of a word."""
     line = line.rstrip(" \t\r\n")
     if "\t" in line:
         return [cell.strip(" ") for cell in line.split("\t")]

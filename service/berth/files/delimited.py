@@ -65,7 +65,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _check_numbered_columns(names: list[str], columns: Columns, line: int) -> None:
-    """Refuse `--text-column 1` where it has met a row whose label is 1, and not a header."""
+    """Refuse `--text-column 1` if the "header" may be a data row that holds a 1."""
     filled = [name.strip() for name in names if name.strip()]
     if any(filled == [str(first + n) for n in range(len(filled))] for first in (0, 1)):
         return  # pandas numbers the columns that have no names.
@@ -80,11 +80,11 @@ def _check_numbered_columns(names: list[str], columns: Columns, line: int) -> No
 def _rows_under_headers(
     records: "_Records", names: list[str], columns: Columns
 ) -> Iterator[FileRow]:
-    """Rows by their latest header. Files that were joined with `cat` each bring their own."""
+    """Read each row under its latest header, since files joined with `cat` have several."""
     known = set(map(str.casefold, names)) - {""}
     for cells in records.filled():
         if len(known.intersection(map(str.casefold, cells))) > 1 and columns.fit(cells):
-            logger.warning("Line %d is another header, and names the rows below.", records.line)
+            logger.warning("Line %d is another header. It applies to the rows below.", records.line)
             names = _names(cells)
             continue
         row = _row(records, cells, names, "the header")
@@ -98,8 +98,8 @@ def _row(records: "_Records", cells: list[str], names: list[str], standard: str)
     if not fault and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
         mark = repr(records.header.delimiter) if len(cells) > len(names) else "a line break"
         fault = (
-            f"{standard} has {len(names)} cells, and this row {len(cells)}. "
-            f"A cell with {mark} needs quotes"
+            f"{standard} has {len(names)} cells, but this row has {len(cells)}. "
+            f"Put quotes around a cell that holds {mark}"
         )
     return FileRow(f"line {records.line}", dict(zip(names, cells, strict=False)), fault)
 

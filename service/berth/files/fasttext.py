@@ -16,7 +16,7 @@ _COMMENT = " __comment__"
 
 
 def has_label(line: str) -> bool:
-    """At one end: in the middle, it is more likely a word of the text."""
+    """Whether a line starts or ends with a label. One in the middle is more likely text."""
     words = line.split() or [""]
     return line.startswith(_QUOTED) or any(_LABEL.match(words[end]) for end in (0, -1))
 

@@ -1,4 +1,4 @@
-"""Which format a text file is in, where no flag says."""
+"""Detects a text file's format, when --format is not given."""
 
 import logging
 import re
@@ -43,7 +43,7 @@ def detect_format(
     if is_labelled or (can_read_ahead and not (named or is_header)):
         top += islice(pieces, _LINES_AHEAD)
         if format := _by_labels(top):
-            logger.info("The format is %s. --format names another.", format)
+            logger.info("The format is %s. Use --format to choose another.", format)
             return format, chain(top, pieces)
     if not (named or is_header) and _HEADER.fullmatch(start):
         raise BerthError(
@@ -62,7 +62,7 @@ def _by_labels(top: list[str]) -> str | None:
 
 
 def _by_first_line(start: str, named: str | None, columns: Columns) -> str | None:
-    """JSON and JSON Lines are each often saved under the other's extension."""
+    """Tell JSON from JSON Lines by content, since each often has the other's extension."""
     if named == "conll":
         return named
     if _JSON_LIST.match(start) and not next(read_json_lines(iter([start]))).fault:

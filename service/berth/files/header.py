@@ -56,12 +56,15 @@ def find_header(
         is_named = not all(map(str.isdecimal, columns.given.values()))
         if not is_named and _may_be_a_row(top, index, headers[index]):
             raise _two_headers(first, index, headers, columns)
-        logger.warning("The header is on line %d. What stands above it is not read.", index + 1)
+        logger.warning("The header is on line %d. The lines above it are skipped.", index + 1)
     return index, headers[index]
 
 
 def number_columns(top: Sequence[str], usual_delimiter: str) -> Header | None:
-    """For a table with no header: the delimiter is the one that splits its rows alike."""
+    """Number the columns of a headerless table.
+
+    The delimiter is the one that splits most rows into the same number of cells.
+    """
     if (first := next((line for line in top if not _is_blank(line)), None)) is None:
         return None
     # Texts are full of commas, and have hardly any tabs.

@@ -15,7 +15,7 @@ _NOTICE = "An unfinished run of berth predict. Run it again with --resume to car
 
 
 class Journal:
-    """A line that describes the run, and then a line for each row: its cells, and those added."""
+    """A JSON Lines file: a line that describes the run, then each row's cells and predictions."""
 
     def __init__(self, path: Path, run: Mapping[str, Any], *, resume: bool) -> None:
         self.path = path
@@ -35,7 +35,7 @@ class Journal:
             raise
 
     def replay(self, rows: Iterator[FileRow]) -> Iterator[Cells]:
-        """Take from `rows` those that are finished already, and give what was added to each."""
+        """Consume the finished rows, and yield the cells that were added to each."""
         end = self._file.tell()
         for line in self._file:
             if (entry := _whole(line)) is None:
@@ -86,7 +86,7 @@ class Journal:
     def _changed(self, what: str) -> BerthError:
         return BerthError(
             f"cannot resume: {self.path} was not made with the same {what}. "
-            "Go back to the earlier, or delete that file to start again."
+            "Undo the change, or delete that file to start again."
         )
 
     def _write(self, line: bytes) -> None:

@@ -45,7 +45,7 @@ def _unpaired(record: object) -> object:
 
 
 def _nests_deeper(value: object, levels: int) -> bool:
-    """A row that the parser only just handles would overflow the stack when it is written."""
+    """Whether `value` nests deeper than `levels`, which could overflow the stack on writing."""
     if not isinstance(value, list | dict):
         return False
     parts = value.values() if isinstance(value, dict) else value
@@ -80,7 +80,7 @@ def _records(pieces: Iterator[str]) -> Iterator[Any]:
 
 
 def _shallow(events: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """The parser keeps a path for each level, which takes memory by the square of the depth."""
+    """Refuse deep nesting, since the parser's memory grows with the square of the depth."""
     depth = 0
     for event in events:
         depth += event[0].startswith("start_") - event[0].startswith("end_")

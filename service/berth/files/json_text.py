@@ -18,7 +18,7 @@ class _AsTyped(Decimal):
 
 
 def _as_text(value: object) -> str:
-    """For the kinds of cell that Parquet has and JSON lacks."""
+    """Serialize the cell types that Parquet has and JSON lacks, such as bytes and dates."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return value.isoformat() if isinstance(value, date | time) else str(value)
@@ -42,5 +42,5 @@ def shown(cell: object) -> str:
 
 
 def encoded(text: str) -> bytes:
-    """Half of a surrogate pair is written as JSON would escape it."""
+    """Encode as UTF-8, and write a lone surrogate as its JSON escape."""
     return text.encode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""What a file itself says that the numbers in its label column stand for."""
+"""Finds the label names that a file gives for the numbers in its label column."""
 
 from collections.abc import Mapping
 from typing import Any

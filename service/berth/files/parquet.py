@@ -36,7 +36,7 @@ def read_parquet(path: Path) -> Iterator[FileRow]:
 
 
 def write_parquet(path: Path, journal: Journal, added: list[str], source: Path | None) -> None:
-    """The columns of a Parquet `source` are copied from it, and so keep their types."""
+    """Write the journal as Parquet. A Parquet `source`'s columns are copied, with their types."""
     names = added if source else [*journal.columns, *added]
     types = _types(journal, names)
     fields = [(_text(name), pa.string() if kind is None else kind) for name, kind in types.items()]
@@ -91,6 +91,6 @@ def _batches(path: Path) -> Iterator[Any]:
 
 
 def _with_times_as_text(batch: Any) -> Any:
-    """Python's own times have no nanoseconds."""
+    """Cast time columns to text, since Python's time types would lose nanoseconds."""
     arrays = [a.cast(pa.string()) if pa.types.is_temporal(a.type) else a for a in batch.columns]
     return pa.record_batch(arrays, names=batch.schema.names)

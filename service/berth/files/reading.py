@@ -36,7 +36,7 @@ EXTENSIONS = {
     ".json": "json",
     ".parquet": "parquet",
 }
-"""Of the formats that are both read and written."""
+"""The extensions of the formats that Berth both reads and writes."""
 
 CONLL_EXTENSIONS = {".conll", ".conllu", ".iob", ".iob2", ".bio", ".bmes"}
 NOT_READ = {".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".arrow", ".spacy"}
@@ -61,13 +61,13 @@ class DataFile:
     path: Path | None = None
     """None stands for standard input."""
     format: str | None = None
-    """If left out: by the extension, or else by the first lines."""
+    """If None, the format is detected from the extension or the first lines."""
     encoding: str = "utf-8"
     has_header: bool = True
-    """A table with none has the columns 1, 2, 3."""
+    """Without a header, the columns are named 1, 2, 3 and so on."""
     _first_stamp: object = field(init=False, repr=False, compare=False)
     captured: Snapshot | None = field(default=None, init=False, repr=False, compare=False)
-    """For what `berth serve --capture` wrote, which may still be growing."""
+    """A snapshot, for the files of `berth serve --capture`, which may still be growing."""
 
     def __post_init__(self) -> None:
         if self.path and self.format in (None, "jsonl") and self.encoding == "utf-8":
@@ -78,7 +78,9 @@ class DataFile:
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError) as error:
-            raise BerthError(f"--encoding: there is no {clip(self.encoding)!r}.") from error
+            raise BerthError(
+                f"--encoding: there is no encoding {clip(self.encoding)!r}."
+            ) from error
 
     def __str__(self) -> str:
         return str(self.path or "standard input")
@@ -121,7 +123,7 @@ class DataFile:
         return path.exists() and os.path.samestat(path.stat(), os.stat(self.path or 0))
 
     def _stamp(self) -> tuple[int, int, int] | None:
-        """What a write to a regular file changes. None for a pipe, or a file that is not there."""
+        """A regular file's inode, size and modification time. None for a pipe or a missing file."""
         try:
             found = os.stat(self.path or 0)
         except OSError:
@@ -136,7 +138,7 @@ def read_rows(file: DataFile, columns: Columns) -> Iterator[FileRow]:
 
 
 def unless_all_bad(file: DataFile, rows: Iterator[RowT]) -> Iterator[RowT]:
-    """The rows, unless the first are all bad or none has a label: then it is the wrong file."""
+    """Yield the rows, but refuse the file if its first rows are all bad or none has a label."""
     bad: list[RowT] = []
     first_unlabelled = None
     for row in rows:

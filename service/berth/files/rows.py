@@ -25,17 +25,17 @@ class FileRow:
     place: str
     """`line 7`, or `row 7` in a format that has no lines."""
     cells: Cells
-    """By column, as typed."""
+    """The row's cells by column name, as they are in the file."""
     fault: str | None = None
     """Why the row cannot be used."""
     values: Cells = field(default_factory=dict)
     """The cells that were asked for, by field."""
     fields: Cells | None = None
-    """What columns are chosen from, where that is not `cells`."""
+    """The cells to choose columns from, if they differ from `cells`, as in a tool's export."""
     is_unlabelled: bool = False
     """Whether its only fault is that nobody has labelled it."""
     class_names: Mapping[str, Numbering] = field(default_factory=dict)
-    """By column, in a format that stores them."""
+    """The names of the classes by column, in a format that stores them, such as Parquet."""
     numbering: Numbering = field(default_factory=dict)
     """What the row says of the numbers in its label's column."""
 

@@ -48,7 +48,7 @@ def _ends_line(piece: str) -> bool:
 
 
 def _place(error: UnicodeError, line: int) -> str:
-    """The decoder reads ahead of `line`, so count the lines in its buffer too."""
+    """Say where decoding failed. The decoder reads ahead, so its buffered lines count too."""
     if not isinstance(error, UnicodeDecodeError):
         return ""
     *earlier, bad = error.object[: error.end].splitlines() or [b""]

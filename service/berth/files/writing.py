@@ -21,7 +21,7 @@ _SIGNED_NUMBER = re.compile(r" *[-+][0-9.,]+([eE][-+]?[0-9]+)?%? *")
 
 class OutputFile:
     def __init__(self, path: Path, source: DataFile | None, format: str | None = None) -> None:
-        """Refuses at once what would fail only after all of the work.
+        """Check the output path now, so that a mistake does not surface after all the work.
 
         `format` is for a path whose extension names none.
         """
@@ -44,7 +44,7 @@ class OutputFile:
             import_module("berth.files.parquet")
 
     def check_journal(self, run: Mapping[str, Any], *, resume: bool) -> None:
-        """Refuse what `writing` would."""
+        """Raise now if `writing` would refuse the existing journal."""
         if self.journal_path.exists():
             Journal(self.journal_path, run, resume=resume).close()
 
@@ -105,7 +105,7 @@ class OutputFile:
 
 
 def spreadsheet_cell(value: object) -> str:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    """Format a CSV cell. A leading apostrophe stops a spreadsheet from running it as a formula."""
     if not isinstance(value, str):
         return "" if value is None else to_json(value)
     return f"'{value}" if _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value) else value

@@ -9,7 +9,7 @@ from berth.files.tools.tool import NOT_ANNOTATED, Tool, agreed
 
 
 def _nested_marks(record: Cells) -> Cells:
-    """These responses have no status of their own, so the record's must say that it is done."""
+    """Read a completed record's responses, which have no status of their own."""
     if record.get("status", "completed") != "completed":
         raise UnlabelledError(NOT_ANNOTATED)
     return {

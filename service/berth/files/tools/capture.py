@@ -25,7 +25,7 @@ def is_model_labelled(row: FileRow, columns: Columns) -> bool:
 
 
 def with_capture_notes(rows: Iterator[FileRow], columns: Columns) -> Iterator[FileRow]:
-    """The rows. After the last, says whose labels they had, and that options are not replayed."""
+    """Yield the rows, then log whether they had a model's labels or captured options."""
     labelled = own = 0
     models: dict[str, None] = {}
     options: dict[str, None] = {}
@@ -62,7 +62,7 @@ def _is_captured(cells: Cells) -> bool:
 
 
 def _is_empty(cell: object) -> bool:
-    """A table holds null as an empty cell."""
+    """Whether a cell is null or blank, since CSV writes null as an empty cell."""
     return is_null(cell) or (isinstance(cell, str) and not cell.strip())
 
 

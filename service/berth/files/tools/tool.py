@@ -35,5 +35,5 @@ def agreed(answers: Sequence[Any]) -> Any:
 
 
 def _in_order(answer: Any) -> Any:
-    """The order of the clicks is no disagreement."""
+    """Sort a list of choices, so that their order does not count as disagreement."""
     return sorted(answer, key=to_json) if isinstance(answer, list) else answer
