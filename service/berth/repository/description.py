@@ -22,7 +22,7 @@ _KINDS: dict[str, Any] = {name: kind for name, kind in vars(spec).items() if is_
 
 
 class LaterDescriptionError(BerthError):
-    """It names a kind of part, or a field, that this release lacks."""
+    """`encoder.json` names a kind of part, or a field, that this release of Berth lacks."""
 
 
 def write_description(
@@ -57,7 +57,7 @@ def write_description(
 
 
 def read_description(contents: Contents) -> spec.Encoder | None:
-    """None for a version that has only a graph. The arrays are views of `contents`."""
+    """Parse `encoder.json`, or return None if there is none. Arrays are views of `contents`."""
     if DESCRIPTION_FILE not in contents:
         return None
     made: list[Any] = []

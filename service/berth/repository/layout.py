@@ -56,7 +56,7 @@ class Repository:
     root: Path
 
     def names(self) -> list[str]:
-        """The models that have a version, or may have one behind a folder that is closed to us."""
+        """The names of the models that have a version, or whose folder cannot be read."""
         return sorted(
             path.name
             for path in _folders(self.root)
@@ -64,7 +64,7 @@ class Repository:
         )
 
     def versions(self, name: str) -> list[int]:
-        """Oldest first."""
+        """A model's version numbers, oldest first."""
         names = (path.name for path in _folders(self.model_folder(name)))
         return sorted(int(name) for name in names if _VERSION.fullmatch(name))
 
@@ -78,12 +78,14 @@ class Repository:
             raise BerthError(f"{name} has no version {reference.version}. Versions: {known}.")
 
     def is_absent(self) -> bool:
-        """`berth remove` keeps the ledger, so with neither that nor a model, the volume is not
-        mounted, or is only now being filled."""
+        """Whether the repository looks unmounted, or not yet filled: no ledger and no model.
+
+        A repository that `berth remove` emptied still has its ledger.
+        """
         return LEDGER_FILE not in os.listdir(self.root) and not self.names()
 
     def file_states(self, name: str, version: int) -> dict[str, object]:
-        """Changes whenever one of the version's files does."""
+        """A fingerprint that changes whenever one of the version's files does."""
         paths = self.version_folder(name, version).iterdir()
         return {path.name: file_state(path) for path in paths}
 
@@ -95,7 +97,7 @@ class Repository:
 
 
 def file_state(path: Path) -> tuple[int, ...] | None:
-    """Changes whenever the file does."""
+    """A fingerprint that changes whenever the file does. None if the file cannot be found."""
     try:
         stat = path.stat()
     except OSError:

@@ -14,9 +14,9 @@ from berth.errors import BerthError, invalid
 from berth.repository.layout import MANIFEST_FILE
 
 FORMAT = 2
-"""The newest that this Berth reads. A version is written in the oldest format that holds it."""
+"""The newest format that this Berth reads. A version is written in the oldest that holds it."""
 USUAL_ATTENTION_LENGTH = 4608
-"""BERT-base's."""
+"""The `attention_length` of BERT-base."""
 
 
 class TensorSpec(BaseModel):
@@ -48,7 +48,7 @@ class SpecialTokens(BaseModel):
 
 class Limits(BaseModel):
     max_length: int
-    """Tokens in a row, special tokens included."""
+    """The most tokens in a sequence, special tokens included."""
     fixed_length: int | None = None
     fixed_batch: int | None = None
     fixed_masks: int | None = None
@@ -77,7 +77,7 @@ class Side(BaseModel):
     """How a multi-vector model reads a query, or a document. Its marker is that side's prompt."""
 
     length: PositiveInt
-    """The tokens at which the model's own library truncates it, special ones included."""
+    """The length at which the model's own library truncates, special tokens included."""
     skipped_ids: list[int] = []
     """Tokens, such as punctuation, that are read and give no vector."""
 
@@ -108,14 +108,14 @@ class Vectors(BaseModel):
     """A key of `prompts`."""
     similarity: str = "cosine"
     pooling: list[str] = []
-    """Only to tell clients. Versions from before Berth 0.3.0 do not say."""
+    """The pooling modes, only for reporting to clients. Empty before Berth 0.3.0."""
     top_k: PositiveInt | None = None
     """The most terms in a sparse vector, unless a request says."""
     late_interaction: LateInteraction | None = None
     skips_prompt: bool = False
     """Whether pooling leaves out the prompt's tokens, whose `token_type_ids` are then 1."""
     routes: dict[str, NonNegativeInt] = {}
-    """A Router's: for each `input_type`, which equal part of the output is the vector.
+    """For a Router: maps each `input_type` to the equal part of the output that is its vector.
 
     The key "" is for a request that names no type.
     """
@@ -139,9 +139,9 @@ class Spans(BaseModel):
     """How a GLiNER model's rows are made, and its spans are read."""
 
     max_width: PositiveInt
-    """Words in a span."""
+    """The most words in a span."""
     max_words: PositiveInt
-    """Words in a row, as it was trained."""
+    """The most words in a sequence, as the model was trained."""
     label_id: int
     """The token before each label."""
     separator_id: int
@@ -155,7 +155,7 @@ class Probe(BaseModel):
 
     inputs: dict[str, list[list[int]]]
     indices: list[int]
-    """Into the flattened output."""
+    """Where `values` lie in the flattened output."""
     values: list[float]
 
 
@@ -170,12 +170,12 @@ class Recheck(BaseModel):
     """An int8 copy beside the fp32 model. It answers first, and fp32 decides the close calls."""
 
     threshold: float = Field(ge=0, allow_inf_nan=False)
-    """In logits. An input whose margin is below it is run again."""
+    """An input whose int8 margin, in logits, is below this runs again in fp32."""
     share: float = Field(ge=0, le=1)
-    """Of the tokens, how many were run again at export."""
+    """The share of tokens that ran again in fp32 at export."""
     probes: list[Probe]
     checks: list[Check]
-    """Like the probes, of the int8 copy."""
+    """Like `probes`, these checks are of the int8 copy."""
 
 
 class Manifest(BaseModel):
@@ -187,9 +187,9 @@ class Manifest(BaseModel):
     settings: dict[str, JsonValue]
     """The export options that the user gave, by which a plan knows what is up to date."""
     staged: bool = False
-    """It goes live only when it is promoted. Said here, so that it holds for a copy too."""
+    """Whether the version goes live only when promoted. Stored here, so that a copy keeps it."""
     configured: bool = False
-    """`berth configure` made it, from another version's files."""
+    """Whether `berth configure` made this version from another version's files."""
     architecture: str
     task: str
     labels: list[str] = []
@@ -201,7 +201,7 @@ class Manifest(BaseModel):
     layout: str = "unpadded"
     limits: Limits
     attention_length: PositiveInt = USUAL_ATTENTION_LENGTH
-    """The length of a row whose attention is as much work as all else."""
+    """The sequence length at which attention costs as much as the rest of the model."""
     special_tokens: SpecialTokens
     tokenizing: Tokenizing = Tokenizing()
     inputs: list[TensorSpec]
@@ -210,7 +210,7 @@ class Manifest(BaseModel):
     """SHA-256 of every other file in the version."""
     probes: list[Probe] = []
     fp32_probes: list[Probe] = []
-    """Those of the fp32 embedder that an fp16 or int8 one was made from, to compare versions by."""
+    """For an fp16 or int8 embedder: its fp32 original's probes, for comparing versions."""
     checks: list[Check] = []
     recheck: Recheck | None = None
     defaults: dict[str, Any] = {}
@@ -228,7 +228,7 @@ class Manifest(BaseModel):
 
     @property
     def has_output_per_sequence(self) -> bool:
-        """If not, the model gives one for each token or mask."""
+        """Whether the model gives one output per sequence, and not one per token or mask."""
         return len(self.outputs[0].shape) == 2
 
     def storing(self, defaults: dict[str, Any], prompts: dict[str, str]) -> Self:

@@ -8,7 +8,7 @@ from berth.repository.manifest import Source
 
 
 def with_paths(source: Source, repository: Repository) -> Source:
-    """Notes where a local source is. The relative path holds when the whole project moves."""
+    """Record a local source's paths. The relative path survives a move of the whole project."""
     if not (path := Path(source.id).expanduser()).exists():
         return source
     absolute = os.path.abspath(path)
@@ -17,7 +17,7 @@ def with_paths(source: Source, repository: Repository) -> Source:
 
 
 def is_same_source(earlier: Source, new: Source, repository: Repository) -> bool:
-    """The same content is the same source too, wherever it lies."""
+    """Whether two sources have the same content, hub id or local path."""
     if earlier.revision == new.revision:
         return True
     if not new.paths:

@@ -28,7 +28,7 @@ def why_new_vectors(repository: Repository, name: str, manifest: Manifest) -> st
 
 
 def how_to_make_live(repository: Repository, name: str, version: int) -> str:
-    """For a message about a version that is not live."""
+    """Advice on how to promote a version, for a message that says it is not live."""
     command = f"berth promote {name}@{version}"
     manifest = read_manifest(repository.version_folder(name, version))
     if reason := why_new_vectors(repository, name, manifest):
@@ -39,7 +39,7 @@ def how_to_make_live(repository: Repository, name: str, version: int) -> str:
 def promote(
     repository: Repository, name: str, version: int, *, new_vectors: bool = False
 ) -> Release | None:
-    """Make a version live. Returns how things stood, or None if a damaged file was replaced."""
+    """Make a version live. Returns the previous release, or None if its file was damaged."""
     manifest = _intact_manifest(repository, name, version)
     with sole_writer(repository.root):
         if not new_vectors and (reason := why_new_vectors(repository, name, manifest)):
@@ -61,7 +61,10 @@ def promote(
 
 
 def start_trial(repository: Repository, name: str, version: int, share: float) -> Release:
-    """A canary, or with a `share` of 0 a shadow, in place of any other. Returns what stood."""
+    """Start a canary, or a shadow if `share` is 0, replacing any other trial.
+
+    Returns the previous release.
+    """
     manifest = _intact_manifest(repository, name, version)
     with sole_writer(repository.root):
         before = read_release(repository, name)
@@ -90,7 +93,7 @@ def start_trial(repository: Repository, name: str, version: int, share: float) -
 def roll_back(
     repository: Repository, name: str, *, new_vectors: bool = False
 ) -> tuple[Release, Release]:
-    """End a trial, or else go back one version. Returns how things stood, and now stand."""
+    """End a trial, or else go back one version. Returns the releases before and after."""
     repository.check_holds(Reference(name))
     with sole_writer(repository.root):
         before = read_release(repository, name)
@@ -114,11 +117,11 @@ def roll_back(
 
 
 def write_release(repository: Repository, name: str, release: Release) -> None:
-    """For a caller that holds the lock."""
+    """Write `release.json`. The caller must hold the repository's lock."""
     folders = {v: repository.version_folder(name, v) for v in repository.versions(name)}
     decision = Decision(
         history=[*release.history, *release.published],
-        # One that is still being copied counts as published when it has arrived.
+        # A version that is still being copied is left out, so it counts as published on arrival.
         known=[version for version, folder in folders.items() if is_staged(folder) is not None],
         trial=release.trial,
         share=release.share,

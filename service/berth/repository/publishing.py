@@ -69,7 +69,10 @@ def check_publishable(
 
 
 def _check_replaces_own_source(repository: Repository, name: str, manifest: Manifest) -> None:
-    """Many folders are called `final`, and many owners on the hub use the same model name."""
+    """Refuse to replace a model from another source just because the default names match.
+
+    Many folders are called `final`, and many owners on the hub use the same model name.
+    """
     for version in read_release(repository, name).lineage:
         try:
             live = read_manifest(repository.version_folder(name, version)).source
@@ -110,7 +113,7 @@ def _publish(
     bring: Callable[[Path, Path], Path],
     name_is_given: bool,
 ) -> Reference:
-    """An embedder whose vectors do not belong in the live version's index is staged."""
+    """Add a version. An embedder whose vectors do not match the live version's is staged."""
     root, name = repository.root, wanted.name
     model = repository.model_folder(name)
     root.mkdir(parents=True, exist_ok=True)

@@ -17,12 +17,12 @@ from berth.repository.vector_spaces import why_other_space
 
 
 class Decision(BaseModel):
-    """The file. Like the manifest's, its format is permanent."""
+    """The content of `release.json`. Like the manifest's, its format is permanent."""
 
     history: list[int]
     """The live version last, after those that a rollback goes back to."""
     known: list[int]
-    """The versions that there were."""
+    """The versions that existed when the file was written."""
     trial: int | None = None
     share: float = Field(default=0, ge=0, lt=1)
     rolled_back: list[int] = []
@@ -31,23 +31,23 @@ class Decision(BaseModel):
 
 @dataclass(frozen=True)
 class Release:
-    """The decision, applied to the versions that there are now."""
+    """The state of a model's release: `release.json`, applied to the versions that exist now."""
 
     history: tuple[int, ...] = ()
     published: tuple[int, ...] = ()
-    """Those that have gone live since, oldest first."""
+    """The versions that went live by being published after the decision, oldest first."""
     trial: int | None = None
     share: float = 0.0
-    """Of the requests, how many the trial answers: some for a canary, and none for a shadow."""
+    """The share of requests that the trial answers: above 0 for a canary, and 0 for a shadow."""
     unreadable: tuple[int, ...] = ()
-    """Later ones whose manifests are damaged, or still being copied."""
+    """Newer versions whose manifests are damaged, or are still being copied."""
     rolled_back: frozenset[int] = frozenset()
     other_spaces: frozenset[int] = frozenset()
-    """Earlier embedders that must not answer for the live one: their vectors are not like its."""
+    """Earlier embedders that are no fallback, since their vectors differ from the live one's."""
 
     @property
     def candidates(self) -> list[int]:
-        """What to try to load, best first. Trying an unreadable one is how it gets reported."""
+        """The versions to try to load, best first. Unreadable ones are tried, to report them."""
         versions = [*self.history, *sorted([*self.published, *self.unreadable])][::-1]
         return [version for version in versions if version not in self.other_spaces]
 
@@ -62,7 +62,7 @@ class Release:
 
     @property
     def replaced_by_promotion(self) -> int | None:
-        """The version before the live one, unless that went live by being published."""
+        """The version that the live one replaced, if the live one was promoted."""
         return self.history[-2] if len(self.history) > 1 and not self.published else None
 
     def describe_trial(self) -> str:
@@ -70,7 +70,7 @@ class Release:
 
 
 def read_release(repository: Repository, name: str) -> Release:
-    # The file first: it never names a version that is yet to appear.
+    # Read the file before listing the versions, so that the list has every version that it names.
     decision = _read_decision(repository.model_folder(name) / RELEASE_FILE)
     versions = repository.versions(name)
     history = tuple(version for version in decision.history if version in versions)
@@ -119,7 +119,7 @@ def _other_spaces(repository: Repository, name: str, live_last: list[int]) -> fr
 
 @lru_cache(maxsize=16_384)
 def _is_other_space(live: Path, _live_state: object, other: Path, _other_state: object) -> bool:
-    """Cached by the manifests' states, since a server asks on every poll."""
+    """Whether two versions' vectors differ. Cached, since a server asks on every poll."""
     try:
         return why_other_space(live, read_manifest(other)) is not None
     except BerthError:  # Trying to load it is how it gets reported.
@@ -127,13 +127,13 @@ def _is_other_space(live: Path, _live_state: object, other: Path, _other_state: 
 
 
 def is_staged(folder: Path) -> bool | None:
-    """None if its manifest cannot be read."""
+    """Whether a version is staged. None if its manifest cannot be read."""
     return _is_staged(folder, file_state(folder / MANIFEST_FILE))
 
 
 @lru_cache(maxsize=16_384)
 def _is_staged(folder: Path, _state: object) -> bool | None:
-    """A server asks this of every version on every poll."""
+    """Cached by the manifest's state, since a server asks for every version on every poll."""
     try:
         return read_manifest(folder).staged
     except BerthError:

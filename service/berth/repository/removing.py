@@ -29,7 +29,7 @@ def check_removable(repository: Repository, reference: Reference) -> None:
 
 
 def why_in_use(repository: Repository, reference: Reference) -> str | None:
-    """Says so if removing `reference` would remove the live version, or might."""
+    """Why removing `reference` would or might remove the live version. None if it would not."""
     name = reference.name
     try:
         release = read_release(repository, name)
@@ -76,7 +76,7 @@ def _remove(
 
 
 def _settle_release(repository: Repository, name: str) -> None:
-    """Write down how things stand, or a canary that the removed version ended would come back."""
+    """Rewrite `release.json`, so that a canary that the removed version ended stays ended."""
     if not (repository.model_folder(name) / RELEASE_FILE).exists():
         return
     try:

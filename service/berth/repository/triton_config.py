@@ -18,7 +18,7 @@ GPU_BATCH_ROWS = 256
 """The default limit on that batch's rows, so that texts of 32 tokens fill the budget."""
 
 _MAX_BATCH_SIZES = {"onnx": GPU_BATCH_ROWS, "tensorrt": 64}
-# TensorRT reserves memory for the most rows at the greatest length, which no batch is.
+# TensorRT reserves memory for the largest batch at the greatest length, which no batch reaches.
 _BUDGETS_IN_A_PROFILE = 4
 # Unless told so, ONNX Runtime multiplies fp32 in TF32, and may sum its fused norm in fp16.
 CUDA_OPTIONS = {"use_tf32": "0", "enable_skip_layer_norm_strict_mode": "1"}
@@ -42,7 +42,7 @@ def render_config(name: str, manifest: Manifest) -> str:
 
 
 def check_outputs_fit(name: str, earlier: Manifest, manifest: Manifest) -> None:
-    """Clients keep their name, so only the number of labels may change."""
+    """Refuse a version whose outputs differ from an earlier one's, except in the label count."""
 
     def described(of: Manifest) -> str:
         config = _build(name, of)
@@ -55,7 +55,7 @@ def check_outputs_fit(name: str, earlier: Manifest, manifest: Manifest) -> None:
 
 
 def config_with(path: Path, manifest: Manifest) -> str | None:
-    """All versions of a name share one config. Returns its new text, if this one needs a change.
+    """The new text of a model's shared config, or None if `manifest` needs no change to it.
 
     Triton holds each version to the config's outputs exactly, and takes no -1 for a graph's fixed
     size. But where the config names no outputs, it reads them from each version's own graph.
@@ -92,7 +92,7 @@ def config_with(path: Path, manifest: Manifest) -> str | None:
 
 
 def _without_outputs(text: str) -> str | None:
-    """Cut from the text, which keeps an operator's comments, and fields that we do not know."""
+    """Remove `output` by editing the text, which keeps comments and unknown fields."""
     wanted = _parse(text)
     del wanted.output[:]
     for start in re.finditer(r"\boutput\b", text):
@@ -115,7 +115,7 @@ def _other_tensors(name: str, theirs: str, ours: str) -> BerthError:
 
 
 def check_served_config(served: Any, manifest: Manifest) -> None:
-    """Triton may be serving another repository than the gateway's."""
+    """Refuse Triton's model if its tensors differ, as when it serves another repository."""
     theirs, ours = _tensors(served), _tensors(_build(served.name, manifest))
     if theirs != ours:
         raise BerthError(f"Triton's model is {theirs}, but the manifest says {ours}.")

@@ -1,4 +1,4 @@
-"""A version that rechecks holds two models. A backend sees each as a version of its own.
+"""Splits a --recheck version into its fp32 and int8 models. A backend loads each on its own.
 
 The fp32 variant has the usual file names, so a reader that knows nothing of this serves it alone.
 """
@@ -17,11 +17,11 @@ _INT8_SETTINGS = {"precision", "recheck", "min_agreement", "validation_file"}
 
 @dataclass(frozen=True)
 class PrecisionVariant:
-    """One of those two models, or the only model of a version that does not recheck."""
+    """The fp32 or int8 model of a --recheck version, or any other version's only model."""
 
     manifest: Manifest
     suffix: str = ""
-    """What its files have on disk, after the names in `manifest`."""
+    """The suffix that its files have on disk, after the names in `manifest`."""
 
     def read(self, folder: Path) -> Contents:
         """The model's verified files, under their usual names."""
@@ -53,7 +53,7 @@ def int8_variant(manifest: Manifest, recheck: Recheck) -> PrecisionVariant:
 
 
 def move_int8_files(source: Path, folder: Path) -> None:
-    """From an int8 version's folder to the fp32 one's, whose tokenizer they share."""
+    """Move an int8 version's files into the fp32 version's folder. They share its tokenizer."""
     for path in list(source.iterdir()):
         if path.name != TOKENIZER_FILE:
             path.rename(folder / (path.name + _INT8))

@@ -14,8 +14,9 @@ from berth.repository.prompts import chosen_prompt, chosen_route, prompt_of_type
 VECTOR_TASKS = ("embedding", "sparse_embedding", "multi_vector_embedding")
 
 
-# Distances are shares of the vectors' length, and go by the precision that the probes were run in.
-# That of fp32 and fp16 lets a checkpoint be saved again in bf16, and no training pass.
+# Distances are relative to the vectors' length, and limits depend on the probes' precision. The
+# float limit accepts a checkpoint that was saved again in bf16, but not one that was trained
+# further.
 _MAX_DISTANCE = {"fp32": 0.03, "fp16": 0.03, "bf16": 0.03}
 _MAX_INT8_DISTANCE = 0.12
 _FEWEST_VALUES = 8
@@ -77,7 +78,7 @@ def _max_distance(manifest: Manifest) -> float:
 
 
 def _stored_values(manifest: Manifest) -> dict[tuple[int, int], float]:
-    """The probes' values by text and place in its output, less the texts that --max-length cut."""
+    """The probes' values by text and output index, without texts that --max-length truncated."""
     width = int(manifest.outputs[0].shape[-1])
     values, first_text = {}, 0
     for probe in manifest.fp32_probes or manifest.probes:

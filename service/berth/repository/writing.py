@@ -29,7 +29,7 @@ def sole_writer(root: Path) -> Iterator[None]:
 
 
 def _sweep(root: Path) -> None:
-    """Whatever is staged while we hold the lock is ours, or a killed writer's."""
+    """Delete staging files. Under the lock, they belong to this writer or to a killed one."""
     for path in [*root.glob(f"{STAGING}*"), *root.glob(f"[!.]*/{STAGING}")]:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
@@ -44,7 +44,7 @@ def stage_file(source: Path, root: Path) -> Path:
 
 
 def stage_link(source: Path, root: Path) -> Path:
-    """A hard link, so that two versions share a file. A copy, on a disk that has no such links."""
+    """Stage a hard link, so that two versions share a file, or a copy if linking fails."""
     staged = root / f"{STAGING}.{source.name}"
     try:
         staged.hardlink_to(source.resolve())
@@ -60,7 +60,7 @@ def stage_bytes(content: bytes, name: str, root: Path) -> Path:
 
 
 def replace_file(target: Path, content: bytes, root: Path) -> None:
-    """Writes nothing if `target` holds that already, so that a full disk does not fail it."""
+    """Replace a file atomically. An unchanged file is not written, so a full disk is no error."""
     with suppress(OSError):
         if target.read_bytes() == content:
             return
