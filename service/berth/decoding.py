@@ -6,7 +6,7 @@ from berth.errors import BerthError
 
 
 def read_text(path: Path) -> str:
-    """Strict UTF-8. Windows editors put a byte-order mark first, which is dropped."""
+    """Read a UTF-8 file, and drop the byte-order mark that Windows editors add."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -11,7 +11,7 @@ from tempfile import gettempdir
 from berth.errors import BerthError
 
 _NO_SPACE, _NO_QUOTA = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
-# Libraries in Rust and C++ pass on only the system's words, and NumPy has words of its own.
+# Rust and C++ libraries pass on only the OS's error text, and NumPy has its own wording.
 _IS_FULL = re.compile(rf"{_NO_SPACE}|{_NO_QUOTA}|Not enough free space|requested and \d+ written")
 
 
@@ -21,7 +21,10 @@ class DiskFullError(BerthError):
 
 @contextmanager
 def writing_to(folder: Path | str, fix: str) -> Iterator[None]:
-    """Blames `folder` if the block runs out of space. `fix` follows "Free some space, or"."""
+    """Raise a `DiskFullError` that names `folder` if the block runs out of disk space.
+
+    `fix` completes the sentence "Free some space, or ...".
+    """
     try:
         yield
     except DiskFullError:
@@ -39,7 +42,7 @@ def writing_to_tmpdir() -> AbstractContextManager[None]:
 
 
 def _lack_of_space(error: BaseException | None, folder: Path | str) -> str | None:
-    """The system's words for it, if `error` came from a lack of space that can be `folder`'s."""
+    """The OS's error text, if `error` may have come from a full disk under `folder`."""
     while error:
         path = getattr(error, "filename2", None) or getattr(error, "filename", None)
         if path and not Path(os.path.abspath(str(path))).is_relative_to(os.path.abspath(folder)):

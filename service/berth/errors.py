@@ -10,9 +10,10 @@ _PLAIN_WORDS = {
 
 
 class BerthError(Exception):
-    """The message names the cause and, where there is one, the fix.
+    """An error whose message names the cause and, where there is one, the fix.
 
-    It reads `field[index]path: reason`. An `index` with no `field` is into `inputs`.
+    The message reads `field[index]path: reason`. With an `index` and no `field`, the field is
+    `inputs`.
     """
 
     status = 500
@@ -123,7 +124,7 @@ def unexpected(error: Exception) -> BerthError:
 
 
 def invalid(error: ValidationError, kind: type[BerthError] = InvalidRequestError) -> BerthError:
-    """The first fault, without repeating the user's text."""
+    """Convert pydantic's first validation error, without echoing the user's input."""
     fault = error.errors(include_url=False, include_input=False)[0]
     steps = [step if isinstance(step, int) else clip(step) for step in fault["loc"]]
     field = str(steps.pop(0)) if steps and isinstance(steps[0], str) else None
@@ -134,7 +135,7 @@ def invalid(error: ValidationError, kind: type[BerthError] = InvalidRequestError
 
 
 def moved(error: BerthError, field: str | None, index: int | None) -> BerthError:
-    """The same error, under another name or place."""
+    """A copy of `error` that names another field or index."""
     path, joiner = error._path, error._joiner
     return type(error)(error._reason, field=field, index=index, path=path, joiner=joiner)
 
@@ -144,7 +145,7 @@ def under_flag(error: BerthError) -> BerthError:
 
 
 def within_field(error: BerthError) -> str:
-    """The message, for a caller that names the field or the input itself."""
+    """The message without its field and index, for a caller that reports those itself."""
     return f"{error._path.removeprefix('.')}: {error._reason}" if error._path else error._reason
 
 
@@ -158,5 +159,5 @@ def clip(text: str, length: int = 80) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to stand inside one of ours."""
+    """The first line of a library's error, clipped to fit inside a Berth message."""
     return clip(str(error).strip().partition("\n")[0], 300) or type(error).__name__

@@ -22,7 +22,10 @@ def require_torch(reason: str) -> None:
 
 
 def missing_extra(extra: str, reason: str) -> BerthError:
-    """Names the packages themselves, since `pip install '.[extra]'` works only in a clone."""
+    """The error for a missing extra, with a pip command that installs it.
+
+    The command lists the packages, since `pip install '.[extra]'` works only in a clone.
+    """
     packages = [
         f"{package.name}{package.specifier}"
         for package in map(Requirement, requires("berth-server") or ())

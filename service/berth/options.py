@@ -14,7 +14,7 @@ class Option:
     help: str
     _: KW_ONLY
     group: str = "Options"
-    """Its heading in `--help`."""
+    """The heading under which `--help` lists the option."""
     metavar: str | None = None
     min: float | None = None
     max: float | None = None
@@ -24,7 +24,7 @@ class Option:
 
 
 def setting(group: str, help: str, **details: Any) -> Option:
-    """An option that a `BERTH_*` variable can give too."""
+    """An option that a `BERTH_*` environment variable can also set."""
     return Option(help, group=group, has_variable=True, **details)
 
 
