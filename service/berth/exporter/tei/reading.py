@@ -110,6 +110,6 @@ def _dense_paths(folder: Path, given: str | None) -> list[str]:
     if paths:
         logger.warning(
             "Berth applies the model's Dense modules. TEI's CPU image skips them if it runs an "
-            "ONNX file that lacks them. Compare a vector from each server before you share an index."
+            "ONNX file that lacks them. Compare a vector from each before you share an index."
         )
     return paths
