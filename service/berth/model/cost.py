@@ -20,7 +20,7 @@ def _matmul_work(encoder: Encoder) -> int:
 
 
 def attention_length(encoder: Encoder) -> int:
-    """The length of a row whose attention is as much work as its matmuls with weights."""
+    """The sequence length at which attention costs as much as the matmuls with weights."""
     if not encoder.layers:
         return LONGEST_ROW
     attentions = (layer.attention for layer in encoder.layers)

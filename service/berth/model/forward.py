@@ -19,7 +19,10 @@ from berth.model.spec import (
 
 
 def forward(ops: Operations[T], encoder: Encoder) -> T:
-    """A vector for each token, or for each pick, or for each row if the head pools."""
+    """Runs the encoder and its head.
+
+    Returns a vector for each token that the head reads, or for each sequence if the head pools.
+    """
     x = _steps(ops, ops.embed(encoder.embeddings), encoder.embeddings.steps)
     for layer in encoder.layers:
         x = _layer(ops, x, layer, picked=layer is encoder.layers[-1] and bool(encoder.head.picks))

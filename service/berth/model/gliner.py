@@ -16,7 +16,10 @@ _SPANS = "span_rep_layer.span_rep_layer."
 
 
 def gliner_encoder(family: Family, width: int, lstm_layers: int, span_mode: str) -> Encoder:
-    """The picks are each label's token and each word's first token. The words are marked."""
+    """Builds the encoder with GLiNER's span head.
+
+    The head reads each label's token and each word's first token. The words are marked.
+    """
     projection: tuple[Step, ...] = ()
     if width != family.hidden:
         layer = family.linear("token_rep_layer.projection", width)
@@ -46,7 +49,7 @@ def output_width(width: int, span_mode: str) -> int:
 def _span_layers(family: Family, width: int, span_mode: str) -> tuple[Linear, Linear]:
     """The two layers that read a span's start and end, side by side."""
     name = f"{_SPANS}out_project"
-    if span_mode == "marker":  # It has only the second. Its input is never negative.
+    if span_mode == "marker":  # This mode has only the second layer. Its input is never negative.
         identity = Linear("identity", np.eye(2 * width, dtype=np.float32))
         return identity, family.linear(name, width, 2 * width)
     return family.linear(f"{name}.0", 4 * width, 2 * width), family.linear(
@@ -64,7 +67,7 @@ def _lstm(family: Family, index: int, width: int) -> Lstm:
     size = width // 2
 
     def read(name: str, *inputs: int) -> Floats:
-        """Both directions, from torch's order of gates: input, forget, cell, output."""
+        """Reads both directions, and reorders torch's gates (i, f, c, o) to ONNX's (i, o, f, c)."""
         names = (f"rnn.lstm.{name}_l{index}{side}" for side in ("", "_reverse"))
         both = np.stack([family.weights.read(own, 4 * size, *inputs) for own in names])
         gates = np.split(both, 4, axis=1)
@@ -75,7 +78,7 @@ def _lstm(family: Family, index: int, width: int) -> Lstm:
 
 
 def _without_token_types(encoder: Encoder) -> Encoder:
-    """Marked words are embedded as of type 0, like all that the model was trained on."""
+    """Embeds marked words with token type 0, the only type that the model was trained on."""
     if not (table := encoder.embeddings.segments):
         return encoder
     segments = replace(table, weight=table.weight[[0, 0]])

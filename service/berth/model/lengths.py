@@ -3,7 +3,7 @@
 from typing import Any
 
 LONGEST_ROW = 32768
-"""Tokens in a row of a model that has no limit of its own."""
+"""The maximum sequence length of a model that has no limit of its own."""
 
 _FIXED = ("default", "linear", "llama3")
 

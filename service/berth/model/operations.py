@@ -16,7 +16,7 @@ class Operations(Protocol[T]):
         """The layer's output, times `gate`, plus `residual`."""
 
     def project(self, x: T, layers: Sequence[Linear]) -> Sequence[T]:
-        """Several layers of one input, which a runtime may run as one matmul."""
+        """Applies several layers to the same input. A runtime may run them as one matmul."""
 
     def norm(self, x: T, norm: Norm) -> T: ...
 
@@ -26,7 +26,7 @@ class Operations(Protocol[T]):
     def concat(self, parts: Sequence[T]) -> T: ...
 
     def rotate(self, x: T, rotary: Rotary, picked: bool = False) -> T:
-        """Each head of each token, or of each pick, turned by its position."""
+        """Applies RoPE to each head of each token, or only of the head's picks if `picked`."""
 
     def attend(self, q: T, k: T, v: T, attention: Attention, picked: bool = False) -> T:
         """Attention within each row, with its masks and its terms for relative positions."""

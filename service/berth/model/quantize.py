@@ -8,7 +8,7 @@ import numpy as np
 
 from berth.model.spec import BFLOAT16, Attention, Encoder, Floats, Int8, Linear, Role, Table
 
-# Without VNNI, x86 adds two products in 16 bits and saturates: 2 * 255 * 64 just fits.
+# Without VNNI, x86 adds two products in saturating 16-bit arithmetic. 2 * 255 * 64 just fits.
 _WEIGHT_STEPS = 64
 SMALLEST_RANGE = 1e-6
 
@@ -17,7 +17,7 @@ Reduced = Literal["fp16", "bf16", "int8"]
 
 @dataclass(frozen=True)
 class Channels:
-    """What each channel of a layer's input held during calibration."""
+    """The range and mean of each channel of a layer's input, as seen during calibration."""
 
     low: Floats
     high: Floats
@@ -25,7 +25,7 @@ class Channels:
 
     @classmethod
     def merged(cls, runs: Sequence[Floats]) -> Self:
-        """Each run gives its `[low, high, mean]`."""
+        """Merges the statistics of several runs. Each run is `[low, high, mean]`."""
         low, high, mean = np.array(runs).swapaxes(0, 1)
         return cls(low.min(axis=0), high.max(axis=0), mean.mean(axis=0))
 
@@ -35,19 +35,22 @@ class Quantization:
     precision: Reduced
     roles: Collection[Role]
     seen: Mapping[str, Channels] | None = None
-    """By layer. With it, int8's inputs are smoothed."""
+    """Calibration statistics by layer name. If given, the inputs of int8 layers are smoothed."""
     int16_attention: bool = True
     """Whether an int8 model's attention may multiply 16-bit integers."""
 
     @property
     def has_half_states(self) -> bool:
-        """Not if the feed-forward's output, which is the first to overflow, is to stay in fp32."""
+        """Whether the hidden states are in fp16.
+
+        They stay in fp32 if the feed-forward's output does, since that is the first to overflow.
+        """
         return self.precision == "fp16" and Role.FFN_DOWN in self.roles
 
     def encoder(self, encoder: Encoder) -> Encoder:
         kept: tuple[Linear, ...] = ()
         if encoder.head.picks and (last := encoder.layers[-1].attention).can_fold:
-            kept = last.key, last.value  # Folded into a few queries, they cost next to nothing.
+            kept = last.key, last.value  # Folded attention makes these nearly free.
 
         def reduced(part: Any) -> Any:
             if isinstance(part, Linear):
@@ -91,7 +94,7 @@ def _rounded(layer: Linear) -> Linear:
 
 
 def _smoothed(layer: Linear, seen: Channels) -> Linear:
-    """Evens out the input's channels, so that a few outliers do not take all the steps."""
+    """Quantizes with smoothing, so that a few outlier channels do not use up the int8 range."""
     # Centring a one-sided input would lose the floor that makes its steps finer.
     is_centred = layer.input_floor is None
     centre = seen.mean if is_centred else np.zeros_like(seen.mean)

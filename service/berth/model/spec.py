@@ -1,7 +1,9 @@
 """An encoder as data. Versions store it, so a field is only ever added, and with a default.
 
 A token is *marked* if its `token_type_ids` value is 1. Models that read one text have no other use
-for that input, so there it tells which tokens some steps are to skip or to read.
+for that input, so it tells some steps which tokens to skip or to read.
+
+The *picks* are the tokens that a head reads, such as the first token or the masks.
 """
 
 from collections.abc import Sequence
@@ -27,7 +29,7 @@ _MOST_BLOCKS = 64
 
 
 class Role(StrEnum):
-    """What a linear layer is for, by which a precision chooses how to treat it."""
+    """What a linear layer is for. A quantization recipe selects layers by their role."""
 
     ATTENTION = auto()
     FFN_UP = auto()
@@ -41,7 +43,7 @@ class Int8:
     """The input becomes `(x - centre) * damping`, and is then quantized with a scale per token."""
 
     scales: Floats
-    """Of the weights, one for each output."""
+    """The weights' quantization scales, one for each output."""
     centre: Floats | None = None
     damping: Floats | None = None
 
@@ -61,7 +63,7 @@ class Linear:
 
     @staticmethod
     def joined(layers: Sequence["Linear"], dtype: np.dtype[Any]) -> "Linear":
-        """Several of one input, as one matmul. None of them is in int8 or has an activation."""
+        """Joins layers that share an input into one. None may be in int8 or have an activation."""
         weight = np.concatenate([layer.weight for layer in layers]).astype(dtype, copy=False)
         biases = [
             np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias
@@ -92,7 +94,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Pool:
-    """From each row's tokens to one vector. Several modes are joined."""
+    """Pools each sequence's tokens into one vector. Several modes' vectors are concatenated."""
 
     modes: tuple[Pooling, ...]
     skips_marked: bool = False
@@ -101,7 +103,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class Normalize:
-    """To length 1."""
+    """Scales each vector to unit L2 norm."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ class Splade:
 
     @property
     def blocks(self) -> list[slice]:
-        """Of the vocabulary, for a runtime that takes all tokens at once."""
+        """Slices of the vocabulary, for a runtime that computes all tokens' logits at once."""
         size = len(self.decoder.weight)
         step = max(_BLOCK_TERMS, -(-size // _MOST_BLOCKS))
         return [slice(start, min(start + step, size)) for start in range(0, size, step)]
@@ -165,7 +167,7 @@ class Embeddings:
 
 @dataclass(frozen=True, eq=False)
 class Rotary:
-    """Channels `c` and `c + head_size / 2` turn by the position times `frequencies[c]`."""
+    """RoPE: channels `c` and `c + head_size / 2` rotate by the position times `frequencies[c]`."""
 
     frequencies: Floats
 
@@ -177,9 +179,9 @@ class Rotary:
 
 @dataclass(frozen=True, eq=False)
 class DistanceBias:
-    """`[heads, distances]`, added to the scores.
+    """A relative position bias, `[heads, distances]`, that is added to the attention scores.
 
-    A distance is the query's position less the key's, and 0 lies in the middle of its axis.
+    A distance is the query's position minus the key's. Distance 0 is in the middle of its axis.
     """
 
     bias: Floats
@@ -187,10 +189,10 @@ class DistanceBias:
 
 @dataclass(frozen=True, eq=False)
 class Disentangled:
-    """DeBERTa's: a score gains `q @ keys[bucket] + queries[bucket] @ k`."""
+    """DeBERTa's relative attention: a score gains `q @ keys[bucket] + queries[bucket] @ k`."""
 
     buckets: NDArray[np.int32]
-    """For each distance, laid out as in `DistanceBias`."""
+    """The bucket of each distance, laid out as in `DistanceBias`."""
     keys: Floats | None
     """`[heads, buckets, head_size]`"""
     queries: Floats | None
@@ -204,7 +206,7 @@ class Attention:
     query: Linear
     """Already scaled, here or in `query_norm`, so that the scores need not be."""
     key: Linear
-    """With fewer heads than the query, each serves a group of neighbouring query heads."""
+    """It may have fewer heads than `query`. Each then serves a group of adjacent query heads."""
     value: Linear
     output: Linear
     heads: int
@@ -216,7 +218,7 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     skips_marked: bool = False
-    """Whether marked tokens, such as ColBERT's padding, are no keys. They must end their row."""
+    """Whether marked tokens, such as ColBERT's padding, are masked as keys. They must come last."""
     int16: bool = False
     """Whether a runtime may multiply queries, keys and values in 16-bit integers."""
 
@@ -261,10 +263,10 @@ class Layer:
     feed_forward: FeedForward
     feed_forward_norm: Norm
     pre_norm: bool = False
-    """Whether a block's norm is of its input, and not of its sum with the residual."""
+    """Whether each block normalizes its input (pre-norm), rather than its sum with the residual."""
     convolution: Convolution | None = None
     attention_output_norm: Norm | None = None
-    """Gemma's: of a block's output, before the residual is added."""
+    """Gemma's norm of a block's output, applied before the residual is added."""
     feed_forward_output_norm: Norm | None = None
 
 
@@ -272,7 +274,7 @@ class Layer:
 class Head:
     steps: tuple[Step, ...]
     picks: Literal["first", "last", "masks"] | None = None
-    """The only tokens that it reads, and so the only ones that the last layer computes."""
+    """The tokens that the head reads, and so the only ones that the last layer computes."""
     pad_id: int | None = None
     """If given, `last` is the last token with another id, as in transformers' classifiers."""
 

@@ -34,11 +34,11 @@ FAMILIES: dict[str, type[Family]] = {
     "roberta": Roberta,
     "xlm-roberta": Roberta,
 }
-"""By the config's `model_type`."""
+"""The family for each `model_type` in config.json."""
 
 
 def without_own_code(config: dict[str, Any]) -> dict[str, Any]:
-    """A config.json that has an `auto_map`, as the same network among transformers' own."""
+    """Converts a config.json with an `auto_map` to that of the same network in transformers."""
     for family in FAMILIES.values():
         if standard := family.standard_config(config):
             return standard

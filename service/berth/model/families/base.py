@@ -1,4 +1,4 @@
-"""What a family says of itself, and the parts that families have in common."""
+"""The base class of model families, and the parts that families have in common."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -43,7 +43,7 @@ _FLOORS = {"gelu": -0.171, "gelu_tanh": -0.171, "relu": 0.0, "silu": -0.279}
 
 
 class Weights(Protocol):
-    """By their names without the family's `prefix`, in fp32."""
+    """A checkpoint's weights in fp32, named without the family's `prefix`."""
 
     def __contains__(self, name: str) -> bool: ...
 
@@ -62,11 +62,11 @@ class Family(ABC):
     lookalike_heads: ClassVar[tuple[str, ...]] = ("sequence", "token")
     """Heads whose weights have the same names, so that only the saved class tells them apart."""
     activation_keys: ClassVar[tuple[str, ...]] = ("hidden_act",)
-    """Of the config. The first is the feed-forward's."""
+    """The config keys that name activations. The first is the feed-forward's."""
     unsupported_keys: ClassVar[tuple[str, ...]] = ("is_decoder", "is_causal", "add_cross_attention")
-    """Of the config. None of them may be set."""
+    """The config keys that this family does not implement. None of them may be set."""
     longest_by_default: ClassVar[int | None] = None
-    """Tokens in a row, if the checkpoint allows more and --max-length is not given."""
+    """The maximum length if the checkpoint allows more and --max-length is not given."""
     has_token_types: ClassVar = True
     renamed_in_memory: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Pieces of stored names that transformers replaces. With several, it splits the weight."""
@@ -132,7 +132,7 @@ class Family(ABC):
 
     @property
     def pad_id(self) -> int | None:
-        """As in `Embeddings`."""
+        """The id that positions count from, as in `Embeddings.pad_id`."""
         return None
 
     @property
@@ -153,7 +153,7 @@ class Family(ABC):
 
     @cached_property
     def words(self) -> Table:
-        """Of two tied weights, a checkpoint may have kept either."""
+        """The word embeddings. A checkpoint may store them only as the tied decoder's weight."""
         own, decoder = (
             f"{name}.weight" in self.weights for name in (self.words_name, self.decoder_name)
         )
@@ -173,7 +173,7 @@ class Family(ABC):
         activation: Activation | None = None,
         bias: bool = True,
     ) -> Linear:
-        """The sizes default to the hidden size."""
+        """Reads a linear layer. `outputs` and `inputs` default to the hidden size."""
         outputs, read = outputs or self.hidden, self.weights.read
         weight = read(f"{name}.weight", outputs, inputs or self.hidden)
         return Linear(name, weight, read(f"{name}.bias", outputs) if bias else None, activation)
@@ -189,13 +189,13 @@ class Family(ABC):
         return Head((pooler, self.linear(output, self.config.num_labels)), "first")
 
     def language_model(self, dense: str, activation: Activation, norm: str, bias: str) -> Head:
-        """`bias` is where the decoder's is kept, if it has none of its own."""
+        """Reads a masked LM head. `bias` names the decoder's bias, if it has none of its own."""
         size = self.embedding_size
         steps = self.linear(dense, size, activation=activation), self.norm(norm, size)
         return Head((*steps, self.decoder(bias)), "masks")
 
     def decoder(self, shared_bias: str | None) -> Linear:
-        """One that is tied to the word embeddings takes their name, and is stored once."""
+        """Reads the decoder. A tied decoder takes the word embeddings' name, and is stored once."""
         name, words = self.decoder_name, self.words.weight
         tied = self.is_tied and f"{name}.weight" not in self.weights
         weight = words if tied else self.weights.read(f"{name}.weight", *words.shape)
@@ -216,7 +216,10 @@ class Family(ABC):
         window: int | None = None,
         terms: int = 1,
     ) -> Attention:
-        """`terms` is how many products add up to a score."""
+        """Builds attention with its scale folded into the query.
+
+        `terms` is how many products add up to a score.
+        """
         width, heads = len(query.weight), self.config.num_attention_heads
         if width % heads:
             raise BerthError(f"a hidden size of {width} cannot be split into {heads} heads.")
@@ -254,7 +257,7 @@ def split(layer: Linear, *names: str) -> list[Linear]:
 
 
 def rotary(parameters: dict[str, Any], head_size: int) -> Rotary:
-    """From a config's `rope_parameters`."""
+    """Computes the RoPE frequencies from a config's `rope_parameters`."""
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
     # Rounded to fp32 as torch's are, since far positions magnify the last bit.
     powers = (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)

@@ -83,7 +83,7 @@ class Ernie(Bert):
     prefix = "ernie"
 
     def segments(self) -> Table | None:
-        """Every token is of task type 0, so that row is added to the segments' once."""
+        """The token type embeddings, plus the embedding of task type 0, which every token has."""
         segments = super().segments()
         if not (segments and self.config.use_task_id):
             return segments

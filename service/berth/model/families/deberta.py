@@ -85,7 +85,7 @@ class DebertaV2(PostNorm):
             return attention
 
         def projected(kind: str, shared: Linear, name: str, scale: float = 1) -> Floats | None:
-            """The distances' embeddings are the same for every text, so this is done now."""
+            """Projects the relative position embeddings now, since no text changes them."""
             if kind not in kinds:
                 return None
             layer = shared if getattr(config, "share_att_key", False) else self.linear(own + name)
@@ -157,7 +157,10 @@ class DebertaV2(PostNorm):
 
 
 def log_buckets(distances: np.ndarray, count: int, farthest: int) -> np.ndarray:
-    """One for each short distance, and then ever wider ones. In fp32, as transformers has it."""
+    """Maps distances to buckets: one for each short distance, then logarithmically wider ones.
+
+    It rounds in fp32, as transformers does.
+    """
     exact, sizes = count // 2, np.abs(distances)
     ratios = np.append(np.maximum(sizes, exact), farthest - 1).astype(np.float32) / exact
     *logs, whole = np.log(ratios.astype(np.float64)).astype(np.float32)

@@ -25,7 +25,8 @@ class Gemma3(Qwen3):
         layer, at = super().layer(index), f"layers.{index}."
         return replace(
             layer,
-            # Llama's `post_attention_layernorm` is of the feed-forward's input.
+            # The name `post_attention_layernorm` is Llama's norm of the feed-forward's input, but
+            # Gemma's norm of the attention's output.
             attention_output_norm=layer.feed_forward_norm,
             feed_forward_norm=self.rms_norm(f"{at}pre_feedforward_layernorm"),
             feed_forward_output_norm=self.rms_norm(f"{at}post_feedforward_layernorm"),

@@ -35,7 +35,7 @@ _CODE = {
         ["Snowflake/snowflake-arctic-embed-m-v2.0"],
     ),
 }
-# The original's defaults. With these values it is transformers' network.
+# The defaults of the publisher's code. With these values, it matches transformers' network.
 _USUAL = {
     "position_embedding_type": "rope",
     "layer_norm_type": "layer_norm",
@@ -92,7 +92,10 @@ class Gte(RotaryBert):
 
 
 def _rope(config: dict[str, Any]) -> dict[str, Any]:
-    """At every length, "ntk" is linear scaling by `factor ** (2 / head size)` of a larger base."""
+    """Converts the original RoPE settings to transformers' `rope_parameters`.
+
+    At every length, "ntk" equals linear scaling by `factor ** (2 / head size)` with a larger base.
+    """
     # transformers 5 saves rope_scaling as rope_parameters, with the base inside.
     key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
     if not isinstance(stated := config.get(key) or {"type": "default"}, dict):

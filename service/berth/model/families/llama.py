@@ -15,7 +15,7 @@ class Llama(Family):
     decoder_name = "lm_head"
     idle_weights = ("lm_head",)
     unsupported_keys = ()
-    # Many allow 32,768, which would hold a core far past a request's timeout.
+    # Many decoders allow 32,768 tokens, which would occupy a core far past a request's timeout.
     longest_by_default = 8192
     has_token_types = False
     has_head_norms = False
@@ -44,7 +44,7 @@ class Llama(Family):
         return float(self.head_size**-0.5)
 
     def has_bias(self, projection: str) -> bool:
-        """`projection` is one of q, k, v, o and mlp."""
+        """Whether a projection has a bias. `projection` is one of q, k, v, o and mlp."""
         return bool(self.config.mlp_bias if projection == "mlp" else self.config.attention_bias)
 
     def is_local(self, index: int) -> bool:
@@ -81,11 +81,11 @@ class Llama(Family):
         return Head((self.linear("score", self.config.num_labels, bias=bias),))
 
     def mask_head(self) -> Head:
-        raise BerthError(f"a {self.config.model_type} model is a decoder, and fills no masks.")
+        raise BerthError(f"a {self.config.model_type} model is a decoder, and cannot do fill_mask.")
 
     def logit_head(self, true_id: int, false_id: int | None) -> Head:
         if getattr(self.config, "final_logit_softcapping", None):
-            raise BerthError("config.json sets final_logit_softcapping, which Berth lacks.")
+            raise BerthError("config.json sets final_logit_softcapping, which is not supported.")
         rows = self.decoder(None).weight
         if not all(0 <= token < len(rows) for token in (true_id, false_id or 0)):
             raise BerthError("a token that the reranker scores by is outside its vocabulary.")
@@ -96,7 +96,7 @@ class Llama(Family):
         config, at, size = self.config, f"layers.{index}.self_attn.", self.head_size
         heads, key_heads = config.num_attention_heads, config.num_key_value_heads
         if heads % key_heads:
-            raise BerthError(f"{heads} heads cannot share {key_heads} heads of keys.")
+            raise BerthError(f"{heads} heads cannot share {key_heads} key/value heads evenly.")
 
         def projection(letter: str, outputs: int, inputs: int) -> Linear:
             layer = self.linear(f"{at}{letter}_proj", outputs, inputs, bias=self.has_bias(letter))
@@ -112,7 +112,8 @@ class Llama(Family):
         output = projection("o", self.hidden, heads * size)
         is_local = self.is_local(index)
         position = self._rotaries["sliding_attention" if is_local else "full_attention"]
-        # transformers counts a causal window's own token, and a bidirectional one's reach.
+        # In transformers, a causal window's size includes the query's own token. A bidirectional
+        # window's size is the farthest distance.
         window = config.sliding_window - self.is_causal if is_local else None
         masks = window, self.is_causal
         return Attention(query, key, value, output, heads, position, *masks, query_norm, key_norm)

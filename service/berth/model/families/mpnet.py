@@ -50,7 +50,7 @@ class MpNet(PostNorm):
 
 
 def buckets(distances: np.ndarray) -> np.ndarray:
-    """T5's: one for each short distance, and then ever wider ones."""
+    """Maps distances to buckets as T5 does: one for each short distance, then ever wider ones."""
     sizes = np.abs(distances)
     steps = np.log2(np.maximum(sizes, _EXACT) / _EXACT) / np.log2(_FARTHEST / _EXACT)
     far = np.minimum(_EXACT + (steps * (_BUCKETS_A_SIDE - _EXACT)).astype(int), _BUCKETS_A_SIDE - 1)

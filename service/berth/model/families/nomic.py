@@ -39,7 +39,7 @@ _USUAL = {
     "rotary_emb_scale_base": None,
     "rotary_head_dim": False,
 }
-# The original's, where they are not off.
+# The defaults of the publisher's code, for the settings that are not off by default.
 _DEFAULTS = {
     "qkv_proj_bias": True,
     "mlp_fc1_bias": True,

@@ -16,7 +16,7 @@ from berth.model.spec import Embeddings, Head, Layer, Rotary
 
 class RotaryBert(Family):
     has_biases: ClassVar[bool]
-    """In the attention and the feed-forward's output."""
+    """Whether the attention layers and the feed-forward's output layer have biases."""
     embedding_norm_name: ClassVar = "embeddings.LayerNorm"
 
     @classmethod
@@ -28,7 +28,10 @@ class RotaryBert(Family):
 
     @property
     def is_renamed(self) -> bool:
-        """save_pretrained writes the original names, unless `save_original_format` is off."""
+        """Whether the weights have transformers' names rather than the publisher's.
+
+        save_pretrained writes the publisher's names, unless `save_original_format` is off.
+        """
         return "layers.0.self_attn.q_proj.weight" in self.weights
 
     def embeddings(self) -> Embeddings:
@@ -84,7 +87,7 @@ def names_only(auto_map: object, classes: Collection[str], repositories: Collect
 
 
 def check_same(config: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
-    """Refuses any other value. A setting that is usually off may be absent, null, false or 0."""
+    """Refuses settings that differ from `usual`. Absent, null, false and 0 all count as off."""
     for key, value in usual.items():
         if (config.get(key) or None) != (value or None):
             raise another_network(config, key)
