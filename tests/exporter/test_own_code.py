@@ -149,7 +149,7 @@ def test_every_head(original, repo, folder, caplog, family, task):
     own = original(family, task)
     export_to(repo, folder)
     assert assert_same(repo, own, task).checks[-1].name == "transformers"
-    assert "anew" not in caplog.text
+    assert "rebuild" not in caplog.text
 
 
 def test_an_original_that_transformers_has_saved_again(original, repo, folder, tmp_path):
@@ -198,7 +198,7 @@ def test_english_gte_has_wordpiece_and_segments(original, repo, folder, monkeypa
     own = original("gte", "regression", standard={"type_vocab_size": 2})
     export_to(repo, folder)
     assert "token_type_ids" in [spec.name for spec in assert_same(repo, own, "regression").inputs]
-    assert "anew" not in caplog.text
+    assert "rebuild" not in caplog.text
 
 
 def test_an_embedding_beside_a_head_for_sparse_weights(original, repo, folder):

@@ -170,7 +170,7 @@ def test_the_gate_records_the_backend_that_serves(repo, checkpoints):
 
 def test_the_gate_needs_both_the_serving_runtime_and_the_graph(repo, balanced, serve_with, caplog):
     serve_with(int8=-1)
-    with caplog.at_level(logging.INFO), pytest.raises(BerthError, match=r"at best 0\.00%"):
+    with caplog.at_level(logging.INFO), pytest.raises(BerthError, match=r"at most 0\.00%"):
         export_to(repo, balanced, precision="int8")
     assert "0.00% on faulty, " in caplog.text
     assert "% on onnxruntime" in caplog.text
@@ -184,6 +184,6 @@ def test_nothing_is_published_that_would_not_load_here(
 ):
     monkeypatch.setattr("berth.exporter.checks.verdict.threshold_for", lambda _: 0.1)
     serve_with({precision: 2})  # The same labels, from other logits.
-    with pytest.raises(BerthError, match=f"could not load it.*and {precision} allows"):
+    with pytest.raises(BerthError, match=f"could not load the .*and {precision} allows"):
         export_to(repo, checkpoints["topics"], **options)
     assert not repo.exists()

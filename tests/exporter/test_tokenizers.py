@@ -52,7 +52,7 @@ class Case:
     warning: str = ""
 
 
-ANEW, OVERRIDDEN = "Berth took tokenizer.json", "Berth took those settings"
+ANEW, OVERRIDDEN = "Berth uses tokenizer.json", "Berth uses those settings"
 CASES = {
     "bert": Case("bert", "BertTokenizerFast"),
     "roberta": Case("roberta", "RobertaTokenizerFast"),
@@ -191,7 +191,7 @@ def test_pieces_that_transformers_5_joins_otherwise_are_refused(tmp_path, repo):
         vocab_size=200,
         minloglevel=2,
     )
-    with pytest.raises(BerthError, match="otherwise than SentencePiece"):
+    with pytest.raises(BerthError, match="differently from SentencePiece"):
         export_to(repo, folder)
 
 

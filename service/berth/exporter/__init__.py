@@ -1,1 +1,1 @@
-"""From a checkpoint to a verified version in the repository."""
+"""Converts a checkpoint, verifies the result, and publishes it as a version in the repository."""

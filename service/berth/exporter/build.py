@@ -1,4 +1,4 @@
-"""Source, graph, checks, repository: the steps of one export. Only this reads all the options."""
+"""The steps of one export: read the source, write the graph, check it, and publish it."""
 
 import logging
 from pathlib import Path
@@ -55,7 +55,8 @@ def build_and_publish(
         built = Path(scratch, "fp32")
         built.mkdir()
         task = add_tokenizer(built, manifest, converter.info)
-        # Checked and read now, so that a bad default or file costs no graph.
+        # Check the defaults and read the sample now, so that bad ones fail before the graph is
+        # built.
         stored = changes.checked(manifest, carried_from(repository, wanted.name), task.tensorizer)
         sample = None
         if precision != "fp32":
@@ -87,10 +88,10 @@ def build_and_publish(
             manifest.checks.append(agreement)
         if needs_plan:
             manifest.checks.append(check_plan(wanted, built, manifest))
-        # Again, since the name may have been configured while this export ran.
+        # Check again, since `berth configure` may have changed the defaults during this export.
         manifest = changes.checked(manifest, carried_from(repository, wanted.name), task.tensorizer)
         write_manifest(built, manifest)
-        del converter  # Its weights would be in memory beside the loaded ones.
+        del converter  # Free its weights before the version is loaded, to lower peak memory.
         check_loads(wanted, built)
         return publish(repository, wanted, built, name_is_given=name_is_given)
 
@@ -115,7 +116,7 @@ def _choose_converter(
         )
     if is_gliner(found.path):
         if padded:
-            raise BerthError("--target tensorrt is not for GLiNER models. Leave it out.")
+            raise BerthError("--target tensorrt is not for GLiNER models. Leave out --target.")
         return Gliner(found, asked, options.casing)
     if found.stack and found.stack.is_static:
         return Static(found.stack, asked, found.tokenizer, "padded" if padded else "unpadded")

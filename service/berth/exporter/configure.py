@@ -17,9 +17,9 @@ def configure(
     stage: bool,
     earlier: Manifest | None = None,
 ) -> Reference:
-    """A new version with the files of `source`. The weights are neither read nor copied.
+    """Publishes a new version with the files of `source`. The weights are not read or copied.
 
-    An export gives `earlier`, whose defaults it keeps. Otherwise those of `source` are kept.
+    The new version keeps the defaults of `source`, or those of `earlier` if an export gives it.
     """
     folder = repository.version_folder(source.name, source.version or 0)
     verify_checksums(folder, original := read_manifest(folder), [TOKENIZER_FILE])

@@ -23,13 +23,13 @@ from berth.tokenization.tensorizer import Tensorizer
 
 logger = logging.getLogger(__name__)
 
-# What a request must bring to the tasks that run on another task's model.
+# Example values for the options that select a task such as zero-shot or rerank.
 _TRIAL_OPTIONS: dict[str, Any] = {"labels": ["a", "b"], "query": "a"}
 
 
 @dataclass(frozen=True)
 class Changes:
-    """What one command sets. None removes a stored value."""
+    """The defaults and named prompts that one command sets. None removes a stored value."""
 
     defaults: dict[str, Any]
     prompts: dict[str, str | None]
@@ -40,7 +40,7 @@ class Changes:
     def of(
         cls, defaults: Mapping[str, Any] | None, prompts: Mapping[str, str | None] | None
     ) -> Self:
-        """Refuses what is wrong for every model, so that no download or training is wasted."""
+        """Refuses values that are wrong for any model, before a download or training starts."""
         try:
             given = to_jsonable_python(dict(defaults or {}))
         except PydanticSerializationError as error:
@@ -57,11 +57,11 @@ class Changes:
             raise BerthError(f"--default {error}") from None
         for name, text in (prompts or {}).items():
             if not (name and isinstance(name, str) and isinstance(text, str | None)):
-                raise BerthError("a named prompt is a name and a text, such as query='query: '.")
+                raise BerthError("a named prompt needs a name and a text, such as query='query: '.")
         return cls(own, {name: text or None for name, text in (prompts or {}).items()})
 
     def applied(self, manifest: Manifest, earlier: Manifest | None) -> Manifest:
-        """`manifest`, storing what `earlier` stored, with these changes. Nothing is checked."""
+        """Returns `manifest` with `earlier`'s defaults and prompts and these changes, unchecked."""
         kept = earlier.defaults if earlier else {}
         defaults = _changed(kept, self.defaults)
         if harmful := harmful_labels(manifest):
@@ -101,7 +101,10 @@ class Changes:
         return manifest
 
     def _refuse_other_models_prompts(self, manifest: Manifest, earlier: Manifest) -> None:
-        """Stops prompts from passing to another hub model. A folder is usually a fine-tune."""
+        """Refuses to carry stored prompts over to a different hub model.
+
+        A local folder keeps them, since it is usually a fine-tune of the same model.
+        """
         ours, theirs = manifest.source, earlier.source
         if ours.paths or ours.id.lower() == theirs.id.lower() or ours.revision == theirs.revision:
             return
@@ -136,7 +139,7 @@ def carried_from(repository: Repository, name: str) -> Manifest | None:
 
 
 def describe_stored(manifest: Manifest) -> str:
-    """As the flags that would store the same, without a shell's quotes."""
+    """Describes the stored defaults and prompts as KEY=VALUE pairs, without shell quoting."""
     stored = {"Defaults": manifest.defaults, "Named prompts": manifest.prompts}
     parts = [
         f"{title}: " + ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in own.items())

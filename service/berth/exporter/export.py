@@ -1,4 +1,4 @@
-"""Exports one model, unless the repository already holds the same."""
+"""Exports one model, and can skip the export if the repository is already up to date."""
 
 import logging
 import time
@@ -30,7 +30,7 @@ def export(
     commit = None if options.tokenizer else pinned_commit(options.source)
     if skip_if_current and commit and (reused := _reused(repository, options, changes, commit)):
         return reused
-    if not skip_if_current:  # Before a download. One that is up to date writes nothing.
+    if not skip_if_current:  # Fail before the download. A skipped export needs no write access.
         check_writable(repository, name)
     logger.info("Reading %s", options.source)
     with writing_to(HF_HUB_CACHE, "set HF_HOME to a folder on another disk"):
@@ -72,7 +72,10 @@ def report_published(
 def _reused(
     repository: Repository, options: ExportOptions, changes: Changes, revision: str
 ) -> Reference | None:
-    """The version that is up to date, or a new one with its weights if only the defaults differ."""
+    """Returns a version that makes the export unnecessary, or None.
+
+    If only the defaults differ, this publishes a new version that reuses the existing weights.
+    """
     name, started = options.reference.name, time.perf_counter()
     same_weights = []
     for version, manifest in _made_from(repository, options, revision):
@@ -96,10 +99,11 @@ def _reused(
 def _made_from(
     repository: Repository, options: ExportOptions, revision: str
 ) -> Iterator[tuple[int, Manifest]]:
-    """The wanted version, or else the newest ones, if made from this revision in this way.
+    """Yields the versions that were exported from `revision` with the same settings.
 
-    Staged and configured versions do not hide the one before them, and a rollback changes nothing
-    here: a job that runs again must not undo a release.
+    It looks at --version if that is given. Otherwise it looks at the newest version, and goes on
+    past staged and configured ones. It ignores rollbacks, so that a job that runs again does not
+    undo one.
     """
     name = options.reference.name
     for version in [options.version] if options.version else reversed(repository.versions(name)):

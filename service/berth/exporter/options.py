@@ -31,7 +31,7 @@ _tokenizer, _onnx = partial(Option, group="Tokenizer"), partial(Option, group="A
 
 
 class _Declared(BaseModel):
-    """The options, with the types that a caller may give."""
+    """The export options, with the types that a caller may give."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -42,7 +42,7 @@ class _Declared(BaseModel):
     )
 
     task: Annotated[
-        str | None, _model(f"{', '.join(TASKS)}. Default: read from the checkpoint.")
+        str | None, _model(f"One of {', '.join(TASKS)}. Default: read from the checkpoint.")
     ] = None
     name: Annotated[
         str | None, _model("The model's name in the repository. Default: the last part of SOURCE.")
@@ -52,24 +52,36 @@ class _Declared(BaseModel):
         _model("The version's number. Default: the next number."),
         Field(ge=1, le=MAX_VERSION),
     ] = None
-    stage: Annotated[bool, _model("Publish it without going live. See berth promote.")] = False
+    stage: Annotated[
+        bool, _model("Publish the version, but do not make it live. See berth promote.")
+    ] = False
     max_length: Annotated[
         int | None,
         _model("The most tokens that the model reads at once. Default: the checkpoint's limit."),
         Field(ge=SHORTEST_LIMIT),
     ] = None
-    labels: Annotated[Names, _model("Class names, in the outputs' order.", metavar="A,B")] = None
-    multi_label: Annotated[bool, _model("Score each label on its own.")] = False
+    labels: Annotated[
+        Names, _model("The label names, in the order of the model's outputs.", metavar="A,B")
+    ] = None
+    multi_label: Annotated[
+        bool, _model("Score each label independently, so that several can apply.")
+    ] = False
     route: Annotated[
-        str | None, _model("Export only this route of a Router, such as query.", metavar="NAME")
+        str | None,
+        _model(
+            "Export one route of a sentence-transformers Router, such as query.", metavar="NAME"
+        ),
     ] = None
     precision: Annotated[
         Literal["fp32", "fp16", "bf16", "int8"],
         _precision("fp32 (the default), fp16, bf16 or int8."),
     ] = "fp32"
-    recheck: Annotated[bool, _precision("With int8: run close calls again in fp32.")] = False
+    recheck: Annotated[
+        bool, _precision("With int8: run an input again in fp32 if its answer is a close call.")
+    ] = False
     target: Annotated[
-        Literal["onnx", "tensorrt"], _precision("onnx (the default), or tensorrt, on a GPU.")
+        Literal["onnx", "tensorrt"],
+        _precision("onnx (the default), or tensorrt to also build a TensorRT plan on a GPU."),
     ] = "onnx"
     validation_file: Annotated[
         PathLike | None,
@@ -79,16 +91,31 @@ class _Declared(BaseModel):
         ),
     ] = Field(default=None, alias="validate")
     min_agreement: Annotated[
-        float | None, _precision("The share of answers that must equal fp32's."), Field(ge=0, le=1)
+        float | None,
+        _precision(
+            "The share of answers that must equal fp32's, 0 to 1. Default: set by the task."
+        ),
+        Field(ge=0, le=1),
     ] = None
     tokenizer: Annotated[
-        PathLike | None, _tokenizer("A hub id, folder or vocabulary. Default: the model's folder.")
+        PathLike | None,
+        _tokenizer("The tokenizer's hub id, folder or file. Default: the model's folder."),
     ] = None
     casing: Annotated[
-        Literal["cased", "uncased"] | None, _tokenizer("For a bare vocabulary: cased or uncased.")
+        Literal["cased", "uncased"] | None,
+        _tokenizer("cased or uncased, if the tokenizer is only a vocabulary file."),
     ] = None
-    inputs: Annotated[Names, _onnx("Each input's role, in their order.", metavar="A,B")] = None
-    outputs: Annotated[Names, _onnx("The output to serve, or start,end.", metavar="A[,B]")] = None
+    inputs: Annotated[
+        Names,
+        _onnx(
+            "The role of each graph input, in order, such as input_ids,attention_mask.",
+            metavar="A,B",
+        ),
+    ] = None
+    outputs: Annotated[
+        Names,
+        _onnx("The graph output to serve. For question answering: START,END.", metavar="A[,B]"),
+    ] = None
     defaults: Mapping[str, Any] | None = None
     prompts: Mapping[str, str | None] | None = None
 
@@ -101,7 +128,7 @@ class ExportArguments(_Declared):
 
 
 class ExportOptions(_Declared):
-    """One checked export, and a table of a plan. Paths and lists have one type each here."""
+    """The validated options of one export, or of one [[models]] table in a plan file."""
 
     source: str = Field(min_length=1)
     labels: _NameList = None
@@ -123,7 +150,7 @@ class ExportOptions(_Declared):
         return self
 
     def check(self) -> None:
-        """Find what needs no checkpoint to be found, before one is downloaded."""
+        """Refuses invalid options before the checkpoint is downloaded."""
         if self.task is not None and self.task not in TASKS:
             raise BerthError(f"there is no task {self.task!r}. Tasks: {', '.join(TASKS)}.")
         if self.task:
@@ -172,7 +199,7 @@ class ExportOptions(_Declared):
     @property
     def settings(self) -> dict[str, JsonValue]:
         """The options that shape the exported files, where they differ from their defaults."""
-        # A tokenizer counts by its content, in the source's revision.
+        # --tokenizer is left out because its content is hashed into the source's revision.
         elsewhere = {"source", "name", "version", "stage", "tokenizer", "defaults", "prompts"}
         settings = self.model_dump(exclude=elsewhere, exclude_defaults=True)
         if self.validation_file:

@@ -34,14 +34,14 @@ def read_plan(path: Path) -> list[ExportOptions]:
 
 
 def check_distinct(models: list[ExportOptions]) -> None:
-    """Two exports under one name would replace each other on every run."""
+    """Refuses two exports with the same name, which would replace each other on every run."""
     for reference, count in Counter(options.reference for options in models).items():
         if count > 1:
             raise BerthError(f"{count} models would be named {reference}. Give each its own name.")
 
 
 def _anchored(options: ExportOptions, base: Path) -> ExportOptions:
-    """A path in a plan is relative to the plan."""
+    """Resolves relative paths against `base`, the folder of the plan file."""
     paths: dict[str, object] = {}
     source, tokenizer = options.source, options.tokenizer
     if source.startswith(".") or (base / source).is_dir() or options.is_onnx_file:

@@ -25,12 +25,12 @@ logger = logging.getLogger(__name__)
 
 MULTI_LABEL = "multi_label_classification"
 TRAINED_LENGTH = "berth_max_length"
-"""The key of config.json in which `berth train` leaves the length of its rows."""
+"""The key of config.json in which `berth train` records the maximum length that it trained on."""
 
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """What the user says, in place of the checkpoint."""
+    """The user's options that override what the checkpoint says."""
 
     task: str | None = None
     labels: list[str] | None = None
@@ -122,7 +122,7 @@ def check_max_length(wanted: int | None, limit: int) -> None:
 def name_outputs(
     task: type[AnyTask], options: TaskOptions, named: Mapping[int, object], *, multi_label: bool
 ) -> tuple[list[str], bool]:
-    """The labels, and whether each is scored on its own. `named` has an entry for each output."""
+    """Returns the labels, and whether the model is multi-label. `named` is like id2label."""
     if task.has_one_output and len(named) != 1:
         raise BerthError(f"{task.name} serves one score; this model has {len(named)} outputs.")
     may_score_alone = task.has_labels and task.head.per == "batch"
@@ -169,19 +169,22 @@ def _task_of(head: heads.HeadKind) -> type[AnyTask]:
 def _check_no_adapter_is_lost(
     checkpoint: Checkpoint, task: type[AnyTask], options: TaskOptions
 ) -> None:
-    """The user may have meant the folder's trained adapter, and not the base that holds it."""
+    """Refuses a base model that has an adapter in a subfolder, which the user may have meant.
+
+    With --task, this only warns.
+    """
     for adapter in adapters_below(checkpoint.folder):
         if not options.task:
             raise BerthError(
                 f"the folder holds a base model, and an adapter in {adapter}. To apply the "
                 f"adapter, export that folder. To serve the base alone, give --task {task.name}."
             )
-        logger.warning("The adapter in %s is left out. To apply it, export that.", adapter)
+        logger.warning("The adapter in %s is left out. To apply it, export that folder.", adapter)
 
 
 def _check_splade(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
     if task.head is not heads.SPLADE and is_splade(checkpoint.folder):
-        raise BerthError(f"this is a SPLADE model, and not one for {task.name}. Leave out --task.")
+        raise BerthError(f"this is a SPLADE model, which cannot do {task.name}. Leave out --task.")
     if task.head is heads.SPLADE:  # A traced graph would hold every token's logits.
         _require_own_graph(checkpoint, task.name)
 
@@ -191,8 +194,8 @@ def _check_colbert(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
         _require_own_graph(checkpoint, task.name)
     elif is_colbert(checkpoint.folder):
         raise BerthError(
-            f"this is a ColBERT model, and not one for {task.name}. Leave out --task: "
-            "it then reranks too."
+            f"this is a ColBERT model, which cannot do {task.name}. Leave out --task: "
+            "the exported model can also rerank."
         )
 
 
@@ -218,7 +221,7 @@ def _check_head(checkpoint: Checkpoint, task: type[AnyTask]) -> None:
     is_lookalike = head.name in alike and saved_class(checkpoint.config).endswith(endings)
     if is_lookalike:
         raise missing_head(checkpoint.config, task.name)
-    # A traced model's head is found missing when transformers loads it.
+    # For a traced model, a missing head is detected later, when transformers loads it.
     if family and not checkpoint.has(head):
         raise missing_head(checkpoint.config, task.name, checkpoint.missing_weights(head))
     if head is heads.MASK:
@@ -229,7 +232,7 @@ def _default_length(checkpoint: Checkpoint, stated: int | None, bound: int | Non
     """The length that the model was trained on, as far as its files say."""
     trained = getattr(checkpoint.config, TRAINED_LENGTH, None)
     if not (trained is None or (isinstance(trained, int) and trained >= SHORTEST_LIMIT)):
-        raise BerthError(f"{TRAINED_LENGTH} in config.json is not a length. Remove it.")
+        raise BerthError(f"{TRAINED_LENGTH} in config.json is not a valid length. Remove it.")
     most = checkpoint.max_length
     saved = stated or trained or checkpoint.tokenizer.max_length
     wanted = saved if saved and saved <= most else checkpoint.positions
@@ -238,14 +241,16 @@ def _default_length(checkpoint: Checkpoint, stated: int | None, bound: int | Non
         raise BerthError(f"the checkpoint's {key} is only {wanted} tokens. Give --max-length.")
     length = min(wanted, trained or bound or most, most)
     if length < max(wanted, checkpoint.positions):
-        logger.info("Rows hold %d tokens. --max-length allows %d.", length, most)
+        logger.info(
+            "The model reads %d tokens at once. --max-length can raise that to %d.", length, most
+        )
     return length
 
 
 def check_label_tables(id2label: Mapping[int, object], label2id: Mapping[str, Any] | None) -> None:
-    """Refuse tables that give a name two places, since training may have used either.
+    """Refuses an id2label and a label2id that disagree, since training may have used either.
 
-    A name that only label2id has is left over from the base model, and says nothing.
+    A name that only label2id has is left over from the base model, and is ignored.
     """
     for name, index in (label2id or {}).items():
         places = [str(n) for n, own in id2label.items() if str(own).lower() == str(name).lower()]

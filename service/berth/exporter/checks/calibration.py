@@ -18,7 +18,7 @@ from berth.tokenization.tensorizer import Tensorizer, pack
 
 
 class _Recorder(GraphRunner):
-    """Runs a graph that has the matmuls' inputs as further outputs, and keeps those."""
+    """Runs a graph whose extra outputs are statistics of the matmuls' inputs, and records them."""
 
     def __init__(self, graph: Path, own_output: str) -> None:
         self._session, self._own_output = open_session(graph, usable_cores(), lean=True), own_output
@@ -39,7 +39,7 @@ def calibrate(
     inputs: Sequence[Encoded[Any]],
     scratch: Path,
 ) -> dict[str, Channels]:
-    """The folder `scratch` is made and removed."""
+    """Returns the range of each linear layer's input. Creates and removes the folder `scratch`."""
     scratch.mkdir()
     converter.write(scratch, manifest, calibrating=True)
     recorder = _Recorder(scratch / GRAPH_FILE, manifest.outputs[0].name)

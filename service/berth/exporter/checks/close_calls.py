@@ -1,4 +1,4 @@
-"""The statistics of --recheck: which margins int8 could get wrong, and what a sample shows."""
+"""The statistics of --recheck: the margin threshold, and a confidence bound on agreement."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Of the errors' root mean square. They are about normal, and only one sign changes an answer.
+# The threshold as a multiple of the RMS error. Errors are roughly normal, and only an overestimate
+# of the margin can change an answer.
 _ROOM = 3
 _CLOSEST_SHARE = 0.25
 _FEWEST_CLOSEST = 16
@@ -14,7 +15,7 @@ CONFIDENCE = 0.95
 
 
 class Call(NamedTuple):
-    """One input, as both precisions answered it."""
+    """One input's margins in fp32 and int8, and whether the two answers are the same."""
 
     fp32_margin: float
     int8_margin: float
@@ -22,14 +23,16 @@ class Call(NamedTuple):
 
     @property
     def error(self) -> float:
-        """By how much int8 overrates its own answer."""
+        """How much int8 overestimates the margin of its own answer."""
         return self.int8_margin - (self.fp32_margin if self.is_same else -self.fp32_margin)
 
 
 def threshold_for(calls: Sequence[Call]) -> float:
-    """From the errors in the margin, since a sample may well hold no changed answer.
+    """Returns the margin below which an int8 answer should run again in fp32.
 
-    Only the closest calls count: a model's sure answers saturate, and err ten times less.
+    The threshold comes from int8's errors in the margin, since a sample may have no changed answer
+    at all. Only the smallest margins count: confident answers saturate, and their errors are ten
+    times smaller.
     """
     contested = sorted(call for call in calls if math.isfinite(call.error))
     closest = contested[: max(_FEWEST_CLOSEST, round(len(contested) * _CLOSEST_SHARE))]
@@ -38,7 +41,7 @@ def threshold_for(calls: Sequence[Call]) -> float:
 
 
 def lower_bound(same: int, count: int) -> float:
-    """Clopper and Pearson's, one-sided: the rate at which `same` or more would be a surprise."""
+    """The one-sided Clopper-Pearson lower bound on a rate, given `same` successes in `count`."""
     if not same:
         return 0.0
     outcomes = np.arange(same, count + 1)

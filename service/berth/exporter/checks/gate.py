@@ -1,4 +1,4 @@
-"""Reduced precision is published only if the task's own answers agree with fp32's."""
+"""The precision gate: a reduced precision is published only if its answers agree with fp32's."""
 
 import logging
 import shutil
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 _SPEED_ROUNDS = 3
 _SPEED_TOKENS = 1000
-# Whatever serves here, other machines run the graph.
+# Agreement is always checked on ONNX Runtime too, since other machines may serve with it.
 _GRAPH_BACKEND = "onnxruntime"
 
 
@@ -59,13 +59,19 @@ class Candidate:
 
     @property
     def cost(self) -> float:
-        """As a share of fp32's. It is not timed, so that an export can be repeated."""
+        """The estimated run time, as a share of fp32's.
+
+        Timing it would make exports unrepeatable.
+        """
         rechecking = self.verdict.rechecking
         return self.recipe.cost + (rechecking.tokens_run_again if rechecking else 0)
 
 
 class Gate:
-    """`exact` is the folder of the verified fp32 graph. Other graphs are built beside it."""
+    """Searches for the fastest recipe whose answers agree with fp32's.
+
+    `exact` is the folder of the verified fp32 graph. The candidates are built beside it.
+    """
 
     def __init__(
         self,
@@ -87,7 +93,7 @@ class Gate:
         name, precision, count = self._wanted.name, self._goal.precision, len(self._inputs)
         logger.info("%s: judging %s against fp32 on %d rows", name, precision, count)
         with closing(Runtime(self._wanted, KernelsFirst())) as runtime:
-            # Opened twice, so that it is not in memory during the search.
+            # The fp32 model is opened twice, so that it is not in memory during the search.
             exact = partial(runtime.open, self._exact_folder, self._manifest)
             expected = runtime.answer(exact(), self._inputs)
             judged = expected[JUDGING] if self._goal.recheck else expected
@@ -101,13 +107,14 @@ class Gate:
 
     def _check_sample(self, results: list[Any]) -> None:
         goal, why = self._goal, why_proves_nothing(self._task, results, self._goal.min_agreement)
-        # fp16 rounds too finely to change more than a tie, and its overflow shows on any sample.
+        # Only int8 needs a varied sample. fp16's rounding changes only near ties, and its overflow
+        # shows on any sample.
         if why and goal.precision == "int8" and goal.min_agreement > 0:
             sample = "--validate file" if self._sample.is_own else "built-in sample"
             raise BerthError(
                 f"on the {sample}, fp32 {why}, so agreement with it would prove nothing. Give "
                 "--validate a file of your own texts, with enough of each kind of answer. "
-                "--min-agreement 0 publishes int8 unjudged."
+                "--min-agreement 0 publishes int8 without this check."
             )
         self._report.warn_about_sample(len(results), why)
 
@@ -131,7 +138,7 @@ class Gate:
             shutil.rmtree(loser)
         if not best:
             raise BerthError(
-                f"{self._goal.precision} kept at best {most:.2%} of fp32's "
+                f"{self._goal.precision} matched at most {most:.2%} of fp32's "
                 f"{agreement_of(self._task).on}, and --min-agreement is "
                 f"{self._goal.min_agreement:g}, so nothing was published. "
                 "Export in fp32, or lower --min-agreement."
@@ -149,7 +156,7 @@ class Gate:
         folder.mkdir()
         shutil.copy(self._exact_folder / TOKENIZER_FILE, folder)
         seen = self._channels if recipe.smoothed else None
-        int16 = native.has_int16_attention()  # A version turns on only what the gate has run.
+        int16 = native.has_int16_attention()  # Enable it only if the gate can test it here.
         quantization = Quantization(self._goal.precision, recipe.roles, seen, int16)
         self._converter.write(folder, self._manifest, quantization)
         return folder
@@ -171,7 +178,10 @@ class Gate:
         return (judge_rechecking if self._goal.recheck else judge)(self._task, expected, answers)
 
     def _speed_up(self, runtime: Runtime, exact: LoadedModel, reduced: LoadedModel) -> float:
-        """The median of interleaved rounds."""
+        """Times fp32 against the reduced precision in interleaved rounds.
+
+        Returns the median ratio.
+        """
         tokens = np.cumsum([sum(map(len, encoded.rows)) for encoded in self._inputs])
         inputs = self._inputs[: np.searchsorted(tokens, _SPEED_TOKENS) + 1]
 

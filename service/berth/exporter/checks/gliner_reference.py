@@ -14,7 +14,7 @@ _SPANS = "span_rep_layer.span_rep_layer."
 
 
 class TorchGliner:
-    """For one row with no padding."""
+    """The reference GLiNER model. It runs one sequence at a time, with no padding."""
 
     def __init__(self, checkpoint: Checkpoint, settings: GlinerConfig) -> None:
         self._weights = {name: torch.tensor(a) for name, a in checkpoint.weights.read_all().items()}

@@ -23,9 +23,10 @@ from berth.tokenization.tensorizer import Tensorizer, TokenSequence, pack
 
 logger = logging.getLogger(__name__)
 
-# As shares of the largest logit. Rounding stays a hundred times lower; a wrong graph is far above.
+# Tolerances are relative to the largest logit. Rounding errors are a hundred times smaller than
+# this, and a wrong graph's errors are far larger.
 _TRANSFORMERS_TOLERANCE = 5e-4
-# Reduced precision can turn a difference in the last bit into one of a whole step.
+# Reduced precision can turn a difference in the last bit into a whole quantization step.
 _RAGGED_TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3, "bf16": 1e-4, "int8": 2e-2}
 
 # Never change these: versions are compared by their probes, in repository/vector_spaces.py.
@@ -38,7 +39,8 @@ _QUERY = "Where is the key?"
 _FILLER = "Every tide brings 12 new boats into the old harbour. "
 # transformers' memory grows as the square of the length.
 _LONGEST_COMPARED = 1024
-# In bytes. A server's two sessions hold a copy each, which the check of a larger graph spares.
+# In bytes. A server opens two sessions, each with a copy of the weights. A graph that is larger
+# than this is checked with one session, to save memory.
 _LARGE_WEIGHTS = 1024**3
 
 
@@ -60,7 +62,7 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
     if is_exact and (manifest.limits.fixed_length or not info.must_ignore_padding):
         manifest.limits.paddable = _is_paddable(manifest.limits, up_to(None)[1])
     cut, verifier = up_to(info.longest_checked)
-    # Only fp32 can be held against transformers, so that check stands for what is made from it.
+    # Only fp32 is compared with transformers. A reduced precision inherits that result.
     inherited = [check for check in manifest.checks if check.name in ("tokenizer", "transformers")]
     manifest.checks, manifest.probes = [*verifier.check_graph(), *inherited], verifier.probes()
     if original:
@@ -74,7 +76,7 @@ def verify(wanted: Reference, folder: Path, manifest: Manifest, converter: Conve
 
 
 def check_plan(wanted: Reference, folder: Path, manifest: Manifest) -> Check:
-    """Build TensorRT's plan beside the graph, and hold it to the same checks."""
+    """Builds the TensorRT engine beside the graph, and runs the same checks on it."""
     if manifest.limits != Limits(max_length=manifest.limits.max_length):
         raise BerthError("--target tensorrt needs a graph that takes padded batches of any shape.")
     logger.info("%s: building and checking the TensorRT plan, which can take minutes", wanted)
@@ -145,7 +147,7 @@ class Verifier:
             row.token_type_ids[:] = 0  # A pair's second segment would be taken for marks.
         if any(spec.name == "mask_positions" for spec in self._manifest.inputs):
             row.mask_positions = list(range(1, len(row), max(8, len(row) // 3)))
-            if self._manifest.spans:  # The first pick is a label, and the others are words.
+            if self._manifest.spans:  # The first position is a label, and the others are words.
                 row.token_type_ids = (row.positions > 1).astype(np.int64)
             else:
                 row.ids[row.mask_positions] = self._manifest.special_tokens.require_mask()
@@ -166,7 +168,11 @@ class Verifier:
         return outputs
 
     def _measure_padding(self) -> dict[str, float]:
-        """A row of fixed length is padded even alone, so there the padding's content is changed."""
+        """Counts the sequences whose output changes with padding.
+
+        A fixed-length graph pads even a lone sequence, so for such a graph this changes the content
+        of the padding instead.
+        """
         rows = [*self._ragged, self._shortest]
         padding = PaddedSession(
             self._runner, self._manifest, self._tensorizer, [max(map(len, rows))]
@@ -202,17 +208,19 @@ class Verifier:
         measured = _compare(self._run(rows), alone, _RAGGED_TOLERANCE[self._manifest.precision])
         if measured["error"] > _RAGGED_TOLERANCE["fp32"]:
             logger.warning(
-                "Here, batch neighbours move logits by %.2g of the largest.", measured["error"]
+                "On this machine, batching changes the logits by up to %.2g of the largest logit.",
+                measured["error"],
             )
         return measured
 
     def _compare_with_transformers(
         self, original: Original, texts: TextReference
     ) -> dict[str, float]:
-        """Each side starts from the raw texts."""
+        """Compares Berth's outputs with transformers'. Each tokenizes the raw texts by itself."""
         *_, too_long = texts.long_inputs()
         actual, expected = [], []
-        # The ids of them all have been checked, so a few will do. The last is any pair.
+        # The tokenizer check covered all the texts, so three are enough here. The last is a pair,
+        # if the task takes pairs.
         short = list(texts.short_inputs())
         for inputs in ([short[0], short[len(short) // 2], short[-1]], [too_long]):
             rows = [self._row(*pair) for pair in inputs]

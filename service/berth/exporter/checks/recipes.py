@@ -1,11 +1,12 @@
-"""The ways to reach each precision, fastest first."""
+"""The quantization recipes for each precision, fastest first."""
 
 from dataclasses import dataclass
 
 from berth.model.spec import Role
 
 _ALL = frozenset(Role) - {Role.OTHER}
-# The feed-forward's second matmul meets the widest inputs, and nothing evens out the decoder's.
+# The layers that tolerate quantization best. The feed-forward's second matmul has the widest input
+# range, and no later layer averages out the decoder's errors.
 _ROBUST = frozenset({Role.ATTENTION, Role.FFN_UP})
 
 
@@ -14,7 +15,10 @@ class Recipe:
     name: str
     roles: frozenset[Role]
     cost: float
-    """Roughly, as a share of fp32's. It weighs a safer recipe against running more rows again."""
+    """The approximate run time, as a share of fp32's.
+
+    With --recheck, it weighs a slower but safer recipe against running more inputs again.
+    """
     smoothed: bool = False
 
 
@@ -30,6 +34,9 @@ RECIPES = {
 
 
 def recipes_for(precision: str, *, has_description: bool) -> list[Recipe]:
-    """Smoothing costs the native kernels nothing, so a model that they run is always smoothed."""
+    """Returns the recipes to try. A model that the native kernels can run is always smoothed.
+
+    Smoothing adds no run time in those kernels.
+    """
     smoothed = [recipe for recipe in RECIPES[precision] if recipe.smoothed]
     return smoothed if has_description and smoothed else RECIPES[precision]

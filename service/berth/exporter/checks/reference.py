@@ -16,12 +16,12 @@ from berth.tasks.embedding import Embedding
 
 
 class TransformersModel:
-    """Takes and gives the same tensors as an exported graph, for rows with no padding."""
+    """The reference model, with an exported graph's inputs and outputs. It takes no padding."""
 
     def __init__(
         self, checkpoint: Checkpoint, task: str, modules: SentenceModules | None = None
     ) -> None:
-        """`modules` are the task config's."""
+        """`modules` is `TaskConfig.sentence_modules`."""
         is_splade = TASKS[task].head is heads.SPLADE
         self._modules = None if is_splade else modules
         self._splade = read_splade(checkpoint.folder) if is_splade else None
@@ -72,7 +72,7 @@ def _term_weights(logits: torch.Tensor, config: SpladeConfig) -> torch.Tensor:
 
 
 def _embed(states: torch.Tensor, modules: SentenceModules, skipped: int) -> torch.Tensor:
-    """`skipped` tokens at the start are a prompt that pooling leaves out."""
+    """Pools `states` and applies the later modules. Pooling omits the first `skipped` tokens."""
     states, ranks = states[skipped:], torch.arange(1.0, len(states) + 1)[skipped:]
     pooled = {
         "cls": states[0],

@@ -25,7 +25,11 @@ class Report:
 
     def warn_about_sample(self, rows: int, weakness: str | None) -> None:
         if weakness:
-            logger.warning("%s: fp32 %s, so this shows little.", self.name, weakness)
+            logger.warning(
+                "%s: on this sample, fp32 %s, so agreement with fp32 proves little.",
+                self.name,
+                weakness,
+            )
         if not self.is_own_sample:
             logger.warning(
                 "%s: the sample is built-in English text, not your own. Give --validate FILE.",
@@ -36,17 +40,20 @@ class Report:
         if rows < needed:
             logger.warning(
                 "%s: the sample is too small to be sure of %g agreement. "
-                "That takes %d rows to judge on, and it has %d.",
+                "That needs %d rows to measure agreement on, and the sample gives %d.",
                 *(self.name, self.min_agreement, needed, rows),
             )
 
     def too_few(self, recipe: Recipe, verdict: Verdict) -> None:
-        logger.info("%s, which is too few", self._outcome(recipe, verdict))
+        logger.info("%s, which is below --min-agreement", self._outcome(recipe, verdict))
 
     def passed(
         self, recipe: Recipe, verdict: Verdict, speed_up: float, size: int, exact_size: int
     ) -> Check:
-        """`speed_up` is that of the reduced precision alone."""
+        """Logs the recipe that passed, and returns the check for the manifest.
+
+        `speed_up` is that of the reduced precision alone, without rechecking.
+        """
         measured: dict[str, JsonValue] = {
             "agreement": verdict.agreement,
             "min_agreement": self.min_agreement,
@@ -64,7 +71,8 @@ class Report:
             message = "%s, %.2fx as fast on this CPU, %.0f MB in place of %.0f MB"
             logger.info(message, outcome, speed_up, *sizes)
             return Check(name="agreement", measured=measured)
-        # The few rows that are timed would hold too many close calls, or none.
+        # Estimate the overall speed-up. The timed rows are too few to have a typical share of close
+        # calls.
         overall = 1 / (1 / speed_up + again.tokens_run_again)
         logger.info(
             f"{outcome}, where int8 alone has {again.int8_agreement:.2%}. At {CONFIDENCE:.0%} "
@@ -72,10 +80,11 @@ class Report:
             f"({verdict.rows} rows)"
         )
         logger.info(
-            f"{self.name}: a margin under {again.threshold:.2f} (set on {again.threshold_rows} "
-            f"other rows) runs {again.inputs_run_again:.1%} of the inputs again. That is about "
+            f"{self.name}: with a margin threshold of {again.threshold:.2f} (calibrated on "
+            f"{again.threshold_rows} other rows), --recheck runs {again.inputs_run_again:.1%} of "
+            "the inputs again in fp32. That is about "
             f"{overall:.2f}x as fast as fp32 on this CPU, and int8 alone is {speed_up:.2f}x. "
-            f"{sizes[0]:.0f} MB beside {sizes[1]:.0f} MB"
+            f"The version stores {sizes[0]:.0f} MB in int8 and {sizes[1]:.0f} MB in fp32"
         )
         measured |= {"speed_up": overall, "int8_speed_up": speed_up, **asdict(again)}
         return Check(name="agreement", measured=measured)

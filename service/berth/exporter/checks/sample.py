@@ -24,7 +24,7 @@ from berth.tasks.multi_vector import MultiVectorEmbedding
 from berth.tasks.prepared import Encoded
 
 _FEWEST_ROWS = 10
-# Two fifths of them set the threshold.
+# A fifth of the rows calibrate, two fifths set the threshold, and two fifths judge it.
 _FEWEST_ROWS_TO_RECHECK = 40
 _MOST_CALIBRATION_ROWS = 16
 _ANSWERS_TRIED = 8
@@ -35,7 +35,7 @@ _QUERY_STEP = 3
 
 @dataclass(frozen=True)
 class Sample:
-    """No input is in both parts."""
+    """The inputs to calibrate on, and the inputs to measure agreement on. They do not overlap."""
 
     calibration: list[Encoded[Any]]
     judging: list[Encoded[Any]]
@@ -45,7 +45,10 @@ class Sample:
 def load_sample(
     task: AnyTask, path: Path | None, *, recheck: bool = False, defaults: Options | None = None
 ) -> Sample:
-    """From a data file, or else from the built-in texts. Only GLiNER is judged with `defaults`."""
+    """Reads the sample from a data file, or else from the built-in texts.
+
+    Only a GLiNER model is judged with its stored `defaults`.
+    """
     asked = {"labels": _USUAL_LABELS, **(defaults or {})} if task.manifest.spans else {}
     inputs: dict[Any, Encoded[Any]] = {}
     for row in _rows(task, path):
@@ -74,12 +77,15 @@ def load_sample(
 
 
 def why_proves_nothing(task: AnyTask, results: Sequence[Any], min_agreement: float) -> str | None:
-    """What in fp32's `results` would let a model pass that never finds anything."""
+    """Says why fp32's `results` are too uniform to test agreement on, or returns None.
+
+    On such a sample, a model that always gives the same answer would pass.
+    """
     agreement = agreement_of(task)
     if why := agreement.why_weak(results):
         return why
     if task.has_labels and task.head.per == "batch":
-        # An answer that nearly every row has is among any few of them.
+        # If nearly every row has the same answer, a few rows are enough to find that answer.
         few = results[:: len(results) // _ANSWERS_TRIED or 1]
         share = max(agreement.share(results, [one] * len(results)) for one in few)
         if share >= max(min_agreement, agreement.minimum):
@@ -111,7 +117,7 @@ def _built_in(task: AnyTask) -> list[dict[str, Any]]:
         return singles + [{"text": text} for text in texts["news"]]
     if "text_pair" not in task.fields:
         return singles
-    # Pair models need both kinds: a question beside its own passage, and beside another.
+    # Pair models need matches and mismatches: a question with its own passage, and with another.
     pairs = [
         {"text": question, "text_pair": passages[index % len(passages)] if index % 2 else passage}
         for index, (question, passage) in enumerate(questions)

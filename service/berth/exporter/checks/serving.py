@@ -24,7 +24,10 @@ from berth.tasks.prepared import Encoded, Prepared
 
 
 class KernelsFirst(Settings):
-    """Settings that run Berth's kernels even where they would lose a race: other machines do."""
+    """Settings that prefer Berth's kernels even if another backend is faster on this machine.
+
+    The kernels must be checked, since other machines may serve the version with them.
+    """
 
     @property
     def may_race(self) -> bool:
@@ -37,7 +40,7 @@ class Runtime:
     def __init__(self, wanted: Reference, settings: Settings) -> None:
         self._wanted, self._max_masks = wanted, settings.limits.max_masks
         self.backend = start_backend(settings)
-        self.backend.intra_op_threads = 1  # Or ONNX Runtime would hold a second session.
+        self.backend.intra_op_threads = 1  # With more, ONNX Runtime opens a second session.
         self._scheduler = Scheduler(
             cores=self.backend.slots, intra_op_cores=1, max_wait=math.inf, metrics=Metrics()
         )
@@ -61,12 +64,16 @@ class Runtime:
 
 
 def check_loads(wanted: Reference, folder: Path) -> None:
-    """The stored answers are the ONNX graph's, and another runtime may serve the version."""
+    """Checks that a server on this machine can load the version.
+
+    The stored probe outputs come from the ONNX graph, and another backend may serve the version.
+    """
     settings = KernelsFirst()
     try:
         with closing(start_backend(settings)) as backend:
             load_model(wanted, folder, settings, backend, Peers())
     except Exception as error:
         raise BerthError(
-            f"a server here could not load it, so nothing was published: {first_line(error)}"
+            "a server on this machine could not load the exported model, "
+            f"so nothing was published: {first_line(error)}"
         ) from error

@@ -1,4 +1,4 @@
-"""Holds the rows that serving makes of raw texts against those that transformers makes."""
+"""Checks that Berth tokenizes raw texts exactly as transformers does."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class TextReference:
-    """From raw text to a model's inputs, by transformers' own pairing and truncation."""
+    """Turns raw text into a model's inputs, with transformers' own pairing and truncation."""
 
     def __init__(self, info: ModelInfo, manifest: Manifest) -> None:
         self.saved, self.manifest, self._lowercase = (
@@ -47,7 +47,7 @@ class TextReference:
         return self._of_the_task(long_texts(self.manifest.limits.max_length))
 
     def feeds(self, text: str, pair: str | None, masks: Sequence[int] = ()) -> Feeds:
-        """`masks` are the places at which to put the mask token."""
+        """Returns the model's inputs for a text or pair. `masks` are the positions to mask."""
         manifest = self.manifest
         encoded = self._in_chat(self._chat, text, pair) if self._chat else self._plain(text, pair)
         if (dropped := manifest.tokenizing.dropped_id) is not None:
@@ -95,7 +95,10 @@ class TextReference:
         return dict(encoded)
 
     def _in_chat(self, chat: Chat, text: str, pair: str | None) -> dict[str, list[int]]:
-        """As sentence-transformers truncates: the row is cut, and gets the template's end back."""
+        """Tokenizes with the chat template, and truncates as sentence-transformers does.
+
+        Truncation cuts the end of the sequence, and then restores the template's closing tokens.
+        """
 
         def ids_of(text: str, pair: str | None) -> list[int]:
             rendered = chat.render(self.saved.reference, text, pair, self._prompt)
@@ -108,14 +111,17 @@ class TextReference:
         return {"input_ids": ids if len(ids) <= limit else [*ids[: limit - len(ending)], *ending]}
 
     def _of_the_task(self, inputs: Iterator[Texts]) -> Iterator[Texts]:
-        if self._chat and self._chat.is_pair:  # A long query would cost the reference its document.
+        if self._chat and self._chat.is_pair:  # Keep the query short, or the document is cut off.
             return (("Where?", pair or text) for text, pair in inputs)
         takes_pairs = len(TASKS[self.manifest.task].fields) > 1
         return (texts for texts in inputs if takes_pairs or texts[1] is None)
 
 
 def add_tokenizer(folder: Path, manifest: Manifest, info: ModelInfo) -> AnyTask:
-    """Write it, and note its check in `manifest`. Returns the task as a server would make it."""
+    """Writes the tokenizer to `folder`, checks it, and records the check in `manifest`.
+
+    Returns the task as a server would build it.
+    """
     tokenizer = info.tokenizer.for_task(manifest.task, lowercase=info.config.lowercase)
     (folder / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
     tensorizer = load_tensorizer(folder, manifest)
@@ -147,7 +153,8 @@ def _check(tensorizer: Tensorizer, reference: TextReference) -> Check:
     if misread := misread_text(tensorizer.tokenizer, saved.special_tokens.unknown_id):
         logger.warning(
             "The tokenizer reads ordinary text mostly as unknown tokens or single letters: %r "
-            "becomes %r. If the model was not trained so, give its own as --tokenizer.",
+            "becomes %r. If the model was trained with another tokenizer, give that as "
+            "--tokenizer.",
             misread,
             clip(" ".join(tensorizer.tokenizer.encode(misread).tokens), 150),
         )

@@ -1,4 +1,4 @@
-"""How far a reduced precision's answers are fp32's, alone or with close calls run again."""
+"""Measures how well a reduced precision agrees with fp32, with or without --recheck."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Rechecking:
     threshold_rows: int
     int8_agreement: float
     lower_bound: float
-    """On the share of inputs whose whole answer is fp32's."""
+    """The lower confidence bound on the share of inputs whose whole answer equals fp32's."""
     inputs_run_again: float
     tokens_run_again: float
 
@@ -33,7 +33,10 @@ class Rechecking:
 @dataclass(frozen=True)
 class Verdict:
     agreements: dict[str, float]
-    """By backend. The first is the one that serves here. Empty if the model failed on an input."""
+    """Agreement by backend, starting with the backend that serves on this machine.
+
+    Empty if the model failed on an input.
+    """
     rows: int
     rechecking: Rechecking | None = None
 
@@ -51,7 +54,7 @@ def as_answer(encoded: Encoded[Any], *, with_margin: bool) -> Encoded[Answer]:
 
 
 def judge(task: AnyTask, exact: list[Answer], reduced: Mapping[str, list[Answer]]) -> Verdict:
-    """`reduced` holds each backend's answers."""
+    """Measures agreement with fp32 on each backend. `reduced` holds each backend's answers."""
     return Verdict(
         {name: _agreement(task, exact, own) for name, own in reduced.items()}, len(exact)
     )
@@ -60,7 +63,11 @@ def judge(task: AnyTask, exact: list[Answer], reduced: Mapping[str, list[Answer]
 def judge_rechecking(
     task: AnyTask, exact: list[Answer], reduced: Mapping[str, list[Answer]]
 ) -> Verdict:
-    """Every other input sets the threshold, and the rest judge it. The worse backend counts."""
+    """Measures agreement with fp32 when close calls run again in fp32.
+
+    Half of the inputs set the threshold, and the other half measure agreement. The worst backend
+    decides.
+    """
     threshold = max(
         threshold_for(_calls(task, exact[_SETTING], own[_SETTING])) for own in reduced.values()
     )

@@ -1,1 +1,1 @@
-"""The ways from a source to a graph. All else in an export is the same for each."""
+"""Converters, which each turn one kind of source into an ONNX graph."""

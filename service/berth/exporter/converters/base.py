@@ -1,4 +1,4 @@
-"""What an export needs from whatever makes its graph."""
+"""The interface between an export and the converter that writes its graph."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,8 @@ from berth.exporter.task_config import TaskConfig
 from berth.model.quantize import Quantization
 from berth.repository.manifest import USUAL_ATTENTION_LENGTH, Limits, Manifest, Spans
 
-# Others' graphs hold a score for every pair of tokens, in every head: 3 GB at 8,192 tokens.
+# The default length limit of traced and imported graphs. They hold an attention score for every
+# pair of tokens in every head, which takes 3 GB at 8,192 tokens.
 LONGEST_BY_DEFAULT = 1024
 
 
@@ -23,10 +24,10 @@ class ModelInfo:
     takes_token_types: bool
     layout: str = "padded"
     must_ignore_padding: bool = False
-    """Whether a graph that padding changes is at fault, and not merely to be served unpadded."""
+    """Whether export fails if padding changes the output. If not, the model is served unpadded."""
     attention_length: int = USUAL_ATTENTION_LENGTH
     longest_checked: int | None = None
-    """Where the longest row would take too long to run at export."""
+    """The longest sequence that export's checks run, where the full length would take too long."""
     spans: Spans | None = None
 
 
@@ -50,4 +51,4 @@ class Converter(Protocol):
         """Put the graph and its weights in `folder`."""
 
     def original(self) -> Original | None:
-        """None if it cannot be run here."""
+        """Returns the reference model to compare with, or None if it cannot run here."""

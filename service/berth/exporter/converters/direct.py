@@ -18,7 +18,7 @@ from berth.repository.manifest import Limits, Manifest
 
 # Multiply-adds in the longest row that export runs: about two seconds on one core.
 _CHECK_WORK = 6 * 10**10
-# But it always passes the usual windows and buckets, and all of BERT's positions.
+# The checked length is at least this, to exceed the usual windows, buckets and BERT's 512.
 _LEAST_CHECKED = 576
 
 

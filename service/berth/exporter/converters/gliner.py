@@ -22,7 +22,7 @@ from berth.repository.manifest import Limits, Spans
 from berth.tasks.gliner import GlinerEntities
 
 _ENCODER_PREFIX = r"token_rep_layer\.bert_layer\.model"
-# Room for the 384 words that most were trained on, and for a hundred labels beside them.
+# Room for the 384 words that most GLiNER models were trained on, plus a hundred labels.
 _USUAL_LENGTH = 2048
 
 
@@ -69,7 +69,7 @@ class Gliner(Direct):
 def _check_options(options: TaskOptions) -> None:
     if options.task not in (None, GlinerEntities.name):
         raise BerthError(
-            f"this is a GLiNER model, and not one for {options.task}. Leave out --task."
+            f"this is a GLiNER model, which cannot do {options.task}. Leave out --task."
         )
     if options.labels or options.multi_label:
         raise BerthError(
@@ -110,7 +110,7 @@ def _with_markers(saved: SavedTokenizer, settings: GlinerConfig, config: Any) ->
     if not has_markers or settings.class_token_index not in (-1, ids[settings.ent_token]):
         raise BerthError(
             f"the tokenizer does not have {settings.ent_token} and {settings.sep_token} where "
-            "gliner_config.json expects them. Give the model's own as --tokenizer."
+            "gliner_config.json expects them. Give --tokenizer the model's own tokenizer."
         )
     if max(ids.values()) >= config.vocab_size:
         raise BerthError(f"the tokenizer has more tokens than the model's {config.vocab_size}.")

@@ -55,7 +55,7 @@ class _Config(BaseModel):
     problem_type: str | None = None
     max_position_embeddings: int | None = None
     position_biased_input: bool = True
-    """DeBERTa's. Without it, the model has no table of positions."""
+    """A DeBERTa setting. If false, the model has no table of positions."""
 
 
 class Imported:
@@ -68,7 +68,7 @@ class Imported:
         roles: list[str] | None,
         outputs: list[str] | None,
     ) -> None:
-        """`roles` and `outputs` are the user's, for the graph's own tensors."""
+        """`roles` and `outputs` are the values of --inputs and --outputs."""
         self._path, self._options, task = path, options, TASKS[str(options.task)]
         if task.head in (heads.SPLADE, heads.MULTI_VECTOR):
             raise BerthError(f"{task.name} is not for ONNX files. Export the model's checkpoint.")
@@ -144,7 +144,7 @@ class Imported:
             limits,
             text,
             takes_token_types="token_type_ids" in inputs,
-            # If it hides no padding, what was taken for the attention mask is something else.
+            # If a guessed attention mask does not hide padding, the guess was wrong.
             must_ignore_padding=any(tensor.presumed for tensor in inputs.values()),
         )
 
@@ -164,7 +164,10 @@ class Imported:
         return None
 
     def _sentence_modules(self, folder: Path, trial: Trial) -> SentenceModules:
-        """They come with the tokenizer. A graph that pools has done their steps itself."""
+        """Reads the modules from the tokenizer's folder.
+
+        A graph that pools by itself has already applied the steps after pooling.
+        """
         output = self._wiring.output
         if output.per == "sequence":
             return read_modules(folder, output.width)
@@ -185,8 +188,10 @@ class Imported:
         longest = fixed_length or trial.longest(wanted or stated, output)
         check_max_length(wanted, longest)
         if longest < SHORTEST_LIMIT:
-            raise BerthError(f"the graph reads only {longest} tokens. Export it with a longer row.")
-        # Segments are the only other way to find out whether padding is seen.
+            raise BerthError(
+                f"the graph reads only {longest} tokens. Export it with a longer sequence length."
+            )
+        # With no mask, only token types can reveal whether padding affects the output.
         segments = "token_type_ids" in inputs and self._text.marks_token_types(pairs=True)
         if fixed_length and not (segments or {"attention_mask", "valid_length"} & inputs.keys()):
             raise BerthError(
@@ -214,7 +219,10 @@ def _logits_of_sigmoids(graph: ir.Graph) -> dict[str, str]:
 def _with_sigmoid_settled(
     output: Output, task: type[AnyTask], logits: dict[str, str], given: list[str]
 ) -> Output:
-    """Serving applies its own sigmoid or softmax. `given` are the names in --outputs."""
+    """Decides whether to serve the value before the graph's final sigmoid.
+
+    The server applies its own sigmoid or softmax. `given` are the names in --outputs.
+    """
     if task.head is heads.POOLING or not logits.keys() & set(output.names):
         return output
     wanted = [logits.get(name, name) for name in output.names]

@@ -19,13 +19,16 @@ from berth.tasks.embedding import Embedding
 
 
 class Static(Direct):
-    """It has no transformers config, so only writing the graph is `Direct`'s."""
+    """Converts static embeddings.
+
+    They have no transformers config, so only `write` is inherited.
+    """
 
     def __init__(
         self, stack: Stack, options: TaskOptions, tokenizer: Path | None, layout: str
     ) -> None:
         if options.task not in (None, Embedding.name):
-            raise BerthError(f"these are static embeddings, and no model for {options.task}.")
+            raise BerthError(f"these are static embeddings, which cannot do {options.task}.")
         if tokenizer:
             raise BerthError("--tokenizer is not for static embeddings, which have their own.")
         name_outputs(Embedding, options, {}, multi_label=False)  # Refuses --labels.

@@ -27,9 +27,9 @@ from berth.tasks.heads import Per
 
 logger = logging.getLogger(__name__)
 
-# The oldest that torch writes without converting.
+# The oldest opset that torch writes without converting.
 _OPSET = 18
-# No axis of size 1, and no two alike: tracing would take either for a rule.
+# No axis has size 1 and no two are equal, since tracing would specialize on either.
 _TRACED_SHAPE = (3, 7)
 
 
@@ -116,7 +116,7 @@ class _Plain(torch.nn.Module):
 
 @contextmanager
 def _old_objects_frozen() -> Iterator[None]:
-    """Otherwise the collector spends much of a trace going over all that torch has imported."""
+    """Freezes existing objects, so that the garbage collector does not rescan torch's imports."""
     gc.freeze()
     try:
         yield
@@ -126,7 +126,7 @@ def _old_objects_frozen() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """torch warns of its own affairs, and prints the whole graph when it fails."""
+    """Silences torch, which logs internal warnings and prints the whole graph when it fails."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

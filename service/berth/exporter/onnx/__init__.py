@@ -1,1 +1,1 @@
-"""The first runtime: it writes the operations as ONNX nodes."""
+"""Writes an `Encoder` as an ONNX graph, by implementing its operations as nodes."""

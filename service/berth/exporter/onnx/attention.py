@@ -38,11 +38,11 @@ class SelfAttention:
         self._g, self._matmuls, self._packing = matmuls.g, matmuls, packing
         self._positions, self._token_type_ids = positions, token_type_ids
         self._in_blocks = in_blocks
-        # Layers that are alike share theirs.
+        # Layers with the same settings share their bias nodes.
         self._bias, self._key_bias = cache(self._make_bias), cache(self._make_key_bias)
 
     def of_all(self, q: Value, k: Value, v: Value, attention: Attention) -> Value:
-        """`[tokens, width]` in and out."""
+        """Attention from every token. The inputs and the output are `[tokens, width]`."""
         packing, shape = self._packing, (attention.heads, attention.head_size)
         q, keys = packing.split_heads(q, *shape), self._keys(k, v, attention)
         if self._in_blocks:

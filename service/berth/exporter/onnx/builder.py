@@ -37,9 +37,9 @@ class Graph:
 
     def __init__(self, state_type: ir.DataType = FLOAT) -> None:
         self.state_type = state_type
-        """Of what flows between an encoder's layers."""
+        """The data type of the hidden states between an encoder's layers."""
         self._continue(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="berth"))
-        # Each array is kept, so that its address stays its own.
+        # Keep a reference to each array, so that no other array can reuse its address.
         self._stored: dict[tuple[int, int], tuple[str, Array]] = {}
         self._offsets: dict[str, int] = {}
 
@@ -63,7 +63,7 @@ class Graph:
         self._builder.add_output(value, spec.name)
 
     def weight(self, name: str, array: Array) -> Value:
-        """A name that is used again gives the same tensor, which is how weights are tied."""
+        """Adds a weight. Reusing a name returns the same tensor, which is how weights are tied."""
         name = f"{name} {array.dtype}"
         if array.flags.c_contiguous:
             self._stored[_memory(array)] = name, array
@@ -72,12 +72,12 @@ class Graph:
         return self._builder.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
 
     def cast(self, x: Value, to: ir.DataType | None = None) -> Value:
-        """By default to the type of the states. A runtime casts a weight once, as it loads."""
+        """Casts `x`, by default to `state_type`. A runtime casts a weight only once, at load."""
         to = to or self.state_type
         return x if to == self.state_type == FLOAT or x.dtype == to else self.op.Cast(x, to=to)
 
     def fused(self, op_type: str, *inputs: Value | None, **attributes: float) -> Value:
-        """One of ONNX Runtime's own operators, on states."""
+        """Adds one of ONNX Runtime's own fused operators, whose result has `state_type`."""
         self._graph.opset_imports[ORT_DOMAIN] = 1
         y: Value = getattr(self.op, op_type)(*inputs, _domain=ORT_DOMAIN, _version=1, **attributes)
         y.dtype = self.state_type
@@ -87,7 +87,7 @@ class Graph:
         return self.weight(str(values), np.array(values, np.int64))
 
     def along(self, op_type: str, x: Value, axis: int, **attributes: int) -> Value:
-        """An operator whose `axes` are an attribute in some opsets, and an input in later ones."""
+        """Adds an operator along `axis`, whether the opset makes `axes` an attribute or input."""
         operator: Callable[..., Value] = getattr(self.op, op_type)
         if "axes" in onnx.defs.get_schema(op_type, self._graph.opset_imports[""]).attributes:
             return operator(x, axes=[axis], **attributes)
@@ -105,9 +105,10 @@ class Graph:
         return self.op.Range(self.integers(0), self.size(x, axis), self.integers(1))
 
     def in_blocks(self, count: Value, most: Value, block: Callable[[Value], Value]) -> Value:
-        """Stack what `block` makes of each run of at most `most` of the indices below `count`.
+        """Adds a loop over the indices below `count`, at most `most` at a time.
 
-        All runs are of one size, so the last may end in repeats of the last index.
+        Returns the stacked results of `block`. All blocks have the same size, so the last one may
+        be padded with repeats of the last index.
         """
         op, one = self.op, self.integers(1)
         last = op.Sub(count, one)
@@ -129,13 +130,14 @@ class Graph:
         return op.Loop(blocks, self.weight("true", np.array(True)), body=body)
 
     def save(self, folder: Path) -> None:
-        """Weights go in a file of their own, each large one on a page boundary."""
+        """Saves the graph, with its weights in a separate file. Large weights are page-aligned."""
         # Runtimes infer inner shapes themselves; the builder's names for unknown axes mislead them.
         for node in self._graph.all_nodes():
             for value in node.outputs:
                 if not value.is_graph_output():
                     value.shape = None
-        # The lowest that will do, since a runtime refuses one that is later than itself.
+        # Use the lowest IR version possible, since a runtime refuses one that is newer than it
+        # knows.
         opsets = [onnx.helper.make_opsetid(*opset) for opset in self._graph.opset_imports.items()]
         needed = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
         model = ir.Model(

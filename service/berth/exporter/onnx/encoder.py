@@ -9,12 +9,12 @@ from berth.model.forward import forward
 from berth.model.spec import Encoder
 from berth.repository.manifest import Manifest
 
-# Rows up to this length need no loops: with 16 heads, all of one's scores take 67 MB.
+# Sequences up to this length need no loops: with 16 heads, their scores take 67 MB each.
 _LONGEST_WITHOUT_BLOCKS = 1024
 
 
 def write_encoder(matmuls: Matmuls, encoder: Encoder, manifest: Manifest) -> None:
-    """Fill the empty graph of `matmuls`."""
+    """Writes `encoder` into `matmuls.g`, which must be empty."""
     g = matmuls.g
     inputs = {spec.name: g.input(spec) for spec in manifest.inputs}
     packing = LAYOUTS[manifest.layout](g, inputs["attention_mask"])

@@ -1,6 +1,6 @@
-"""The fp16 graph for ONNX Runtime's CUDA provider, in that runtime's own fused operators.
+"""Writes the fp16 graph with ONNX Runtime's fused operators, for its CUDA provider.
 
-Its optimizer would not find them: it looks for padded states of three axes.
+ONNX Runtime's optimizer would not fuse this graph, since it looks for padded 3D hidden states.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class FusedWriter(NodeWriter):
         # Given a bias, or a long row on a CPU, the operator would hold every score.
         if picked or self._in_blocks or not attention.can_fold:
             return super().attend(q, k, v, attention, picked)
-        # From the projection's input, so that the operator adds the biases.
+        # Project again without the biases, so that the fused operator adds them.
         g, packing, matmuls, x = self._g, self._packing, self._matmuls, q.meta[_PROJECTION]
         layers = attention.query, attention.key, attention.value
         joined = packing.align_left(matmuls.joined(x, layers))

@@ -1,11 +1,11 @@
-"""A bidirectional LSTM over each row's marked picks."""
+"""A bidirectional LSTM over the marked tokens among those that the head reads."""
 
 from berth.exporter.onnx.builder import FLOAT, Graph, Value
 from berth.model.spec import Lstm
 
 
 def over_marked(g: Graph, x: Value, marks: Value, step: Lstm) -> Value:
-    """`x` is `[batch * picks, inputs]`, and `marks` is `[batch, picks]`."""
+    """Runs the LSTM. `x` is `[batch * picks, inputs]`, and `marks` is `[batch, picks]`."""
     op, size = g.op, step.state_weight.shape[2]
     batch, picks = g.size(marks, 0), g.size(marks, 1)
     rows = op.Unsqueeze(g.axis_range(marks, 0), [1])

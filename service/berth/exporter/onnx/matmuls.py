@@ -11,13 +11,13 @@ from berth.model.spec import BFLOAT16, Int8, Linear, Table
 from berth.repository.manifest import TensorSpec
 
 _SYMMETRIC_ZERO = 128
-# An activation's output is hardly ever negative, so its zero lies low, for finer steps.
+# An activation's output is barely ever negative, so a low zero point gives finer steps.
 _ONE_SIDED_ZERO = 32
 
 
 class Matmuls:
     def __init__(self, g: Graph, *, calibrating: bool = False) -> None:
-        """If `calibrating`, each layer's input gives an output: its `[low, high, mean]`."""
+        """If `calibrating`, the graph also outputs `[low, high, mean]` of each layer's input."""
         self.g, self.calibrating = g, calibrating
         self._watched: set[str] = set()
         # Layers that read the same input convert it once.
@@ -28,7 +28,7 @@ class Matmuls:
         return rows if table.weight.dtype == np.float32 else self.g.op.Cast(rows, to=FLOAT)
 
     def linear(self, x: Value, layer: Linear, part: slice | None = None) -> Value:
-        """`x` is `[rows, in]`. `part` chooses some of the outputs."""
+        """Applies a linear layer to `x`, `[rows, in]`. `part` selects some of the outputs."""
         g, op = self.g, self.g.op
         if self.calibrating:
             self._watch(x, layer)
@@ -43,7 +43,7 @@ class Matmuls:
         return ACTIVATIONS[layer.activation](g, y) if layer.activation else y
 
     def unbiased(self, x: Value, layer: Linear, part: slice | None = None) -> Value:
-        """Of a layer in fp16."""
+        """Applies an fp16 layer without its bias."""
         g = self.g
         y = g.op.Gemm(g.cast(x, HALF), self._cut(self.weight(layer), part), transB=1)
         return y if g.state_type == HALF else g.op.Cast(y, to=FLOAT)
@@ -60,7 +60,7 @@ class Matmuls:
         return self.g.op.Concat(*map(self.bias, layers), axis=0)
 
     def weight(self, layer: Linear) -> Value:
-        """Few runtimes multiply bf16, so the graph widens it. They do that once, as they load."""
+        """The layer's weight. Few runtimes multiply bf16, so it is cast to fp32, once, at load."""
         stored = self.g.weight(f"{layer.name}.weight", layer.weight)
         return self.g.op.Cast(stored, to=FLOAT) if layer.weight.dtype == BFLOAT16 else stored
 
@@ -69,7 +69,7 @@ class Matmuls:
         return self.g.cast(self.g.weight(f"{layer.name}.bias", bias))
 
     def _cut(self, weight: Value, part: slice | None, axis: int = 0) -> Value:
-        """A runtime does this once, as it loads. So a tied weight is still stored once."""
+        """Slices a weight in the graph, so a tied weight is stored once. Runtimes slice at load."""
         if part is None:
             return weight
         return self.g.op.Slice(
@@ -88,7 +88,7 @@ class Matmuls:
         return op.Mul(y, token_scales)
 
     def _quantize(self, x: Value, layer: Linear, int8: Int8) -> tuple[Value, Value, Value]:
-        """With a scale for each token, so that none depends on its batch neighbours."""
+        """Quantizes `x` with a scale for each token, so that results do not depend on the batch."""
         g, op, floor = self.g, self.g.op, layer.input_floor
         if int8.centre is not None:
             x = op.Sub(x, g.weight(f"{layer.name}.centre", int8.centre))

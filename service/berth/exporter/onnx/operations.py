@@ -1,4 +1,4 @@
-"""An encoder's operations as nodes."""
+"""Implements an encoder's `Operations` as ONNX nodes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
@@ -57,7 +57,7 @@ class NodeWriter:
 
     def project(self, x: Value, layers: Sequence[Linear]) -> Sequence[Value]:
         g, matmuls = self._g, self._matmuls
-        if g.state_type != HALF:  # One matmul gains a CPU nothing.
+        if g.state_type != HALF:  # Joining the matmuls is no faster on a CPU.
             return [matmuls.linear(x, layer) for layer in layers]
         joined, bias = matmuls.joined(x, layers), matmuls.joined_bias(layers)
         sizes = [len(layer.weight) for layer in layers]
@@ -123,8 +123,8 @@ class NodeWriter:
             rows = op.Mul(self._packing.spread(saturated(y) if step.mode == "sum" else y), real)
             return g.along(f"Reduce{step.mode.title()}", rows, 1, keepdims=0)
 
-        # Each result that waits for one Concat keeps a block's whole buffer in OpenVINO. So they
-        # are joined as they come, and the idle Relu stops it from merging the Concats again.
+        # OpenVINO keeps a block's whole buffer until its result is concatenated. So the blocks
+        # are joined one by one, and the no-op Relu stops OpenVINO from merging the Concats again.
         whole = reduce(lambda a, b: op.Relu(op.Concat(a, b, axis=1)), map(pooled, step.blocks))
         return whole if step.mode == "sum" else saturated(whole)
 

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from berth.exporter.onnx.builder import FLOAT, HALF, Graph, Value
 from berth.model.spec import Array
 
-# fp16's leaves room to add a score: a padded query may see no key, and -inf would give NaN.
+# The attention bias that masks a key. fp16's value leaves room to add a score without overflow: a
+# padded query may see no key, and -inf would give NaN.
 _HIDDEN: dict[ir.DataType, Array] = {
     FLOAT: np.array(np.finfo(np.float32).min),
     HALF: np.array(-30_000, np.float16),
@@ -61,7 +62,7 @@ class Packing:
 
     @cached_property
     def lengths(self) -> Value:
-        """`[batch]`, in int32."""
+        """`[batch]`: each sequence's number of real tokens, in int32."""
         return self._g.op.Cast(self._lengths, to=ir.DataType.INT32)
 
     @cached_property

@@ -10,7 +10,7 @@ from berth.model.spec import Pool, Pooling
 def pool(
     g: Graph, states: Value, attention_mask: Value, step: Pool, marks: Value | None = None
 ) -> Value:
-    """`states` is `[batch, sequence, hidden]`, with anything finite on the padding.
+    """Pools `states`, `[batch, sequence, hidden]`. The padding may hold any finite values.
 
     Tokens that are 1 in `marks` are left out.
     """

@@ -1,4 +1,4 @@
-"""The ways in which attention knows position. Places are `[batch or 1, count]`."""
+"""Rotary and relative positions in attention. Position ids are `[batch or 1, count]`."""
 
 from functools import cache
 
@@ -10,7 +10,7 @@ from berth.model.spec import Array, Disentangled, DistanceBias, Rotary
 
 
 class Positions:
-    """What depends only on the positions is worked out once, for all layers."""
+    """Writes position encodings. What depends only on positions is computed once for all layers."""
 
     def __init__(self, g: Graph) -> None:
         self._g = g
@@ -19,12 +19,12 @@ class Positions:
         self._angles = cache(self._make_angles)
 
     def distances(self, queries: Value, keys: Value) -> Value:
-        """`[batch or 1, 1, queries, keys]`"""
+        """Query position minus key position: `[batch or 1, 1, queries, keys]`."""
         op = self._g.op
         return op.Sub(op.Unsqueeze(queries, [1, 3]), op.Unsqueeze(keys, [1, 2]))
 
     def rotate(self, x: Value, position_ids: Value, rotary: Rotary) -> Value:
-        """`x` is `[tokens, heads * head_size]`, and `position_ids` is `[tokens]`."""
+        """Applies RoPE. `x` is `[tokens, heads * head_size]`, and `position_ids` is `[tokens]`."""
         op, (cos, sin) = self._g.op, self._angles(position_ids, rotary)
         half = len(rotary.frequencies)
         x = op.Reshape(x, [0, -1, 2 * half])
@@ -40,7 +40,10 @@ class Positions:
     def add_disentangled(
         self, scores: Value, q: Value, k: Value, position: Disentangled, queries: Value, keys: Value
     ) -> Value:
-        """`k` is transposed. A short row meets few buckets, and only those are multiplied."""
+        """Adds DeBERTa's relative position terms to `scores`. `k` is transposed.
+
+        A short sequence uses few buckets, and only those are multiplied.
+        """
         op = self._g.op
         if (key := (id(position.buckets), queries, keys)) not in self._indices:
             buckets = self._by_distance(position.buckets, queries, keys)

@@ -25,13 +25,13 @@ def check_can_build() -> None:
     from polygraphy import cuda
 
     try:
-        cuda.wrapper()  # Needed only to run the plan, which is minutes of building away.
+        cuda.wrapper()  # Check now, rather than fail after minutes of building.
     except OSError as error:
         raise BerthError("the CUDA runtime is missing: pip install nvidia-cuda-runtime") from error
 
 
 def built_with() -> dict[str, str]:
-    """A plan loads only in this version of TensorRT, and on this kind of GPU."""
+    """The TensorRT version and GPU model. A plan loads only where both are the same."""
     return {"tensorrt": import_module("tensorrt").__version__, "gpu": gpu_name(0)}
 
 

@@ -13,18 +13,23 @@ from berth.exporter.sources.json_files import read_json
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
-# These only chose what was trained, which the saved weights show, or go with a refused variant.
+# Settings that can be ignored. They only chose what was trained, which the saved weights show, or
+# they belong to a variant that is refused anyway.
 _IDLE = {
     *("bias", "r", "rank_pattern", "lora_dropout", "eva_config", "inference_mode"),
     *("peft_version", "runtime_config", "megatron_core", "qalora_group_size"),
 }
 
 _Modules = str | list[str] | None
-"""A pattern for a whole name, or the endings of names."""
+"""A regular expression for a module's whole name, or a list of name suffixes."""
 
 
 class Adapter(BaseModel):
-    """Methods take a name without the `prefix` that a model with a head gives its encoder."""
+    """A plain LoRA adapter's config.
+
+    Its methods take module names without `prefix`, which a model with a head puts before the names
+    in its encoder.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -41,7 +46,7 @@ class Adapter(BaseModel):
     lora_alpha: float = 8
     alpha_pattern: dict[str, float] | None = None
     use_rslora: bool = False
-    # The other ways of starting change the base's weights too.
+    # The other initializations change the base's weights too.
     init_lora_weights: Literal[True, False, "gaussian", "eva", "orthogonal"] = True
 
     @model_validator(mode="after")

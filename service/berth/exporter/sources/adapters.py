@@ -33,16 +33,16 @@ _OUTPUT_LAYERS = ("classifier.weight", "classifier.out_proj.weight", "score.weig
 
 
 def merge(folder: Path, base: Path, merged: Path) -> None:
-    """Write the whole checkpoint that `folder`'s adapter makes of `base`."""
+    """Applies the adapter in `folder` to `base`, and writes the full checkpoint to `merged`."""
     adapter = read_json(Adapter, folder / layout.ADAPTER)
     own, weights, prefix = _read_tensors(folder, base)
     config = _config(adapter, folder, base, own)
-    # A base's pooling belongs to the adapter only if that has no head.
+    # The base's pooling is kept only if the adapter has no head and no modules of its own.
     has_modules = (folder / layout.MODULES).exists() or adapter.task_type in _CLASSES
     stack = layout.check_served_whole(modules := folder if has_modules else base)
     if stack and stack.routes:
         raise BerthError(f"Berth cannot apply an adapter to a model with a Router. {layout.MERGE}")
-    # peft would change the table, and leave the decoder that is tied to it as it was.
+    # peft would change the embedding table, but not the decoder that is tied to it.
     changed = [*(adapter.modules_to_save or ()), *(n for n in own if "lora_embedding" in n)]
     has_decoder = config["architectures"][0].endswith(heads.MASK.saved_as) or is_splade(modules)
     if has_decoder and (table := next((name for name in changed if "embed" in name), None)):
@@ -56,7 +56,7 @@ def merge(folder: Path, base: Path, merged: Path) -> None:
 
 
 def _read_tensors(folder: Path, base: Path) -> tuple[Tensors, Tensors, str]:
-    """The adapter's and the base's, under the same names; and the prefix that those have lost."""
+    """Returns the adapter's tensors, the base's, and the prefix removed from their names."""
     config = parse_config(base)
     family = FAMILIES.get(config.model_type)
     prefixes = family.prefix if family else _traced_prefix(config)
@@ -66,7 +66,8 @@ def _read_tensors(folder: Path, base: Path) -> tuple[Tensors, Tensors, str]:
         if found := re.match(rf"({prefixes})\.", name):
             prefix, name = found[0], name[found.end() :]
         own[name] = tensor
-    # An adapter that was trained with a publisher's own code has the names that are on disk.
+    # An adapter that was trained in transformers uses its in-memory names, so rename the base's
+    # weights to match. One that was trained with a publisher's own code uses the names on disk.
     if family and all(family.names_in_memory(name) == [name] for name in own):
         weights = {
             new: part
@@ -97,9 +98,9 @@ def _config(adapter: Adapter, folder: Path, base: Path, own: Tensors) -> dict[st
     if ending := _CLASSES.get(adapter.task_type or ""):
         after = before if before.endswith(ending) else f"Peft{ending}"
     elif before.endswith("ForCausalLM"):
-        after = before  # By which it is pooled at its last token, or scored by yes and no.
+        after = before  # This class selects last-token pooling, or yes/no scoring.
     elif adapter.task_type:
-        after = "PeftModel"  # The base's head has not seen the changed encoder.
+        after = "PeftModel"  # The base's head was not trained on the changed encoder.
     if table := next(filter(_WORDS.search, own), None):  # Tokens may have been added.
         config["vocab_size"] = len(own[table])
     outputs = next((len(own[name]) for name in _OUTPUT_LAYERS if name in own), None)
@@ -113,7 +114,7 @@ def _config(adapter: Adapter, folder: Path, base: Path, own: Tensors) -> dict[st
 
 
 def _label_count(config: dict[str, Any]) -> int:
-    """transformers leaves the table out where it is its default, of two labels."""
+    """The number of labels. transformers omits id2label when it has the default two."""
     return len(config.get("id2label") or ()) or config.get("num_labels") or 2
 
 

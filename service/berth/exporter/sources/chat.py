@@ -23,7 +23,7 @@ _QWEN3_RERANKER = (
 # Private-use characters stand for the inputs. The spaces show whether the template trims them.
 _MARKS = "\ue000\ue001"
 _SLOT = re.compile(f"(\t[{_MARKS}]\t|[{_MARKS}])")
-# By which sentence-transformers takes a message's content for a list of typed parts.
+# If a template has one of these, sentence-transformers gives it content as a list of typed parts.
 _STRUCTURED = ("content[0]", ".type", "'type'", '"type"', "message.content[")
 
 
@@ -35,7 +35,7 @@ class Chat:
     """For `apply_chat_template`."""
 
     def render(self, tokenizer: Any, text: str, pair: str | None = None, prompt: str = "") -> str:
-        """`tokenizer` is one of transformers'."""
+        """Renders the inputs with the chat template of `tokenizer`, a transformers tokenizer."""
         roles = {"query": text, "document": pair or ""} if self.is_pair else {"user": text}
         template = self.arguments.get("chat_template") or tokenizer.chat_template
         if not template:
@@ -61,14 +61,17 @@ class Chat:
         for task in ("query", "document"):
             told = Chat(self.is_pair, self.format, self.arguments | {"task": task})
             if told.render(tokenizer, texts[0], texts[-1], prompt) != rendered:
-                raise BerthError("the chat template depends on `task`, which Berth lacks.")
+                raise BerthError("the chat template depends on `task`, which is not supported.")
         if parts := _split(rendered, len(texts)):
             return parts
         wanted = "a message of role query, and one of role document," if self.is_pair else "a text"
-        raise BerthError(f"the chat template does not show {wanted} exactly once.")
+        raise BerthError(f"the chat template does not render {wanted} exactly once.")
 
     def prompted_parts(self, tokenizer: Any) -> Parts | None:
-        """For one text, with slot 1 for any prompt. None if it takes no system message."""
+        """Like `parts` for one text, with slot 1 for the prompt.
+
+        Returns None if the template takes no system message.
+        """
         text, prompt = (f"\t{mark}\t" for mark in _MARKS)
         try:
             return _split(self.render(tokenizer, text, prompt=prompt), 2)
@@ -85,7 +88,7 @@ class Chat:
 
 
 def for_pairs(chat: Chat, model_type: str, tokenizer: Any) -> Chat:
-    """`chat`, or Qwen3-Reranker's template for a Qwen3 whose own cannot show a pair."""
+    """Returns `chat`, or Qwen3-Reranker's template if a Qwen3's own cannot render a pair."""
     if (
         model_type == "qwen3"
         and "<|im_start|>" in tokenizer.get_vocab()
@@ -96,7 +99,10 @@ def for_pairs(chat: Chat, model_type: str, tokenizer: Any) -> Chat:
 
 
 def _split(rendered: str, count: int) -> Parts | None:
-    """None unless the text holds each of `count` slots once, and some text beside them."""
+    """Splits a rendered template into text and slots.
+
+    Returns None unless each of the `count` slots appears once, and there is some text too.
+    """
     pieces = _SLOT.split(rendered)
     slots = [(_MARKS.index(piece.strip()), len(piece) == 1) for piece in pieces[1::2]]
     if sorted(index for index, _ in slots) != list(range(count)) or not any(pieces[::2]):

@@ -40,7 +40,7 @@ from berth.repository.manifest import Vectors
 from berth.tasks import TASKS, heads
 
 LABELS_ARE_LOST = "berth_labels_are_lost"
-"""The key of config.json that marks a merged adapter for whose head no config was saved."""
+"""The key of config.json that marks a merged adapter whose labels were not saved."""
 
 _USUAL_POSITIONS = 512
 # Saved by older releases of transformers, which now makes them anew.
@@ -105,7 +105,7 @@ class Checkpoint:
 
     @cached_property
     def positions(self) -> int:
-        """The positions that the config states, less those that no token takes."""
+        """The number of positions in the config, minus any that are reserved, as in RoBERTa."""
         if self.family:
             unused = 0 if self.family.pad_id is None else self.family.pad_id + 1
         else:
@@ -136,14 +136,14 @@ class Checkpoint:
         return True
 
     def missing_weights(self, kind: heads.HeadKind) -> list[str]:
-        """The names of all that a family's head lacks."""
+        """The names of the head's weights that the checkpoint lacks."""
         assert self.family
         weights = Placeholders(self.weights)
         replace(self, family=type(self.family)(self.config, weights))._head(kind)
         return weights.missing
 
     def encoder(self, kind: heads.HeadKind) -> Encoder:
-        """Refuses a checkpoint that has weights which the encoder would leave out."""
+        """Builds the `Encoder` with this head. Refuses a checkpoint with weights left unread."""
         assert self.family
         encoder = self.family.encoder(self._head(kind))
         # An embedding reads the encoder, whatever was trained on top.
@@ -177,7 +177,7 @@ def open_checkpoint(
     casing: str | None = None,
     stack: Stack | None = None,
 ) -> Checkpoint:
-    """`tokenizer` stands in for the folder's own."""
+    """Reads the checkpoint in `folder`. `tokenizer`, if given, replaces the folder's own."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     config = parse_config(folder)
     kind = FAMILIES.get(config.model_type)
@@ -195,7 +195,7 @@ def open_checkpoint(
     if (saved := saved.within(config.vocab_size)).size > config.vocab_size:
         raise BerthError(
             f"the tokenizer has {saved.size} tokens, but the model embeds only "
-            f"{config.vocab_size}. Give the one that it was trained with as --tokenizer."
+            f"{config.vocab_size}. Give --tokenizer the one that the model was trained with."
         )
     if tokenizer:
         embeds_more = saved.size + MOST_SPARE_TOKENS < config.vocab_size
@@ -210,7 +210,7 @@ def parse_config(folder: Path) -> Any:
 
 
 def config_of(values: dict[str, Any], path: Path | str) -> Any:
-    """`path` is for errors."""
+    """Builds transformers' config from `values`. `path` names their source in error messages."""
     if (model_type := str(values["model_type"])) not in transformers.CONFIG_MAPPING:
         raise BerthError(
             f"config.json has model_type {model_type!r}, which transformers does not know. "

@@ -21,11 +21,11 @@ from berth.model.spec import Linear, Normalize
 from berth.repository.manifest import Expansion, LateInteraction, Side, Vectors
 
 PROJECTION = "linear"
-"""The name under which Stanford's library keeps it, among the encoder's weights."""
+"""The name of the projection among the encoder's weights, in Stanford's layout."""
 
 
 def read_colbert(folder: Path, weights: Weights, hidden: int) -> SentenceModules:
-    """The head. `with_late_interaction` adds what depends on the tokenizer and on the length."""
+    """Reads the head. `with_late_interaction` adds what depends on the tokenizer and the length."""
     if not is_colbert(folder):
         raise BerthError(
             "this is not a ColBERT model: neither Stanford's library, PyLate nor "
@@ -57,10 +57,11 @@ def read_colbert(folder: Path, weights: Weights, hidden: int) -> SentenceModules
 def with_late_interaction(
     modules: SentenceModules, folder: Path, tokenizer: Any, length: int, usual: int, limit: int
 ) -> tuple[SentenceModules, int]:
-    """`modules` for documents of `length` tokens, and the longest row that either side then has.
+    """Adds the query and document settings to `modules`, for documents of `length` tokens.
 
-    `tokenizer` is transformers', and learns the markers. `usual` is the length of a query for a
-    model that states none, and `limit` is the most that a row may hold.
+    Also returns the longest sequence that a query or document can have. The markers are added to
+    `tokenizer`, a transformers tokenizer. `usual` is the query length for a model that states none,
+    and `limit` is the maximum length of any sequence.
     """
     config = read_colbert_config(folder)
     _keep_markers_whole(config, tokenizer, required=is_stanford(folder))
@@ -69,8 +70,8 @@ def with_late_interaction(
     if expansion:
         if expansion.length > limit:
             raise BerthError(
-                f"the model pads a query to {expansion.length} tokens, and rows hold only {limit}. "
-                "Give a larger --max-length."
+                f"the model pads a query to {expansion.length} tokens, but its maximum length is "
+                f"{limit}. Give a larger --max-length."
             )
         is_fixed = expansion.strategy == "fixed"
         query_length = expansion.length if is_fixed else max(query_length, expansion.length)
@@ -89,7 +90,7 @@ def with_late_interaction(
 
 
 def _keep_markers_whole(config: ColbertConfig, tokenizer: Any, *, required: bool) -> None:
-    """BERT's tokenizer has `[unused0]` in its vocabulary, and yet splits it in a text."""
+    """Makes each marker one token. BERT's tokenizer splits `[unused0]`, though it has the token."""
     vocabulary = tokenizer.get_vocab()
     for prefix in config.markers:
         marker = next((one for one in (prefix, prefix.split()[0]) if one in vocabulary), None)

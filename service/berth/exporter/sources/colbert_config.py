@@ -44,7 +44,7 @@ class ColbertConfig:
     document_length: int | None
     expansion: QueryExpansion | None
     skipped: dict[str, list[str]]
-    """By side, the tokens that give no vector."""
+    """For `query` and `document`, the tokens that give no vector."""
     markers: list[str] = field(default_factory=list)
     """Prefixes that must be read as one token, which the saved tokenizer may not do."""
     max_length: int | None = None
@@ -56,7 +56,7 @@ class ColbertConfig:
 
 
 class _Stanford(BaseModel):
-    """The file holds all of a training run's settings. These are the ones that shape a vector."""
+    """The settings in artifact.metadata that affect vectors. The file has many others."""
 
     query_token_id: str | None = None
     doc_token_id: str | None = None
@@ -100,7 +100,7 @@ def is_stanford(folder: Path) -> bool:
         return False
     try:
         config = read_json(dict[str, Any], folder / "config.json", absent="{}")
-    except BerthError:  # Reading it as a checkpoint's says what is wrong.
+    except BerthError:  # Reported later, when the checkpoint's config is read.
         return False
     return "HF_ColBERT" in (config.get("architectures") or ())
 

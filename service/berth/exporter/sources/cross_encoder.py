@@ -17,7 +17,7 @@ from berth.exporter.sources.sentence_config import (
     model_config,
 )
 
-# Berth gives a lone output raw (regress) and through a sigmoid (rerank), and several through a
+# Berth returns a single output raw (regress) or through a sigmoid (rerank), and several through a
 # softmax, or a sigmoid each.
 _ACTIVATIONS = {"Identity", "Sigmoid", "Softmax"}
 
@@ -32,7 +32,7 @@ class LogitScore(Exact):
 
 @dataclass(frozen=True)
 class CrossEncoder:
-    """The defaults are those of a plain checkpoint."""
+    """A cross-encoder's settings. The defaults are those of a plain checkpoint."""
 
     max_length: int | None = None
     lowercase: bool = False
@@ -43,7 +43,10 @@ class CrossEncoder:
 
 
 def read_cross_encoder(folder: Path, config: Mapping[str, Any]) -> CrossEncoder:
-    """`config` is config.json, where releases before 5.4 kept the activation."""
+    """Reads a cross-encoder's settings.
+
+    `config` is config.json, where sentence-transformers before 5.4 kept the activation.
+    """
     activation = (config.get("sentence_transformers") or {}).get("activation_fn")
     activation = activation or config.get("sbert_ce_default_activation_function")
     if not is_cross_encoder(folder):
@@ -61,7 +64,7 @@ def read_cross_encoder(folder: Path, config: Mapping[str, Any]) -> CrossEncoder:
 
 
 def as_yes_no_reranker(model_type: str, tokenizer: Any) -> CrossEncoder:
-    """A language model that has no files of sentence-transformers, as CrossEncoder would run it."""
+    """Sets up a plain language model as a yes/no reranker, as CrossEncoder would."""
     chat, vocabulary = for_pairs(Chat(is_pair=True), model_type, tokenizer), tokenizer.get_vocab()
     if not (chat.takes(tokenizer) and {"yes", "no"} <= vocabulary.keys()):
         raise BerthError(
@@ -77,7 +80,8 @@ def _is_sigmoid(activation: str | None) -> bool:
     library, _, name = str(activation or "torch.nn.Identity").rpartition(".")
     if not (library.startswith("torch.nn") and name in _ACTIVATIONS):
         raise BerthError(
-            f"the cross-encoder's activation_fn is {clip(str(activation))}, which Berth lacks. "
-            "Save it with Identity or Sigmoid, and apply the function to Berth's scores."
+            f"the cross-encoder's activation_fn is {clip(str(activation))}, which is not "
+            "supported. Save the model with Identity or Sigmoid, and apply your function to "
+            "Berth's scores."
         )
     return name == "Sigmoid"

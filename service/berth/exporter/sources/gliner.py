@@ -11,7 +11,7 @@ from berth.model.families import FAMILIES
 
 GLINER_CONFIG = "gliner_config.json"
 
-# Settings that make another network when they are set, with its name.
+# Settings that select an unsupported variant, each with the variant's name for the error.
 _VARIANTS = {
     "labels_encoder": "a bi-encoder",
     "labels_decoder": "a model with a decoder of labels",
@@ -29,10 +29,10 @@ _SUPPORTED = {
 
 
 class GlinerConfig(BaseModel, extra="allow"):
-    """The defaults are the gliner package's."""
+    """gliner_config.json. The defaults are the gliner package's."""
 
     model_name: str = "microsoft/deberta-v3-small"
-    """The encoder that it was trained from. Early models have no config or tokenizer but its."""
+    """The base encoder. Early GLiNER models have no encoder config or tokenizer of their own."""
     encoder_config: dict[str, Any] | None = None
     hidden_size: PositiveInt = 512
     max_width: PositiveInt = 12
@@ -71,7 +71,10 @@ def read_gliner_config(folder: Path) -> GlinerConfig:
 
 
 def check_backbone(model_type: object) -> None:
-    """The gliner package makes a decoder bidirectional with code of another package."""
+    """Refuses a backbone that is not a known encoder family.
+
+    The gliner package makes a decoder bidirectional with third-party code, which Berth lacks.
+    """
     family = FAMILIES.get(str(model_type))
     if not family or "is_causal" not in family.unsupported_keys:
         raise _unsupported(f"a model built on {clip(str(model_type))}")

@@ -12,9 +12,9 @@ T = TypeVar("T")
 
 
 def read_json(kind: type[T], path: Path, absent: str | None = None) -> T:
-    """`absent` is the JSON that stands in for a file that is not there."""
+    """Parses a JSON file as `kind`. `absent` is the JSON to use if the file does not exist."""
     content = absent if absent and not path.exists() else read_text(path)
     try:
         return TypeAdapter(kind).validate_json(content)
     except ValidationError as error:
-        raise BerthError(f"Berth cannot honour {path}: {invalid(error)}.") from error
+        raise BerthError(f"{path} is invalid or not supported: {invalid(error)}.") from error

@@ -52,7 +52,7 @@ MERGE = "Merge it with peft's merge_and_unload(), and save the result to a new f
 
 # Values of config.json that Berth cannot serve, with what to do about each.
 _REFUSED = {
-    # Its loaders fetch kernels from the hub.
+    # transformers' quantization loaders fetch kernels from the hub.
     "quantization_config": (
         "config.json has a quantization_config. Export the unquantized checkpoint."
     ),
@@ -61,7 +61,7 @@ _REFUSED = {
         "Write the model as ONNX with transformers 4, and export that file."
     ),
 }
-# A search for the right folder must end soon, wherever the user pointed.
+# Bounds the search for a model's folder, in case the user gave a huge directory.
 _MOST_PLACES_SEARCHED = 2000
 _MOST_SUGGESTED = 3
 _LFS_POINTER = b"version https://git-lfs"
@@ -70,9 +70,10 @@ _LFS_POINTER = b"version https://git-lfs"
 def check_settings(
     folder: Path, *, as_base: bool = False, route: str | None = None
 ) -> Stack | None:
-    """All that a checkpoint's small files show. One that is a base for training loses its head.
+    """Checks a checkpoint's config files, without reading its weights.
 
-    Returns the modules to serve, if sentence-transformers' files list them.
+    Returns the modules to serve, if sentence-transformers' files list them. With `as_base`, the
+    checkpoint is a base for training or for an adapter, so its head and modules are not checked.
     """
     if (folder / ADAPTER).exists():
         raise BerthError(f"{folder} holds an adapter, which cannot be a base. {MERGE}")
@@ -83,7 +84,7 @@ def check_settings(
     if "vocab_size" not in values and "image_size" in values:
         raise BerthError(f"a {values['model_type']} model is not a text encoder.")
     if values["model_type"] == "extractor":
-        raise BerthError("this is a GLiNER2 model. Of GLiNER, Berth serves only the span models.")
+        raise BerthError("this is a GLiNER2 model. Berth serves only GLiNER's span models.")
     if not as_base and is_colbert(folder):
         read_colbert_config(folder)
     return stack
@@ -136,11 +137,11 @@ def read_config(folder: Path) -> dict[str, Any]:
             raise BerthError(message)
     if "model_type" not in values:
         raise BerthError(f"{path} has no model_type. Give the folder that save_pretrained wrote.")
-    # It would have transformers open any other file.
+    # This setting would make transformers load an arbitrary file.
     if values.pop("transformers_weights", None) not in (None, *_with_index(SAFETENSORS)):
         raise BerthError(
             f"config.json sets transformers_weights, and Berth reads only {SAFETENSORS}. "
-            "Give that file this name, and remove the setting."
+            "Rename the weights file to that, and remove the setting."
         )
     return without_own_code(values) if values.get("auto_map") else values
 
@@ -172,7 +173,11 @@ def check_has_weights(folder: Path, hub_id: str | None = None) -> None:
 
 
 def holder_of(name: str, folder: Path) -> Path:
-    """`folder`; or, for a model's `onnx` subfolder that lacks the file `name`, the model's own."""
+    """Returns the folder to read the file `name` from.
+
+    That is `folder`, or its parent if `folder` is an `onnx` subfolder and only the parent has the
+    file.
+    """
     parent = folder.absolute().parent
     is_above = folder.absolute().name == "onnx" and (parent / name).exists()
     return parent if is_above and not (folder / name).exists() else folder
@@ -214,7 +219,7 @@ def _no_config(folder: Path) -> str:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    """Two levels down, as in a hub cache's snapshots."""
+    """Lists subfolders up to two levels down, which reaches a hub cache's snapshots."""
     found = [folder]
     looks_left = _MOST_PLACES_SEARCHED
     for parent in found:
@@ -245,7 +250,7 @@ def _arguments(folder: Path) -> str:
 
 
 def _tokenizer_near(folder: Path) -> Path | None:
-    """Where MLflow keeps it, or a training script left it."""
+    """Looks for a tokenizer nearby, where MLflow or a training script would have saved it."""
     parent = folder.parent
     places = (parent / "components/tokenizer", folder / "tokenizer", parent / "tokenizer", parent)
     return next(filter(has_tokenizer, places), None)

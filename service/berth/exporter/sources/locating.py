@@ -35,12 +35,12 @@ from berth.exporter.sources.stack import Stack
 from berth.exporter.sources.weights import stored_in
 from berth.repository.manifest import Source, sha256
 
-# All that goes with a graph, which is everything but the encoder's weights. Never any code.
+# The config and tokenizer files. Weights are fetched later, and code never is.
 _TEXT_FILES = [layout.CONFIG, GLINER_CONFIG, *layout.TOKENIZER_FILES]
-# These are fetched only to find that a model is more than its checkpoint.
+# These are fetched only to detect a head that Berth cannot serve.
 _OTHER_HEADS = [*layout.SETFIT, *layout.MODEL2VEC_HEADS]
 _SMALL_FILES = [*_TEXT_FILES, *layout.MODULE_FILES, layout.ADAPTER, *_OTHER_HEADS]
-# Those of a module that is in a Router, or that is an encoder in a folder of its own.
+# The files of a module that is in a Router, or of an encoder in a folder of its own.
 _INNER_FILES = [*_TEXT_FILES, "sentence_*_config.json"]
 SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
 PICKLES = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
@@ -58,7 +58,7 @@ class Located(NamedTuple):
     path: Path
     """A checkpoint's folder, or an ONNX file."""
     tokenizer: Path | None
-    """Unless it is the checkpoint's own."""
+    """The tokenizer's file or folder, or None to use the checkpoint's own."""
     source: Source
     base: Path | None = None
     """The checkpoint that `path`'s adapter applies to, or that a GLiNER model was built on."""
@@ -69,7 +69,11 @@ class Located(NamedTuple):
 def locate_checkpoint(
     source: str, tokenizer: str | None, route: str | None = None, *, has_task: bool = True
 ) -> Located:
-    """Unless the user `has_task` to give, a hub's model must say its own before it is fetched."""
+    """Finds a checkpoint and its tokenizer, and downloads them if necessary.
+
+    `has_task` is whether the user gave --task. If not, a hub model must state its task before its
+    weights are downloaded.
+    """
     locate_own = partial(_locate, source, as_base=False, route=route, has_task=has_task)
     if not tokenizer:
         return locate_own(own_tokenizer=True)
@@ -121,7 +125,7 @@ def _locate(
 
 
 def _check_own_settings(folder: Path) -> None:
-    """Reading a SPLADE model's settings, or a cross-encoder's, refuses those that Berth lacks."""
+    """Refuses a SPLADE model or a cross-encoder whose settings Berth does not support."""
     if is_splade(folder):
         read_splade(folder)
         splade_settings(folder)
@@ -137,7 +141,7 @@ def _inner_paths(folder: Path) -> list[str]:
 
 
 def _fetch_inner_weights(hub_id: str, stack: Stack) -> None:
-    """Only those of the routes that are exported."""
+    """Downloads the weights of nested modules, for the exported routes only."""
     used = {module.path for modules in ([stack.encoder], *stack.steps) for module in modules}
     paths = [path for path in _inner_paths(stack.folder) if path in used]
     for patterns in (SAFETENSORS, PICKLES):
@@ -153,7 +157,7 @@ def _download_inner(hub_id: str, folder: Path, paths: list[str], patterns: list[
 def _locate_gliner(
     source: str, folder: Path, hub_id: str | None, *, own_tokenizer: bool
 ) -> Located:
-    """Early models keep their config and tokenizer only in the encoder that they name."""
+    """Finds a GLiNER model, and its base encoder if the config or tokenizer is only there."""
     config, base, revisions = read_gliner_config(folder), folder, []
     if not config.encoder_config or (own_tokenizer and not layout.has_tokenizer(folder)):
         try:
@@ -169,7 +173,7 @@ def _locate_gliner(
 
 
 def _fetch_weights(folder: Path, hub_id: str | None) -> str | None:
-    """Returns the hub's commit."""
+    """Downloads a hub model's weights, and returns its commit. Returns None for a local folder."""
     if hub_id:
         download(hub_id, folder.name, SAFETENSORS)
         if pickles := _pickles(folder, weights=True):
@@ -204,7 +208,7 @@ def _locate_base(
 
 
 def _find(source: str, wanted: str) -> tuple[Path, str | None]:
-    """The folder, and its hub id if it has one. Of a hub's model, only the small files come."""
+    """Returns the source's folder, and its hub id if it has one. Downloads only the small files."""
     folder = Path(source).expanduser()
     if folder.is_dir():
         return folder, None
@@ -235,7 +239,7 @@ def locate_onnx(source: str, tokenizer: str | None) -> Located:
 
 
 def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
-    """Its file or folder; that file, if it is one; and the revision of the folder."""
+    """Returns the tokenizer's path, any files to hash separately, and its folder's revision."""
     path = Path(source).expanduser()
     if path.is_file():
         return path, [path], _fingerprint(path.parent, weights=False)
@@ -250,7 +254,7 @@ def _locate_tokenizer(source: str) -> tuple[Path, list[Path], str]:
 
 
 def _pickles(folder: Path, weights: bool) -> list[str]:
-    """A pickle counts only in a folder that has no safetensors."""
+    """The patterns of the pickled weights to use, in the folders that have no safetensors."""
     dense = {one.path for one in listed_modules(folder) if one.kind in ("Dense", "LayerNorm")}
     layers = (place for place in folder.glob("[0-9]_*") if place.name in dense)
     return [
@@ -268,7 +272,7 @@ def _fingerprint(folder: Path, *, weights: bool) -> str:
         patterns += [*SAFETENSORS, layout.ADAPTER, *WEIGHT_FILES]
         shards = stored_in(folder / layout.SAFETENSORS) or stored_in(folder / layout.PICKLE)
         patterns += [glob.escape(shard.name) for shard in shards]
-    # Otherwise they are not read.
+    # Other kinds of model do not read the module files.
     if any(uses(folder) for uses in (has_stack, is_cross_encoder, is_splade, is_colbert)):
         patterns += layout.MODULE_FILES
     inner = [*_INNER_FILES, *SAFETENSORS, *PICKLES]
@@ -318,7 +322,7 @@ def download(
         ) from error
     except hub_errors.RepositoryNotFoundError as error:
         raise BerthError(
-            f"{hub_id} is not a folder, and the hub does not give out a model of that id. "
+            f"{hub_id} is not a folder, and the hub has no accessible model with that id. "
             "Check the spelling; for a private model, set HF_TOKEN."
         ) from error
     except (hub_errors.LocalEntryNotFoundError, httpx2.HTTPError) as error:

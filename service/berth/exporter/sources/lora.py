@@ -1,4 +1,4 @@
-"""Adds a LoRA adapter's tensors to its base's: all of them, or the adapter is refused."""
+"""Merges a LoRA adapter's tensors into its base. Refuses an adapter that does not fully apply."""
 
 import re
 
@@ -18,14 +18,15 @@ _IN_ENCODER = re.compile(r"^embeddings\.|\.\d+\.")
 
 
 def apply_adapter(adapter: Adapter, own: Tensors, base: Tensors, prefix: str) -> Tensors:
-    """The merged weights. The names lack `prefix`, which the trained model's encoder had."""
+    """Returns the merged weights. `own` are the adapter's tensors. Names are without `prefix`."""
     factors, whole = _sort(own)
     if not factors:
         raise BerthError(
             "the adapter's file has no LoRA tensors, so it would change nothing. With DeepSpeed or "
             "FSDP, gather the weights first. Then save it again with peft's save_pretrained."
         )
-    # A trained module that the adapter lacks must be found missing, and not be taken from the base.
+    # Drop the base's copy of each fully trained module. If the adapter lacks that module too, it
+    # must be reported as missing.
     merged = {name: w for name, w in base.items() if not adapter.saves_whole(name, prefix)}
     for name, weight in list(merged.items()):
         module = name.removesuffix(".weight")
@@ -57,11 +58,14 @@ def apply_adapter(adapter: Adapter, own: Tensors, base: Tensors, prefix: str) ->
 
 
 def tied(module: str) -> BerthError:
-    return BerthError(f"the adapter changes {module}, which is tied. {MERGE}")
+    return BerthError(f"the adapter changes {module}, which is tied to another weight. {MERGE}")
 
 
 def _sort(own: Tensors) -> tuple[dict[str, tuple[Floats, Floats, bool]], Tensors]:
-    """Each module's two factors, with whether it is a table; and the weights that are whole."""
+    """Splits the adapter's tensors into LoRA factors and full weights.
+
+    Each module has its two factors, and whether it is an embedding table.
+    """
     factors, whole = {}, dict(own)
     for match in filter(None, map(_FACTOR_A.fullmatch, own)):
         if (second := f"{match[1]}.lora_{match[2].replace('A', 'B')}") in own:
@@ -80,5 +84,5 @@ def _sort(own: Tensors) -> tuple[dict[str, tuple[Floats, Floats, bool]], Tensors
 def _misfit(module: str, adapter: Adapter) -> BerthError:
     return BerthError(
         f"the adapter's {module} does not fit its base, {adapter.base_model_name_or_path}. "
-        f"Is that the right one? If so: {MERGE}"
+        f"Check that this is the right base. If it is: {MERGE}"
     )

@@ -8,7 +8,7 @@ from berth.repository.manifest import Vectors
 
 
 def reading_marks(encoder: Encoder, vectors: Vectors) -> Encoder:
-    """`encoder`, for a model whose `vectors.marks_tokens` is true."""
+    """Returns `encoder`, adapted for a model whose `vectors.marks_tokens` is true."""
     if segments := encoder.embeddings.segments:
         # A marked token is still in the first segment.
         segments = replace(segments, weight=segments.weight[[0, 0]])
@@ -16,7 +16,8 @@ def reading_marks(encoder: Encoder, vectors: Vectors) -> Encoder:
     if not (expansion := vectors.late_interaction and vectors.late_interaction.expansion):
         return encoder
     for attention in (layer.attention for layer in encoder.layers):
-        # In both cases transformers gives such a token no key at all, so its vector means nothing.
+        # In both cases below, transformers masks every key for an expansion token, so the token's
+        # vector is meaningless.
         if isinstance(attention.position, Disentangled):
             raise BerthError("Berth cannot do query expansion that is not attended on DeBERTa.")
         if attention.window is not None and attention.window < expansion.length - 1:

@@ -59,7 +59,7 @@ STEP_CONFIGS: dict[str, type[_StepConfig]] = {
     "Dropout": _DropoutConfig,
     "Normalize": _StepConfig,
 }
-"""By kind: the modules that make one vector of another."""
+"""The config class of each kind of module that maps a vector to another vector."""
 
 
 class PoolingConfig(BaseModel):
@@ -99,6 +99,6 @@ def check_steps(
 
 def _check_dense(name: str, config: DenseConfig) -> None:
     if config.activation_function not in ACTIVATIONS:
-        raise BerthError(f"{name} uses {config.activation_function}, which Berth lacks.")
+        raise BerthError(f"{name} uses {config.activation_function}, which is not supported.")
     if config.use_residual and ACTIVATIONS[config.activation_function]:
-        raise BerthError(f"{name} has both use_residual and an activation, which Berth lacks.")
+        raise BerthError(f"{name} has both use_residual and an activation, which is not supported.")

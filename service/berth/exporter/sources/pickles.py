@@ -1,4 +1,4 @@
-"""Reads pytorch_model.bin. A pickle can run code, so only tensors are let through."""
+"""Reads pytorch_model.bin. A pickle can run code, so only tensors are allowed."""
 
 import pickle
 import warnings

@@ -33,7 +33,7 @@ class Router(BaseModel):
     parameters: _Parameters = _Parameters()
 
     def modules(self, own: ListedModule) -> dict[str, list[ListedModule]]:
-        """By route. `own` is the Router's entry in modules.json."""
+        """Returns each route's modules. `own` is the Router's entry in modules.json."""
         return {
             route: [ListedModule(path=str(Path(own.path, n)), type=self.types[n]) for n in names]
             for route, names in self.structure.items()

@@ -27,13 +27,13 @@ class ListedModule(BaseModel):
 
     @property
     def kind(self) -> str:
-        """A class of the same name from elsewhere is not the library's."""
+        """The class's short name if it is sentence-transformers' own, or else its full name."""
         own = self.type.startswith("sentence_transformers.") or self.type == _PYLATE_DENSE
         return self.type.rpartition(".")[2] if own else self.type
 
 
 class Exact(BaseModel):
-    """A key that is not known may change the answer, so it is refused."""
+    """A config that refuses unknown keys, since they may change the model's output."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -84,7 +84,7 @@ class EncoderConfig(Exact):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, values: Any) -> Any:
-        """A setting that is null is not set, so it need not be known."""
+        """Drops null settings, so that an unknown key is accepted if it is not set."""
         is_object = isinstance(values, dict)
         return {k: v for k, v in values.items() if v is not None} if is_object else values
 
@@ -152,7 +152,10 @@ def has_logit_score(folder: Path) -> bool:
 
 
 def check_modules(folder: Path) -> None:
-    """Refuse a folder that Berth would serve only a part of. `read_stack` checks a stack's."""
+    """Refuses a folder with modules that Berth would have to skip.
+
+    `read_stack` checks the modules of a dense embedder in more detail.
+    """
     if not (listed := listed_modules(folder)):
         return
     kinds, model_type = [module.kind for module in listed], _model_type(folder)
@@ -166,7 +169,7 @@ def check_modules(folder: Path) -> None:
         "SparseEncoder",
         *_MULTI_VECTOR_TYPES,
     ):
-        raise BerthError(f"{MODEL_CONFIG} has model_type {model_type!r}, which Berth lacks.")
+        raise BerthError(f"{MODEL_CONFIG} has model_type {model_type!r}, which is not supported.")
     if has_stack(folder):
         return
     if lists_multi_vector(folder):
@@ -179,8 +182,8 @@ def check_modules(folder: Path) -> None:
         if kinds not in (["Transformer", "SpladePooling"], ["MLMTransformer", "SpladePooling"]):
             raise BerthError(
                 f"{_LISTING} lists {', '.join(kinds)}. The only sparse encoder that Berth "
-                "implements is a Transformer, then SpladePooling. It has no Router, as in "
-                "inference-free SPLADE."
+                "implements is a Transformer, then SpladePooling. A Router, as in inference-free "
+                "SPLADE, is not supported."
             )
     elif kinds != ["Transformer"] and (model_type, *kinds) != _YES_NO_RERANKER:
         raise unknown_modules(kinds)
@@ -192,7 +195,8 @@ def unknown_modules(kinds: list[str]) -> BerthError:
     return BerthError(
         f"{_LISTING} lists {', '.join(kinds)}. Berth implements a Transformer with Pooling, or a "
         "StaticEmbedding, and then any Dense, LayerNorm, Dropout and Normalize, with at most one "
-        "Router; or a cross-encoder's Transformer, alone or with LogitScore. It skips nothing."
+        "Router; or a cross-encoder's Transformer, alone or with LogitScore. "
+        "Berth cannot skip a module."
     )
 
 

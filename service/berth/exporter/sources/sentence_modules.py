@@ -33,7 +33,7 @@ _LAYER_NORM_EPSILON = 1e-5
 
 @dataclass(frozen=True)
 class SentenceModules:
-    """The defaults are what sentence-transformers does with a plain checkpoint."""
+    """The modules after an encoder. The defaults are sentence-transformers' for a plain model."""
 
     modes: list[Pooling] = field(default_factory=lambda: ["mean"])
     """Empty for a model that does not pool."""
@@ -58,7 +58,7 @@ class SentenceModules:
 
 
 def read_modules(folder: Path, hidden: int | None) -> SentenceModules:
-    """With no `hidden` size, the steps after pooling are left out."""
+    """Reads a dense embedder's modules. With no `hidden` size, it omits the steps after pooling."""
     stack = read_stack(folder)
     if is_splade(folder):
         raise BerthError("this is a SPLADE model, which gives no dense vector.")
@@ -78,7 +78,8 @@ def modules_of(stack: Stack, hidden: int | None) -> SentenceModules:
     encoder = EncoderConfig() if stack.is_static else encoder_config(stack.encoder_folder)
     chat, vectors = encoder.chat(is_pair=False), vectors_of(model, similarity="cosine")
     vectors.pooling, vectors.routes = list(modes), stack.routes
-    # sentence-transformers pools a prompt that is in a chat template, and a last token is none.
+    # include_prompt has no effect with a chat template, where sentence-transformers always pools
+    # the prompt, or with last-token pooling.
     has_effect = not (chat or modes == ["lasttoken"] or is_cross_encoder(stack.folder))
     vectors.skips_prompt = bool(has_effect and stack.pooling and not stack.pooling.include_prompt)
     vectors.default_prompt = _prompt_of_only_side(vectors) or vectors.default_prompt
@@ -100,7 +101,7 @@ def modules_of(stack: Stack, hidden: int | None) -> SentenceModules:
 
 
 def read_steps(folder: Path, listed: Sequence[ListedModule], width: int) -> list[Step]:
-    """The weights of modules that `check_steps` has passed. The first reads `width` values."""
+    """Reads the weights of modules that passed `check_steps`. `width` is the first's input size."""
     steps: list[Step] = []
     for module in listed:
         own, size = folder / module.path, _width_after(steps, width)
@@ -122,7 +123,7 @@ def truncation(size: int | None, width: int) -> list[Step]:
 
 
 def vectors_of(model: ModelConfig, similarity: str) -> Vectors:
-    """`similarity` is the default of the model's kind."""
+    """Returns the model's prompts and similarity. `similarity` is used if the model states none."""
     return Vectors(
         prompts={name: prompt or "" for name, prompt in model.prompts.items()},
         default_prompt=model.default_prompt_name or "",

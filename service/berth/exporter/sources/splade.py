@@ -18,7 +18,7 @@ from berth.repository.manifest import Vectors
 
 
 class SpladeConfig(Exact):
-    """The defaults are what SparseEncoder does with a plain masked language model."""
+    """SpladePooling's config. The defaults are SparseEncoder's for a plain masked LM."""
 
     pooling_strategy: Literal["max", "sum"] = "max"
     activation_function: Literal["relu", "log1p_relu"] = "relu"
@@ -54,7 +54,7 @@ def splade_settings(folder: Path) -> SentenceModules:
         return SentenceModules(modes=[], vectors=Vectors(similarity="dot"))
     encoder, model = encoder_config(folder), model_config(folder)
     if model.truncate_dim:
-        raise BerthError("Berth cannot honour truncate_dim in a SPLADE model. Remove it.")
+        raise BerthError("Berth does not support truncate_dim in a SPLADE model. Remove it.")
     vectors = vectors_of(model, similarity="dot")
     vectors.top_k = model.max_active_dims
     reading = encoder.max_seq_length, encoder.do_lower_case

@@ -48,7 +48,7 @@ class Stack:
     pooling: PoolingConfig | None
     """None for static embeddings."""
     steps: list[Route]
-    """For each route. A model with no Router has one."""
+    """The modules after pooling, for each route. A model with no Router has one route."""
     routes: dict[str, int] = field(default_factory=dict)
     """As in the manifest's `Vectors`."""
 
@@ -62,7 +62,10 @@ class Stack:
 
 
 def read_stack(folder: Path, route: str | None = None) -> Stack | None:
-    """None for any other kind of model. `route` is the only one of a Router's to keep."""
+    """Reads the modules of a model that pools into one vector. Returns None for any other model.
+
+    If the model has a Router, `route` keeps only that route.
+    """
     check_modules(folder)
     listed = listed_modules(folder)
     if route is not None and not any(module.kind in ROUTERS for module in listed):
@@ -134,9 +137,9 @@ def _checked(folder: Path, modules: Route) -> tuple[ListedModule, PoolingConfig 
 
 
 def _is_model2vec(folder: Path) -> bool:
-    """Its early releases wrote no modules.json."""
+    """Detects model2vec by config.json, since its early releases wrote no modules.json."""
     try:
         config = read_json(dict[str, Any], folder / "config.json", absent="{}")
-    except BerthError:  # Reading it as a checkpoint's says what is wrong.
+    except BerthError:  # Reported later, when the checkpoint's config is read.
         return False
     return config.get("model_type") == "model2vec"

@@ -27,7 +27,7 @@ _MODEL2VEC_TABLE, _TABLE = "embeddings", "embedding.weight"
 
 
 class _Model2Vec(BaseModel):
-    """Its other keys tell how it was distilled, which the table already shows."""
+    """model2vec's config.json. Its other keys only record how the model was distilled."""
 
     normalize: bool = False
     max_length: PositiveInt | None = 512
@@ -36,10 +36,10 @@ class _Model2Vec(BaseModel):
 @dataclass(frozen=True)
 class StaticModel:
     table: Floats
-    """Its last row is zeros, for the pad token, so that an empty text gets the zero vector."""
+    """The token vectors. The last row is zeros, for the pad token, so an empty text gets zeros."""
     tokenizer: SavedTokenizer
     normalizes: bool
-    """Whether model2vec's own config asks for it."""
+    """Whether model2vec's own config asks to normalize the vectors."""
 
 
 def read_static(folder: Path) -> StaticModel:
@@ -54,7 +54,8 @@ def read_static(folder: Path) -> StaticModel:
     tokenizer = _read_tokenizer(folder / TOKENIZER, own, pad_id=len(table))
     if table.ndim != 2 or tokenizer.size > len(table):
         raise BerthError(
-            f"the tokenizer has {tokenizer.size} tokens, and the table is {list(table.shape)}."
+            f"the tokenizer has {tokenizer.size} tokens, "
+            f"but the embedding table is {list(table.shape)}."
         )
     return StaticModel(np.pad(table, ((0, 1), (0, 0))), tokenizer, bool(own and own.normalize))
 
@@ -64,12 +65,12 @@ def _read_whole(weights: Weights, name: str) -> Floats:
 
 
 def _model2vec_table(weights: Weights) -> Floats:
-    """Tokens may share rows by `mapping`, and each may have a factor in `weights`."""
+    """Builds the full table. Tokens may share rows by `mapping`, and be scaled by `weights`."""
     table = _read_whole(weights, _MODEL2VEC_TABLE)
     if "mapping" in weights:
         rows = _read_whole(weights, "mapping").astype(np.int64)
         if rows.min() < 0 or rows.max() >= len(table):
-            raise BerthError(f"the model's mapping names a row outside its {len(table)}.")
+            raise BerthError(f"the model's mapping points outside its table of {len(table)} rows.")
         table = table[rows]
     return table * weights.read("weights", len(table))[:, None] if "weights" in weights else table
 

@@ -33,7 +33,7 @@ _Report = Mapping[str, Collection[Any]]
 
 
 def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
-    """transformers fills a missing weight with random numbers. `strict` refuses that."""
+    """Loads the model for `task`. `strict` refuses missing weights, which would be left random."""
     model, report = _load(folder, config, task)
     if strict:
         _check_encoder(model, report)
@@ -44,7 +44,8 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
             raise missing_head(model.config, task, missing)
         for name, stored, wanted in sorted(report["mismatched_keys"]):
             raise wrong_shape(name, stored, wanted)
-        # Such as a CRF's, or ColBERT's projection. An embedding may leave a named task's head.
+        # Extra weights, such as a CRF or ColBERT's projection, would be silently ignored. Only an
+        # embedding may ignore a head, and only if the saved class names a task.
         extra = [name for name in _unexpected(report) if not _PRETRAINING_HEADS.search(name)]
         if extra and (has_head or "For" not in saved_class(config)):
             raise ignored_weights(extra)
@@ -52,7 +53,7 @@ def load_model(folder: Path, config: Any, task: str, *, strict: bool) -> Any:
 
 
 def load_for_training(folder: Path, config: Any, task: str) -> tuple[Any, bool]:
-    """With whether the checkpoint lacks any of the head's weights, which are then random."""
+    """Returns the model, and whether any of its head's weights are newly initialized."""
     model, report = _load(folder, config, task)
     _check_encoder(model, report)
     return model, bool(report["missing_keys"] or report["mismatched_keys"])
@@ -106,7 +107,7 @@ def empty_encoder(config: Any) -> Any:
 
 
 def unused_positions(config: Any) -> int:
-    """As in RoBERTa, positions may count from the pad id plus one."""
+    """The number of reserved positions. As in RoBERTa, positions may start at the pad id plus 1."""
     embeddings = getattr(empty_encoder(config), "embeddings", None)
     table = getattr(embeddings, "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)

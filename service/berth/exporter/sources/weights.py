@@ -38,12 +38,12 @@ class _Stored:
 
 
 class Weights:
-    """Remembers what was read, so that a weight that the graph would ignore can be refused."""
+    """A checkpoint's weights. Records which were read, so that unread ones can be refused."""
 
     def __init__(
         self, folder: Path, prefix: str = "", files: tuple[str, str] = (SAFETENSORS, PICKLE)
     ) -> None:
-        """Names are given without the pattern `prefix`, which only some checkpoints have."""
+        """Strips the pattern `prefix` from the weights' names. Only some checkpoints have it."""
         self._stored: dict[str, _Stored] = {}
         self._read: set[str] = set()
         for stored_name, tensor in _open(folder, *files).items():
@@ -83,7 +83,7 @@ class Weights:
         return np.asarray(tensor.load(), np.float32, order="C")
 
     def shape_of(self, name: str) -> Sequence[int]:
-        """For a weight whose size no config states."""
+        """Returns the stored shape, for a weight whose size no config states."""
         if name not in self:
             raise MissingWeightError(name)
         return self._stored[name].shape
@@ -96,7 +96,7 @@ class Weights:
         }
 
     def refuse_unread(self, harmless: Iterable[str]) -> None:
-        """`harmless` are the names of modules that take no part in this task's output."""
+        """Raises if any weight was not read, except in the modules that `harmless` names."""
         allowed = re.compile(rf"({'|'.join(map(re.escape, harmless))})(\.|$)")
         unread = sorted(
             name for name in self._stored.keys() - self._read if not allowed.match(name)
@@ -128,7 +128,7 @@ class MissingWeightError(BerthError):
 
 
 def missing_head(config: Any, task: str, weights: Iterable[str] = ()) -> BerthError:
-    """`weights` are the names of those that the head lacks, without the encoder's prefix."""
+    """The error for a missing head. `weights` are the missing names, without the model's prefix."""
     modules = sorted({name.partition(".")[0] for name in weights})
     if modules and getattr(config, FROM_ADAPTER, False):
         return BerthError(
@@ -138,7 +138,7 @@ def missing_head(config: Any, task: str, weights: Iterable[str] = ()) -> BerthEr
         )
     return BerthError(
         f"the checkpoint ({saved_class(config)}) has no trained {task} head. "
-        "Fine-tune it first, or choose a checkpoint that was."
+        "Fine-tune it first, or choose a fine-tuned checkpoint."
     )
 
 

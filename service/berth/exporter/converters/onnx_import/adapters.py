@@ -1,4 +1,4 @@
-"""Puts nodes around a graph, after which it takes and gives the standard tensors."""
+"""Wraps a graph in nodes that give it Berth's standard inputs and output."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Wiring:
     inputs: Mapping[str, Input]
     output: Output
     pooling: SentenceModules | None = None
-    """For an embedding, where the graph gives a vector for each token."""
+    """The pooling to add, for an embedder whose graph gives a vector for each token."""
 
 
 def adapt(
@@ -41,7 +41,7 @@ def adapt(
     quantization: Quantization | None,
     calibrating: bool,
 ) -> Graph:
-    """This uses up `model`."""
+    """Returns the wrapped graph. `model` is modified, and must not be used again."""
     own_inputs = {value.name: value for value in model.graph.inputs}
     own_outputs = {value.name: value for value in model.graph.outputs}
     own_nodes = list(model.graph)
@@ -63,7 +63,7 @@ def adapt(
 
 
 def before_sigmoid(value: Value | None) -> Value | None:
-    """Serving applies the sigmoid itself."""
+    """Returns the input of the sigmoid that produced `value`, or None if no sigmoid did."""
     while node := made_by(value, *SAME_VALUES):
         value = node.inputs[0]
     node = made_by(value, "Sigmoid")
@@ -128,7 +128,7 @@ def _steps(g: Graph, x: Value, steps: Iterable[Step]) -> Value:
 
 
 def _layer_norm(g: Graph, x: Value, norm: Norm) -> Value:
-    """In parts, since the graph's opset may be older than LayerNormalization."""
+    """Writes LayerNorm as basic operators, since the opset may be older than LayerNormalization."""
     op, centred = g.op, g.op.Sub(x, g.along("ReduceMean", x, 1))
     spread = op.Sqrt(op.Add(g.along("ReduceMean", op.Mul(centred, centred), 1), norm.epsilon))
     x = op.Mul(op.Div(centred, spread), g.weight(f"{norm.name}.weight", norm.weight))
@@ -147,7 +147,7 @@ def _decoder(logits: Value | None) -> ir.Node | None:
 
 
 def _at(g: Graph, x: Value | None, ids: Value, positions: Value) -> Value:
-    """From a vector for each token, in any shape, to `[batch, masks, width]`."""
+    """Gathers the vectors at `positions` from per-token vectors, as `[batch, masks, width]`."""
     op = g.op
     width = op.Gather(op.Shape(x), g.integers([-1]))
     tokens = op.Reshape(x, op.Concat(g.integers([-1]), width, axis=0))

@@ -10,7 +10,10 @@ from berth.errors import BerthError, clip
 
 
 def weight_files(path: Path) -> list[Path]:
-    """A graph names these itself, and could name any file that the user may read."""
+    """Returns the graph's external weight files.
+
+    The graph could name any file that the user can read, so paths outside its folder are refused.
+    """
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:

@@ -1,4 +1,4 @@
-"""What each input of a graph is for: by flag, by its name, or by what the graph does with it."""
+"""Finds the role of each graph input: from --inputs, from its name, or from how it is used."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,11 +26,11 @@ class Input:
     sizes: tuple[int | None, ...]
     """None for an axis that is declared dynamic."""
     presumed: bool = False
-    """Whether it has its role only because no other was left."""
+    """Whether the role is a guess: an unrecognized input is taken for the attention mask."""
 
 
 def recognise_inputs(graph: ir.Graph, given: list[str] | None) -> dict[str, Input]:
-    """By role."""
+    """Returns the graph's inputs by role. `given` is the value of --inputs."""
     values = list(graph.inputs)
     names = ", ".join(str(value.name) for value in values)
     fix = f"Give --inputs a role for each of {names}, in that order. Roles: {', '.join(ROLES)}."

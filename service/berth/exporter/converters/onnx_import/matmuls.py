@@ -1,4 +1,4 @@
-"""Writes a graph's matmuls and tables anew, so that they get the precisions of Berth's own."""
+"""Rewrites an imported graph's matmuls and embedding tables, so that Berth can quantize them."""
 
 from collections.abc import Iterable
 
@@ -21,7 +21,7 @@ def rewrite_matmuls(
     manifest: Manifest,
     quantization: Quantization | None,
 ) -> None:
-    """The nodes that are replaced stay behind, unused."""
+    """Replaces the matmuls and lookups among `nodes`. The old nodes stay in the graph, unused."""
     rewritten = 0
     for node in nodes:
         if node.domain == "" and node.op_type == "Gather" and quantization:
@@ -74,7 +74,7 @@ def _rewrite_matmul(
 
 
 def _sum_with_bias(matmul: ir.Node, outputs: int) -> tuple[Value, Value | None]:
-    """The value that a linear layer ends in, and what was added to reach it."""
+    """Returns a linear layer's output after its bias, and the bias if there is one."""
     result = matmul.outputs[0]
     if len(matmul.inputs) == 3:
         return result, matmul.inputs[2]
@@ -86,7 +86,7 @@ def _sum_with_bias(matmul: ir.Node, outputs: int) -> tuple[Value, Value | None]:
 
 
 def _role(weight: Floats, manifest: Manifest) -> Role:
-    """Names say nothing here, but shapes nearly tell."""
+    """Guesses a layer's role from its shape, since an imported graph's names are arbitrary."""
     outputs, inputs = weight.shape
     if not manifest.vectors and outputs == manifest.outputs[0].shape[-1]:
         return Role.DECODER if TASKS[manifest.task].head is heads.MASK else Role.OTHER

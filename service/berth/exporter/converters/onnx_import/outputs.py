@@ -1,4 +1,4 @@
-"""Which output of a graph answers a task. Declared shapes say too little, so a run decides."""
+"""Finds the graph output for a task, from a trial run, since declared shapes say too little."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from berth.errors import BerthError
 from berth.tasks import AnyTask, heads
 from berth.tasks.heads import Per
 
-# What an encoder gives before any head, the better embedding first.
+# The names of an encoder's outputs before any head, in order of preference as an embedding.
 _STATES = ("sentence_embedding", "last_hidden_state", "token_embeddings", "sequence_output")
 _POOLED = ("pooler_output", "pooled_output")
 
@@ -28,7 +28,7 @@ class Size:
 @dataclass(frozen=True)
 class Output:
     names: tuple[str, ...]
-    """Several are joined on the last axis, as start and end logits are."""
+    """The graph's outputs to serve. Several are joined on the last axis, like start and end."""
     per: Per
     """Whether there is a vector for each row, token or mask."""
     width: int
@@ -70,7 +70,7 @@ def recognise_output(
         wide = f" over the tokenizer's {vocabulary} tokens" if task.head is heads.MASK else ""
         raise BerthError(f"no output is that of a trained {task.name} head{wide}. {seen}")
     named = [output for name in ("logits", *_STATES) for output in found if name in output.names]
-    if any(output.per == "batch" for output in found):  # Pooling must not pass over a graph's own.
+    if any(output.per == "batch" for output in found):  # Prefer the graph's own pooled output.
         named = [output for output in named if output.per == "batch"]
     if len(found) > 1 and not named:
         raise BerthError(f"several outputs could be for {task.name}. {seen} Choose with --outputs.")
@@ -80,7 +80,10 @@ def recognise_output(
 
 
 def width_of(array: Floats, size: Size, per: Per) -> int:
-    """0 if `array` is not one vector for each of `per`. The leading axes may be flattened."""
+    """The width of `array`'s vectors, or 0 if it does not have one vector for each of `per`.
+
+    The leading axes may be flattened.
+    """
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return 0
     leading = size.leading_axes(per)
@@ -90,7 +93,10 @@ def width_of(array: Floats, size: Size, per: Per) -> int:
 
 
 def _without_states(results: Mapping[str, Floats], task: type[AnyTask]) -> list[str]:
-    """An encoder with no head must not pass for a classifier with a class for each channel."""
+    """The names of the outputs that could serve `task`.
+
+    For a task with a head, this omits hidden states, which could be mistaken for class logits.
+    """
     if task.head is heads.POOLING:
         return [name for name in results if name not in ("logits", *_POOLED)]
     shapes = {name: np.shape(array) for name, array in results.items()}

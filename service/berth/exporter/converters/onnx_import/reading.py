@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 from berth.backends.base import Floats
 from berth.errors import BerthError, first_line
 
-# The first with all the operators that adapters, pooling and int8 need.
+# The first opset with all the operators that adapters, pooling and int8 need.
 _OLDEST_OPSET = 11
 _QUANTIZED_OPERATORS = ("Quantize", "Dequantize", "Integer", "QLinear", "QAttention", "MatMulNBits")
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -17,7 +17,7 @@ SAME_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def load_graph(path: Path) -> ir.Model:
-    """Weights in other files stay there until they are read."""
+    """Loads and normalizes an ONNX model. External weights are read only when they are needed."""
     try:
         model = ir.load(path.absolute(), format="protobuf")
         ir.passes.Sequential(
@@ -36,7 +36,10 @@ def load_graph(path: Path) -> ir.Model:
 
 
 def check_full_precision(model: ir.Model) -> None:
-    """Berth reduces precision itself: with a scale for each token, and judged against fp32."""
+    """Refuses a quantized or 16-bit graph.
+
+    Berth quantizes by itself, with a scale for each token, and checks the result against fp32.
+    """
     operators = {node.op_type for node in model.graph.all_nodes()}
     fix = "Give the fp32 file, and add --precision"
     if any(operator.startswith("DynamicQuantize") for operator in operators):
@@ -45,13 +48,17 @@ def check_full_precision(model: ir.Model) -> None:
             f"its batch neighbours. {fix} int8."
         )
     if any(word in operator for operator in operators for word in _QUANTIZED_OPERATORS):
-        raise BerthError(f"the file is quantized, and has no fp32 to be judged by. {fix} int8.")
+        raise BerthError(
+            f"the file is quantized, so Berth cannot compare it with fp32. {fix} int8."
+        )
     if any(value.dtype in _HALVES for value in model.graph.initializers.values()):
-        raise BerthError(f"the file is in 16 bits, and has no fp32 to be judged by. {fix} fp16.")
+        raise BerthError(
+            f"the file is in 16 bits, so Berth cannot compare it with fp32. {fix} fp16."
+        )
 
 
 def table_widths(graph: ir.Graph) -> set[int]:
-    """Of the embedding tables, which is as a rule the width of the encoder's states."""
+    """The widths of the embedding tables, which usually equal the encoder's hidden size."""
     tables = (stored(node.inputs[0], 2) for node in graph if node.op_type == "Gather")
     return {table.shape.numpy()[1] for table in tables if table is not None}
 
@@ -62,7 +69,7 @@ def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
 
 
 def stored(value: ir.Value | None, rank: int) -> ir.TensorProtocol | None:
-    """The fp32 weight of this rank that `value` is, if it is one."""
+    """Returns `value`'s tensor if it is a stored fp32 weight of this rank, or else None."""
     tensor = value.const_value if value else None
     if tensor is None or tensor.dtype != ir.DataType.FLOAT or len(tensor.shape) != rank:
         return None

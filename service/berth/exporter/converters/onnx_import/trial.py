@@ -26,12 +26,12 @@ _AXES = {"mask_positions": ("batch", "masks"), "valid_length": ("batch",)}
 
 
 class Trial:
-    """`size` is one at which the graph runs, and `results` is what it gave there."""
+    """Trial runs of a graph. `size` is an input size that works, and `results` are its outputs."""
 
     def __init__(
         self, path: Path, inputs: Mapping[str, Input], token: int, max_length: int | None
     ) -> None:
-        """Rows are made of `token`. `max_length` is tried if a short row fails."""
+        """Trial inputs repeat the id `token`. `max_length` is tried if a short sequence fails."""
         self._inputs, self._token = inputs, token
         self._declared = {
             axis: size
@@ -46,7 +46,10 @@ class Trial:
         self.size, self.results = self._first_run(max_length)
 
     def fixed(self, axis: str, output: Output) -> int | None:
-        """Tracing often leaves a size inside a graph whose axis is declared dynamic."""
+        """Returns the only size that works on `axis`, or None if the axis is dynamic.
+
+        Tracing often hard-codes a size inside a graph whose axis is declared dynamic.
+        """
         if axis in self._declared:
             return self._declared[axis]
         if all(self._runs(replace(self.size, **{axis: n}), output) for n in _OTHER_SIZES[axis]):
@@ -61,7 +64,7 @@ class Trial:
         def fails(length: int) -> bool:
             return not self._runs(replace(self.size, sequence=length), output)
 
-        # By doubling: a length far past the model's could fill the memory before it failed.
+        # Double the length gradually, since one far past the limit could exhaust the memory.
         good, tried = _SHORT, min(most, _USUAL_LENGTH)
         while not fails(tried):
             if tried == most:

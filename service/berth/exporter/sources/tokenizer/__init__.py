@@ -1,1 +1,1 @@
-"""Finds the ids that a model was trained on."""
+"""Loads a tokenizer so that it gives the same token ids as when the model was trained."""

@@ -1,4 +1,4 @@
-"""Holds one reading of a tokenizer against another."""
+"""Compares the token ids from two ways of loading the same tokenizer."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class Reading:
 
 
 def read_samples(tokenizer: Any, separator: str | None) -> list[Reading]:
-    """`tokenizer` is one of transformers'."""
+    """Tokenizes the sample texts with `tokenizer`, a transformers tokenizer."""
 
     def read(text: str, pair: str | None) -> Reading:
         shown = text if pair is None else f"{text} | {pair}"
@@ -41,12 +41,15 @@ def first_difference(ours: list[Reading], theirs: list[Reading]) -> tuple[Readin
 
 
 def check_against_sentencepiece(tokenizer: Any, path: Path) -> None:
-    """On plain text, which no class's own normalizing changes."""
+    """Checks that `tokenizer` splits text as the SentencePiece model at `path` does.
+
+    It uses plain texts, which no tokenizer class normalizes in a way of its own.
+    """
     plain, wide = ORDINARY_TEXT.lower(), "\uff4b\uff45\uff59"  # "key", in full-width letters.
     original = sentencepiece.SentencePieceProcessor(model_file=str(path))
     for text in (plain, wide):
         if tokenizer.tokenize(text) != original.encode(text, out_type=str):
             raise BerthError(
-                f"transformers 5 reads {path.name} otherwise than SentencePiece does. Load the "
+                f"transformers 5 reads {path.name} differently from SentencePiece. Load the "
                 "tokenizer with transformers 4 and save it, which writes a tokenizer.json."
             )

@@ -34,9 +34,9 @@ class _Settings(BaseModel):
 
 
 def open_tokenizer(path: Path, casing: str | None, config: Any = None) -> SavedTokenizer:
-    """`path` is a folder, a tokenizer.json, or a vocabulary with a token on each line.
+    """Loads a tokenizer from a folder, a tokenizer.json, or a vocabulary with a token per line.
 
-    `config` is the model's, where that is a checkpoint.
+    `config` is the model's config, if the model is a checkpoint.
     """
     if path.is_dir() and not (path / TOKENIZER).exists() and (path / VOCABULARY).exists():
         path = path / VOCABULARY
@@ -45,7 +45,7 @@ def open_tokenizer(path: Path, casing: str | None, config: Any = None) -> SavedT
     if casing:
         raise BerthError(f"--casing is for a bare vocabulary, and {path} is not one.")
     folder = path if path.is_dir() else path.parent
-    # With nothing to choose a class by, the file is all there is to read.
+    # If nothing names a tokenizer class, load tokenizer.json with the generic class.
     names_class = read_json(_Settings, folder / TOKENIZER_SETTINGS, absent="{}").tokenizer_class
     has_class = config is not None or names_class or (path.is_dir() and (path / CONFIG).exists())
     kind = transformers.AutoTokenizer if has_class else transformers.TokenizersBackend
@@ -71,7 +71,7 @@ def check_borrowed(saved: SavedTokenizer, path: Path, home: Path, *, embeds_more
             f"the tokenizer has {saved.size} tokens, and the model embeds many more. {fix}"
         )
     if path.suffix == ".json" or (path / TOKENIZER).exists():
-        return  # It leaves nothing to guess, and some models do read letter by letter.
+        return  # A tokenizer.json is complete, and some models do read letter by letter.
     tokenizer = saved.reference.backend_tokenizer
     if text := misread_text(tokenizer, saved.special_tokens.unknown_id):
         tokens = clip(" ".join(tokenizer.encode(text).tokens), 150)
@@ -116,7 +116,7 @@ def _added_count(path: Path) -> int:
 def _read_alone(
     path: Path, name: str, config: Any, kind: object, **settings: object
 ) -> SavedTokenizer:
-    """transformers reads folders, and would prefer other files that lie in this one."""
+    """Loads the file from a temporary folder, since transformers may prefer its neighbours."""
     with TemporaryDirectory(prefix="berth-") as scratch:
         shutil.copy(path, Path(scratch, name))
         for other in filter(Path.exists, map(path.with_name, _BESIDE)):

@@ -1,7 +1,7 @@
-"""A saved tokenizer, as the release of transformers that trained the model read it.
+"""Loads a tokenizer as the transformers release that trained the model did.
 
-transformers 5 takes only the vocabulary from tokenizer.json, and builds the rest anew from the
-name of a class. So the file is read as it is, and that other reading is only compared with it.
+transformers 5 takes only the vocabulary from tokenizer.json, and rebuilds the rest from the
+tokenizer's class. Berth loads the file as it is, and warns if the rebuilt tokenizer differs.
 """
 
 import logging
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _GENERIC: Any = transformers.TokenizersBackend
 _TODAY = f"transformers {transformers.__version__}"
-_TOOK_THE_FILE = f"Berth took {TOKENIZER}, which the model was saved with."
+_TOOK_THE_FILE = f"Berth uses {TOKENIZER}, which the model was saved with."
 # For a special token that no file names.
 _USUAL_NAMES = {
     "pad_token": ("[PAD]", "<pad>"),
@@ -54,7 +54,10 @@ _Settings = dict[str, Any]
 def read_tokenizer(
     folder: Path, config: Any = None, kind: Any = transformers.AutoTokenizer, **given: Any
 ) -> SavedTokenizer:
-    """`config` is the model's. `given` overrides the settings of a tokenizer that is built anew."""
+    """Loads the tokenizer in `folder`.
+
+    `config` is the model's config. `given` overrides the settings of a rebuilt tokenizer.
+    """
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     settings = read_json(_Settings, folder / TOKENIZER_SETTINGS, absent="{}")
     if settings.get("auto_map"):
@@ -88,14 +91,14 @@ def _from_file(
     if difference := first_difference(ours, as_saved):
         logger.warning(
             "%s reads %r as %s, and with the settings in %s as %s. "
-            "Berth took those settings, as transformers does.",
+            "Berth uses those settings, as transformers does.",
             *(TOKENIZER, difference[0].text, difference[1], TOKENIZER_SETTINGS, difference[0]),
         )
     if rebuilt is None:
         return SavedTokenizer.of(saved, kind.__name__, rebuilds_alike=False)
     if difference := first_difference(ours, read_samples(rebuilt, saved.sep_token)):
         logger.warning(
-            "%s builds this tokenizer anew as a %s, and reads %r as %s. %s reads it as %s. %s",
+            "%s rebuilds this tokenizer as a %s, and reads %r as %s. %s reads it as %s. %s",
             *(_TODAY, type(rebuilt).__name__, difference[0].text, difference[1]),
             *(TOKENIZER, difference[0], _TOOK_THE_FILE),
         )
@@ -105,7 +108,7 @@ def _from_file(
 def _from_vocabulary_files(
     folder: Path, kind: Any, settings: _Settings, given: _Settings, release: Release
 ) -> SavedTokenizer:
-    """With no tokenizer.json, it was one of transformers' Python tokenizers that saved these."""
+    """Loads a tokenizer with no tokenizer.json, as transformers' slow tokenizers save it."""
     for key, plain in _PYTHON_ONLY.items():
         if settings.get(key) not in plain:
             raise BerthError(
@@ -171,20 +174,20 @@ def _load(folder: Path, kind: Any, **given: Any) -> Any:
 
 
 def _rebuild(folder: Path, kind: Any, given: _Settings) -> Any:
-    """None if the class that transformers chooses cannot hold this vocabulary."""
+    """Loads the tokenizer as transformers 5 would. None if its class cannot hold the vocabulary."""
     try:
         rebuilt = _load(folder, kind, **given)
     except BerthError as error:
         if isinstance(error.__cause__, ImportError):  # It has a step that only Python can run.
             raise
-        logger.warning("%s cannot build this tokenizer anew. %s", _TODAY, _TOOK_THE_FILE)
+        logger.warning("%s cannot rebuild this tokenizer. %s", _TODAY, _TOOK_THE_FILE)
         return None
     _check_is_fast(type(rebuilt))
     return rebuilt
 
 
 def _name_special_tokens(saved: Any, rebuilt: Any) -> None:
-    """Old configs leave these to the class."""
+    """Sets the special tokens that old configs leave to the tokenizer class's defaults."""
     backend = saved.backend_tokenizer
     for role, usual in _USUAL_NAMES.items():
         names = (getattr(rebuilt, role, None), *usual)

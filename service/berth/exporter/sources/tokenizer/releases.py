@@ -26,7 +26,10 @@ Release = tuple[int, ...]
 
 
 def saving_release(stated: object) -> Release:
-    """From `transformers_version` in config.json. Early releases did not record themselves."""
+    """Parses `transformers_version` from config.json.
+
+    Early releases wrote none, and count as 4.0.
+    """
     match = re.match(r"(\d+)\.(\d+)", str(stated))
     return tuple(map(int, match.groups())) if match else (4, 0)
 
@@ -34,7 +37,7 @@ def saving_release(stated: object) -> Release:
 def apply_overrides(
     tokenizer: Tokenizer, kind: Any, settings: Mapping[str, Any], release: Release
 ) -> None:
-    """Change a tokenizer.json as loading it did, by its class and its tokenizer_config.json."""
+    """Applies the overrides that transformers took from the class and tokenizer_config.json."""
     normalizer = tokenizer.normalizer
     if kind.model is models.WordPiece and isinstance(normalizer, normalizers.BertNormalizer):
         normalizer.lowercase = bool(settings.get("do_lower_case", True))
@@ -52,9 +55,10 @@ def apply_overrides(
 
 
 def restore_bos_and_eos(saved: Any, kind: Any, settings: Mapping[str, Any]) -> None:
-    """Some decoders' classes added the tokens that the settings name, whatever tokenizer.json said.
+    """Adds the BOS and EOS tokens that the settings ask for, as transformers 4 did.
 
-    e5-mistral relies on that for the end token that it pools.
+    Some decoders' tokenizer classes added them whatever tokenizer.json said. e5-mistral relies on
+    this for the end token that it pools.
     """
     # Only transformers 5 writes `backend`, and it keeps these tokens in tokenizer.json alone.
     if kind.__name__ not in _ADD_BOS_AND_EOS or "backend" in settings:
@@ -70,7 +74,7 @@ def restore_bos_and_eos(saved: Any, kind: Any, settings: Mapping[str, Any]) -> N
 
 
 def restore_class_defaults(saved: Any, settings: Mapping[str, Any]) -> None:
-    """What byte-level classes built from bare vocabulary files, and no longer do."""
+    """Restores transformers 4's defaults for a byte-level tokenizer built from vocabulary files."""
     tokenizer, mask = saved.backend_tokenizer, saved.mask_token
     if not isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
         return

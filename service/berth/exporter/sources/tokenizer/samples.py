@@ -1,4 +1,4 @@
-"""The texts on which readings of a tokenizer are compared, and what can be learnt from them."""
+"""The sample texts on which tokenizers are compared, and a test for a mismatched vocabulary."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -30,7 +30,10 @@ _LETTER = regex.compile(r"\p{L}")
 
 
 def short_texts(separator: str | None) -> Iterator[Texts]:
-    """`separator` is a special token, as a user might type it."""
+    """Yields short texts and pairs.
+
+    One has `separator`, a special token, as a user might type it.
+    """
     yield from ((text, None) for text in (*_ORDINARY.values(), _AWKWARD))
     yield f"Under the mat {separator or ''} is a key.", None
     yield "Where is the key?", "The key is under the mat, beside 3 old boots."
@@ -38,7 +41,10 @@ def short_texts(separator: str | None) -> Iterator[Texts]:
 
 
 def long_texts(max_length: int) -> Iterator[Texts]:
-    """Each is too long for a row. No part repeats, so it shows which end was cut."""
+    """Yields inputs over `max_length`.
+
+    Their words are numbered, to show which end was truncated.
+    """
 
     def counted(count: int) -> str:
         words = islice(cycle(ORDINARY_TEXT.split()), count)
@@ -49,7 +55,11 @@ def long_texts(max_length: int) -> Iterator[Texts]:
 
 
 def misread_text(tokenizer: Tokenizer, unknown_id: int | None) -> str | None:
-    """An ordinary text in the vocabulary's main script, if it is mostly unknown or spelled out."""
+    """Returns an ordinary text that the tokenizer misreads, or None.
+
+    The text is in the vocabulary's main script. It is misread if it becomes mostly unknown tokens
+    or single letters.
+    """
     size = tokenizer.get_vocab_size()
     ids = range(0, size, max(1, size // _VOCABULARY_LOOKS))
     pieces = "\n".join(tokenizer.decode_batch([[token] for token in ids]))

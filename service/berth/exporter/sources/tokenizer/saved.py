@@ -56,7 +56,7 @@ class SavedTokenizer:
         )
 
     def within(self, vocab_size: int) -> Self:
-        """Without the special tokens that the model does not embed, if no row needs them.
+        """Drops the special tokens beyond `vocab_size`, if no sequence needs them.
 
         Gemma 3's text models keep a token for images. Typed in a text, it is then plain text.
         """
@@ -102,7 +102,7 @@ class SavedTokenizer:
         return any(encoded[SEGMENTS])
 
     def save(self, folder: Path, *, segments: bool) -> None:
-        """So that transformers reads the same ids from `folder`."""
+        """Saves the tokenizer to `folder`, so that transformers gives the same ids from it."""
         self.reference.save_pretrained(folder)
         path = folder / TOKENIZER_SETTINGS
         # transformers 4 knows the generic class only by its earlier name.
