@@ -14,7 +14,7 @@ from berth.cli.huge_pages import restart_with_huge_pages
 # Berth sizes its own thread pools to the CPU quota. These would start a thread per host core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _COMMAND = "".join(sys.argv[1:2])
-_IS_SERVER = _COMMAND in ("serve", "tei")  # It sizes the tokenizer's pool from --threads.
+_IS_SERVER = _COMMAND in ("serve", "tei")  # A server sizes its tokenizer pool from --threads.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", str(_IS_SERVER).lower())
 # transformers warns that torch is missing, which Berth does not need.
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -30,7 +30,7 @@ def main() -> None:
 
 
 def run_reporting_errors(program: Callable[[], None]) -> None:
-    """Runs a process's whole work, and ends with one line for an error that a user can fix."""
+    """Runs `program`. An error that a user can fix exits with one line and no traceback."""
     from berth.errors import BerthError
 
     atexit.register(gc.freeze)  # Collecting at exit takes over a second once torch is imported.

@@ -28,7 +28,7 @@ _MODULES = {
 
 
 def make_app(wanted: str = "") -> typer.Typer:
-    """With only the wanted command, if there is one, since a rollback must start quickly."""
+    """Builds the CLI. If `wanted` names a command, only it is imported, so startup is fast."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,

@@ -20,7 +20,7 @@ def bench(
     as_json: Annotated[bool, Option("Print the figures as JSON.", flag="--json")] = False,
     engine: EngineFlags,
 ) -> None:
-    """Time a model on each runtime that is installed here, with no HTTP and no tokenizing.
+    """Time a model on each backend that is installed here, with no HTTP and no tokenizing.
 
     \b
     Example:

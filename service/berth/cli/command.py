@@ -10,14 +10,14 @@ from berth.errors import BerthError
 
 logger = logging.getLogger(__name__)
 
-# Someone who repeats one of these means both: a column, a list, a file, a key or a query.
+# These flags take a column, list, file, key or query. A user who repeats one wants both values.
 _ADDING_METAVARS = ("NAME", "A,B", "A[,B]", "FILE", "SHARE|FILE")
 _ADDING_NAMES = ("_file", "api_key", "query")
 
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuses a repeated flag whose values were all meant. For any other, the last counts.
+        """Refuses a repeated flag if dropping a value would surprise. Otherwise the last wins.
 
         Scripts override their own defaults by repeating a flag.
         """

@@ -34,13 +34,12 @@ GATE_FAILED = 4
 def compare(
     a: Annotated[
         str,
-        typer.Argument(
-            metavar="A", help="The model to beat: NAME[@VERSION], a hub id or a folder."
-        ),
+        typer.Argument(metavar="A", help="The baseline: NAME[@VERSION], a hub id or a folder."),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The candidate, named in the same way.")],
     file: Annotated[
-        Path, typer.Argument(help="Rows, with or without labels. - is standard input.")
+        Path,
+        typer.Argument(help="The data file, with or without labels. Use - for standard input."),
     ],
     *,
     max_drop: Annotated[
@@ -82,7 +81,7 @@ def compare(
     with ExitStack() as stack:
         source = stack.enter_context(rereadable(reading.file(file)))
         check_named_columns(source, columns)
-        # Each model's share of a threshold by label is known only once both are found.
+        # Per-label thresholds can be split between the models only once both are found.
         common = {name: value for name, value in options.items() if not isinstance(value, dict)}
         pair = [stack.enter_context(engine.finding(model, common)) for model in (a, b)]
         manifests = [pending.manifest for pending in pair]
@@ -97,7 +96,7 @@ def compare(
                 raise under_flag(error) from None
 
         with quietly():
-            try:  # The wrong file is refused here.
+            try:  # An unsuitable file is refused here, before the models load.
                 examples, no_labels = labelled_file(source, scorers[0], columns, marks), None
             except UnlabelledError as error:
                 if reading.label_column or label_names:
@@ -116,7 +115,7 @@ def compare(
             name = pending.found.source or str(runner.model.reference)
             sides.append(Side(name, runner, scorer, own))
         changes = stack.enter_context(TemporaryFile("w+"))
-        # A writer of its own, so that a full disk fails here and not when `changes` is closed.
+        # Use a separate writer, so that a full disk fails here and not when `changes` is closed.
         with writing_to_tmpdir(), open(changes.fileno(), "w", closefd=False) as writer:
             report, progress = _run(sides, str(source), examples, writer)
         check_order(str(source), scorers[0])
@@ -155,7 +154,7 @@ def _run(
 
 
 def _print(report: dict[str, Any], changes: IO[str], as_json: bool) -> None:
-    """`changes` holds JSON Lines, and may be as long as the input."""
+    """Prints the report. `changes` is JSON Lines, and may be as long as the input."""
     changes.seek(0)
     if not as_json:
         typer.echo(describe_comparison(report, map(json.loads, islice(changes, CHANGES_SHOWN))))

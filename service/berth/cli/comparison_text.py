@@ -1,4 +1,4 @@
-"""A comparison, for a person to read."""
+"""Formats the report of `berth compare` for a terminal."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -27,7 +27,7 @@ def describe_comparison(report: Mapping[str, Any], first_changes: Iterable[Any])
 
 
 def _metrics(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:
-    # Only a model that lacks some of the file's labels has a count of those rows.
+    # Merge both sides' names: only a model that lacks some of the file's labels counts such rows.
     overall = [name for name, value in {**a, **b}.items() if not isinstance(value, dict)]
     rows = [[metric_name(name), *_beside(name, a.get(name), b.get(name))] for name in overall]
     yield table([["", "A", "B", "B - A"], *rows])

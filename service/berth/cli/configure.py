@@ -18,14 +18,19 @@ from berth.repository.releases import read_release
 
 def configure(
     model: Annotated[
-        str, typer.Argument(metavar="NAME[@VERSION]", help="Default: the live version.")
+        str,
+        typer.Argument(
+            metavar="NAME[@VERSION]", help="The version to start from. Default: the live version."
+        ),
     ],
     default: Defaults = None,
     named_prompt: NamedPrompts = None,
-    stage: Annotated[bool, Option("Publish it without going live. See berth promote.")] = False,
+    stage: Annotated[
+        bool, Option("Publish the version without making it live. See berth promote.")
+    ] = False,
     repo: Repo = DEFAULT_REPO,
 ) -> None:
-    """Add a version with the same weights and other defaults.
+    """Add a version with the same weights and different request defaults.
 
     With no flags, show the defaults that the version stores.
 
@@ -51,7 +56,7 @@ def configure(
     if not (default or named_prompt) or changes.are_in(manifest):
         typer.echo(printable(f"{source} is unchanged. {describe_stored(manifest)}"))
         return
-    # New defaults must not make other weights live.
+    # Stage a copy of a version that is not live, or new defaults would change the live weights.
     staged, started = stage or version != release.live, time.perf_counter()
     published = configure_version(repository, source, changes, stage=staged)
     report_published(repository, published, started, stage=stage)

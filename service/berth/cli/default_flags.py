@@ -22,7 +22,7 @@ Defaults = Annotated[
 NamedPrompts = Annotated[
     list[str] | None,
     Option(
-        "An embedder's prompt, which input_type and prompt_name choose. "
+        "A prompt for an embedding model, which a request selects with input_type or prompt_name. "
         "NAME= removes it. Repeatable.",
         metavar="NAME=TEXT",
         group=_GROUP,
@@ -52,12 +52,12 @@ def _pairs(flags: list[str] | None, form: str) -> dict[str, str]:
 
 
 def _value(key: str, text: str) -> Any:
-    """Plain text is read as the option's own flag of `berth predict` reads it."""
+    """Parses a `--default` value: as JSON, or else as the option's `berth predict` flag would."""
     if not text:
         return None
     with suppress(ValueError, RecursionError):
         value = json.loads(text)
-        # The prompt `1`, or the label `1`, is a text.
+        # For a text option, such as a prompt or a label, `1` stays a string.
         if isinstance(value, list | str | None) or not is_text_option(key):
             return parse_option(key, value) if isinstance(value, str) and value else value
     return parse_option(key, text)

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 LabelNames = Annotated[
     str | None,
     Option(
-        "What the file's 0, 1 and so on mean, or pairs such as pos=positive. "
+        "The names of the file's numeric labels 0, 1 and so on, or pairs such as pos=positive. "
         "Default: the file's own names, or else the model's order.",
         metavar="A,B",
     ),
@@ -38,7 +38,7 @@ LabelNames = Annotated[
 
 def evaluate(
     model: ModelName,
-    file: Annotated[Path, typer.Argument(help="Labelled rows. - is standard input.")],
+    file: Annotated[Path, typer.Argument(help="The labelled data file. Use - for standard input.")],
     *,
     as_json: Annotated[bool, Option("Print the metrics as JSON.", flag="--json")] = False,
     label_names: LabelNames = None,
@@ -68,7 +68,7 @@ def evaluate(
         labels = Labels(scorers.label_names(pending.manifest, options), numbered)
         scorer = scorers.scorer_of_run(pending.manifest, labels, options)
         with quietly():
-            examples = LabelledFile(source, scorer, columns, marks)  # It refuses the wrong file.
+            examples = LabelledFile(source, scorer, columns, marks)  # Refuses an unsuitable file.
         examples.report()
 
         def scored() -> Iterator[tuple[Any, Any]]:

@@ -18,11 +18,13 @@ from berth.repository.layout import Repository
 def export(
     source: Annotated[
         str | None,
-        typer.Argument(help="A hub id, optionally with @REVISION, a folder, or FILE.onnx."),
+        typer.Argument(help="The model to export: a hub id[@REVISION], a folder, or FILE.onnx."),
     ] = None,
     plan: Annotated[
         Path | None,
-        Option("Export the models in a TOML plan that are out of date.", metavar="FILE"),
+        Option(
+            "A TOML file that lists models. Export each one that is out of date.", metavar="FILE"
+        ),
     ] = None,
     repo: Repo = DEFAULT_REPO,
     default: Defaults = None,

@@ -30,10 +30,6 @@ ModelName = Annotated[
         ),
     ),
 ]
-_Column = Annotated[
-    str | None,
-    Option("The name of that column. Default: a column with a usual name.", metavar="NAME"),
-]
 
 
 @dataclass(frozen=True)
@@ -43,8 +39,8 @@ class FileFlags:
     format: Annotated[
         str | None,
         Option(
-            "csv, tsv, jsonl, json, parquet, conll, fasttext or lines. "
-            "Default: by extension or first lines."
+            "The file's format: csv, tsv, jsonl, json, parquet, conll, fasttext or lines. "
+            "Default: detected from its extension or first lines."
         ),
     ] = None
     encoding: Annotated[str, Option("The input's text encoding, such as cp1252 or utf-16.")] = (
@@ -63,9 +59,21 @@ class FileFlags:
             metavar="NAME",
         ),
     ] = None
-    text_pair_column: _Column = None
-    question_column: _Column = None
-    context_column: _Column = None
+    text_pair_column: Annotated[
+        str | None,
+        Option(
+            "The column that holds the second text of a pair. Default: a column with a usual name, "
+            "such as text_pair.",
+            metavar="NAME",
+        ),
+    ] = None
+    question_column: Annotated[
+        str | None, Option("The column that holds the question. Default: question.", metavar="NAME")
+    ] = None
+    context_column: Annotated[
+        str | None,
+        Option("The column that holds the question's context. Default: context.", metavar="NAME"),
+    ] = None
 
     def file(self, path: Path | None) -> "DataFile":
         from berth.files.reading import DataFile
@@ -83,11 +91,18 @@ class FileFlags:
 
 @dataclass(frozen=True)
 class LabelledFileFlags(FileFlags):
-    label_column: _Column = None
+    label_column: Annotated[
+        str | None,
+        Option(
+            "The column that holds the labels. Default: a column with a usual name, such as label.",
+            metavar="NAME",
+        ),
+    ] = None
     unlabelled: Annotated[
         str | None,
         Option(
-            "The values that mean no label, or '' for none. Default: marks such as -1 and NA.",
+            "The label values that mark a row as unlabelled, or '' for none. "
+            "Default: values such as -1 and NA.",
             metavar="A,B",
         ),
     ] = None
@@ -103,7 +118,7 @@ class EngineFlags(BackendOptions):
 
     @contextmanager
     def finding(self, model: str, options: dict[str, Any]) -> Iterator["Pending"]:
-        """A fault in one of `options` is reported by the name of its flag."""
+        """Finds the model without loading it. An invalid option is reported by its flag's name."""
         from berth.library.pending import pending_model
 
         given = asdict(self)
@@ -116,7 +131,7 @@ class EngineFlags(BackendOptions):
 
 
 def check_named_columns(file: "DataFile", named: dict[str, Any]) -> None:
-    """These can be missed with no model, and so before a source is exported."""
+    """Checks that the columns named by flags exist. It needs no model, so it precedes export."""
     from berth.cli.progress import quietly
     from berth.files.columns import Columns
     from berth.files.reading import read_rows
@@ -128,10 +143,12 @@ def check_named_columns(file: "DataFile", named: dict[str, Any]) -> None:
 
 
 def split_commas(text: str) -> list[str]:
-    """The parts of a list flag. JSON is for parts that hold a comma."""
+    """Splits a flag's value at commas. Use a JSON list for items that contain a comma."""
     if text.startswith('["'):
         try:
             return [str(part) for part in json.loads(text)]
         except ValueError:
-            raise BerthError(f"{clip(text)} starts as a JSON list, and is not one.") from None
+            raise BerthError(
+                f"{clip(text)} starts like a JSON list, but is not valid JSON."
+            ) from None
     return [part.strip() for part in text.split(",")]

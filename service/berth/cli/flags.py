@@ -19,7 +19,7 @@ Repo = Annotated[Path, setting("Options", "The model repository.", metavar="DIR"
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as typer reads it, with a flag for each parameter that has an `Option`.
+    """Wraps a command for typer, with a flag for each parameter that has an `Option`.
 
     A parameter that is a dataclass stands for its fields. Its `group`, if it has one, is their
     heading in `--help`.

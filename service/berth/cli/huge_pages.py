@@ -8,7 +8,10 @@ _TUNABLE = "glibc.malloc.hugetlb"
 
 
 def restart_with_huge_pages() -> None:
-    """glibc reads its tunables only as a process starts. A value that the user gave stands."""
+    """Restarts the process with huge pages on, unless the user has set that tunable.
+
+    glibc reads its tunables only when a process starts.
+    """
     given = os.environ.get(_VARIABLE, "")
     if sys.platform == "linux" and _TUNABLE not in given:
         os.environ[_VARIABLE] = f"{given}:{_TUNABLE}=1".removeprefix(":")

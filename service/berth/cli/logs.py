@@ -27,7 +27,7 @@ class _Readable(logging.Formatter):
 
 
 class LogWriter(logging.Handler):
-    """Writes a server's log from a thread, so that a log that nobody reads stops nothing.
+    """Writes a server's log from a thread, so that a blocked log cannot stall the server.
 
     It drops the lines that do not fit its queue, and counts them.
     """
@@ -36,7 +36,7 @@ class LogWriter(logging.Handler):
         super().__init__()
         self.dropped = 0
         self._lines: list[bytes] = []
-        """Those that wait, and those that are being written."""
+        """The lines that are queued or being written."""
         self._changed = threading.Condition()
         threading.Thread(target=self._write_lines, name="berth-log", daemon=True).start()
 
@@ -53,7 +53,7 @@ class LogWriter(logging.Handler):
                 self.dropped += 1
 
     def flush(self) -> None:
-        """logging calls this at exit, which must not hang either."""
+        """Waits briefly for the queue to empty. logging calls this at exit, which must not hang."""
         with self._changed:
             self._changed.wait_for(lambda: not self._lines, _FLUSH_SECONDS)
 
@@ -71,7 +71,10 @@ class LogWriter(logging.Handler):
 
 
 def _write(data: bytes) -> int:
-    """Returns the number of lines lost. Not by sys.stderr, whose lock the exit would wait for."""
+    """Writes to standard error, and returns the number of lines lost.
+
+    It bypasses `sys.stderr`, because the process would wait for that object's lock at exit.
+    """
     try:
         while data:
             data = data[os.write(_STANDARD_ERROR, data) :]
@@ -81,7 +84,7 @@ def _write(data: bytes) -> int:
 
 
 def log_to_terminal() -> None:
-    """Bare messages, unless this process is part of a server that logs in JSON."""
+    """Logs bare messages, or JSON if this process is part of a server that logs in JSON."""
     handler = logging.StreamHandler()
     if os.environ.get(_VARIABLE) == LogFormat.JSON:
         handler.setFormatter(_json())
@@ -93,7 +96,7 @@ def log_to_terminal() -> None:
 def log_as_a_server(wanted: LogFormat, *, access: bool) -> LogWriter:
     if wanted == LogFormat.AUTO:
         wanted = LogFormat.TEXT if sys.stderr.isatty() else LogFormat.JSON
-    os.environ[_VARIABLE] = wanted  # For the exports that it starts.
+    os.environ[_VARIABLE] = wanted  # Inherited by the exports that the server starts.
     # gRPC's core writes to standard error itself, for each failed TLS handshake, and would block.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     readable = _Readable("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")

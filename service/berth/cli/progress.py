@@ -1,4 +1,4 @@
-"""What a run over a file says on standard error."""
+"""Reports progress on standard error while a command works through a file."""
 
 import logging
 import sys
@@ -30,7 +30,7 @@ class Progress:
         self.restart_clock()
 
     def restart_clock(self) -> None:
-        """The rows so far then do not count for the rate, since an earlier run answered them."""
+        """Restarts the rate measurement, to leave out the rows that an earlier run answered."""
         self._started = self._logged = time.monotonic()
         self._rows_before = self.rows
 
@@ -58,10 +58,10 @@ class Progress:
 
 
 def conclude(rows: int, failed: int, truncated: int) -> None:
-    """Say how many rows were cut or failed, and exit with a status of its own if any failed."""
+    """Reports how many rows were truncated or failed. Exits with status 3 if any failed."""
     if truncated:
         typer.echo(
-            f"{truncated} of {rows} rows were too long for the model, and were cut.", err=True
+            f"{truncated} of {rows} rows were too long for the model, and were truncated.", err=True
         )
     if failed:
         typer.echo(f"{failed} of {rows} rows failed.", err=True)
@@ -72,7 +72,7 @@ def conclude(rows: int, failed: int, truncated: int) -> None:
 def showing_progress(
     source: str, to_count: Iterable[object] | None, bar: bool = True
 ) -> Iterator[Progress]:
-    """`to_count` is a second reading of the rows, which is made only when a total is shown."""
+    """Yields a `Progress`. `to_count` reads the rows again, and is used only to show a total."""
     shown = bar and sys.stderr.isatty()
     total = cache(lambda: None if to_count is None else _count(to_count))
     with tqdm(
@@ -90,7 +90,7 @@ def _count(rows: Iterable[object]) -> int:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For an extra reading of a file. The real one gives the same warnings."""
+    """Silences warnings during an extra pass over a file, since the main pass repeats them."""
     logging.disable(logging.WARNING)
     try:
         yield

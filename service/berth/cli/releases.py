@@ -12,13 +12,14 @@ from berth.repository.layout import RELEASE_FILE, Reference, Repository
 _NewVectors = Annotated[
     bool,
     Option(
-        "Allow an embedder whose vectors differ from the live version's. Its index must be rebuilt."
+        "Allow an embedding model whose vectors differ from the live version's. "
+        "You must then rebuild your vector index."
     ),
 ]
 
 
 def promote(
-    model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
+    model: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The version to promote.")],
     share: Annotated[
         float | None,
         Option("Make the version a canary, which answers this share of the requests: 0 to 1."),
@@ -76,11 +77,11 @@ def promote(
 
 
 def rollback(
-    model: Annotated[str, typer.Argument(metavar="NAME")],
+    model: Annotated[str, typer.Argument(metavar="NAME", help="The model to roll back.")],
     new_vectors: _NewVectors = False,
     repo: Repo = DEFAULT_REPO,
 ) -> None:
-    """End a canary or shadow, or else go back to the version before.
+    """End a canary or shadow, or else go back to the previous live version.
 
     Nothing is deleted.
 

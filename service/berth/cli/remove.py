@@ -14,7 +14,13 @@ from berth.repository.releases import read_release
 
 
 def remove(
-    model: Annotated[str, typer.Argument(metavar="NAME[@VERSION]")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME[@VERSION]",
+            help="The version to remove. NAME alone removes every version.",
+        ),
+    ],
     yes: Annotated[bool, Option("Remove a live version without asking.")] = False,
     repo: Repo = DEFAULT_REPO,
 ) -> None:
@@ -29,7 +35,7 @@ def remove(
     reference, repository = Reference.parse(model), Repository(repo)
     name = reference.name
     removing.check_removable(repository, reference)
-    # Asked outside the lock, which a question must not hold.
+    # Ask before taking the repository's lock, so that waiting for an answer blocks nobody.
     is_terminal = bool(sys.stdin) and sys.stdin.isatty()
     if not yes and is_terminal and (reason := removing.why_in_use(repository, reference)):
         what = reference if reference.version else f"every version of {name}"

@@ -29,13 +29,13 @@ class Scoring:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What decides the added columns, apart from the input."""
+        """Everything but the input that determines the added columns: the options and model."""
         options = self.options | asdict(self.reading) | {"prefix": self.prefix}
         return {"options": options} | describe_model(self.pending.manifest)
 
     @property
     def last_columns(self) -> list[str]:
-        """A table ends with these, whether or not a row has them."""
+        """The columns that end every table, whether or not any row fills them."""
         return [f"{self.prefix}error", self.prefix + _VERSION]
 
     def read(self, source: DataFile) -> Iterator[FileRow]:
@@ -43,7 +43,7 @@ class Scoring:
         return read_rows(source, Columns(layouts, given=self.reading.columns))
 
     def checked(self, rows: Iterator[FileRow]) -> Iterator[FileRow]:
-        """The same rows. What is wrong with the first is raised now, since that needs no model."""
+        """Returns the same rows, but checks the first now, to fail before the model loads."""
         first = next(rows)
         self._prefixed(dict.fromkeys(sure_columns(self.pending.task)), first)
         return chain([first], rows)

@@ -21,7 +21,7 @@ def export_sources(sources: list[str], repository: Repository) -> None:
     check_distinct(wanted)
     for options in wanted:
         _check_replaces_nothing(options, repository)
-    # In processes of their own, so that the server never carries transformers or torch.
+    # Export in subprocesses, so that the server never imports transformers or torch.
     command = [sys.executable, "-P", "-m", "berth", "export", "--if-changed"]
     for source in sources:
         if status := subprocess.call([*command, f"--repo={repository.root}", "--", source]):
@@ -29,7 +29,7 @@ def export_sources(sources: list[str], repository: Repository) -> None:
 
 
 def _check_replaces_nothing(options: ExportOptions, repository: Repository) -> None:
-    """A default export must not take the place of one that the user shaped with flags."""
+    """Refuses to replace a version that was exported with flags by a default export."""
     name = options.reference.name
     try:
         version = read_release(repository, name).live

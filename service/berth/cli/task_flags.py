@@ -18,7 +18,7 @@ from berth.tasks.base import choices_of, plain_type, takes
 
 
 def _number_or_by_label(text: str) -> object:
-    """JSON is for labels that hold a comma."""
+    """Parses `0.8` or `A=0.9,B=0.6`. Use a JSON object for labels that contain a comma."""
     if text.lstrip().startswith("{"):
         return json.loads(text)
     if "=" not in text:
@@ -32,7 +32,7 @@ def _number_or_by_label(text: str) -> object:
 
 @dataclass(frozen=True)
 class _TextForm:
-    """How a flag spells a value that is more than a word."""
+    """How a list or a dict is written on the command line."""
 
     metavar: str
     parse: Callable[[str], object]
@@ -55,7 +55,7 @@ def is_text_option(name: str) -> bool:
 
 
 def parse_option(name: str, value: Any) -> object:
-    """A list or a dict from its spelling in a flag. Any other value stays as it is."""
+    """Parses a flag's text if the option takes a list or a dict. Other values are unchanged."""
     fields = _options().get(name, {}).values()
     if not (form := next(filter(None, map(_text_form, fields)), None)):
         return value
@@ -69,7 +69,7 @@ def parse_option(name: str, value: Any) -> object:
 
 
 def _flag(name: str, by_task: dict[str, FieldInfo]) -> Parameter:
-    """The task validates the value, so a flag needs only its type."""
+    """Builds an option's flag. It carries only the type, since the task validates the value."""
     meanings = defaultdict(list)
     for task, field in by_task.items():
         meanings[_meaning(field)].append(task)
@@ -109,7 +109,7 @@ def _signature(*, answers_only: bool) -> Signature:
 
 @dataclass(init=False)
 class TaskFlags:
-    """For commands that judge a model's answers."""
+    """The task options of the commands that score a model's answers."""
 
     group = "Task"
     __signature__ = _signature(answers_only=True)
@@ -122,6 +122,6 @@ class TaskFlags:
 
 
 class PredictFlags(TaskFlags):
-    """With those of tasks that give no answer to judge, such as --tokenize."""
+    """The task options of `berth predict`, which adds tasks with no score, such as --tokenize."""
 
     __signature__ = _signature(answers_only=False)

@@ -1,4 +1,4 @@
-"""Results and metrics, for a person to read."""
+"""Formats results and metrics for a terminal."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ _WORDS = {"f1": "F1", "macro_f1": "macro F1", "micro_f1": "micro F1"}
 
 
 def printable(text: str) -> str:
-    """A user's text must not steer the terminal."""
+    """Escapes control characters, so that a user's text cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

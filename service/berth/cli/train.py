@@ -21,12 +21,18 @@ _CANDIDATES = {"frozen": "With the encoder frozen", "fine_tuned": "Fine-tuned"}
 
 def train(
     source: Annotated[
-        str, typer.Argument(help="A hub id, optionally with @REVISION, or a local folder.")
+        str, typer.Argument(help="The model to fine-tune: a hub id[@REVISION], or a local folder.")
     ],
-    file: Annotated[Path, typer.Argument(help="Labelled rows, or plain text for fill_mask.")],
+    file: Annotated[
+        Path, typer.Argument(help="The training data: labelled rows, or plain text for fill_mask.")
+    ],
     *,
     held_out: Annotated[
-        str, Option("The rows to score on, and not to learn.", metavar="SHARE|FILE")
+        str,
+        Option(
+            "The validation data: a share of FILE to hold out, or a separate file.",
+            metavar="SHARE|FILE",
+        ),
     ] = str(HELD_OUT_SHARE),
     repo: Repo = DEFAULT_REPO,
     default: Defaults = None,
