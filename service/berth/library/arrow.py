@@ -14,7 +14,7 @@ def is_arrow(inputs: object) -> bool:
 
 
 def arrow_items(inputs: Any) -> Iterator[object]:
-    """One at a time, so that a large array is not copied. The engine judges their types."""
+    """Yields the inputs one by one, to avoid copying a large array. The engine checks types."""
     if hasattr(inputs, "column_names"):
         if len(set(inputs.column_names)) < inputs.num_columns:
             raise InvalidRequestError("two columns have the same name", field="inputs")

@@ -1,4 +1,4 @@
-"""Exports that were made only to try a model. No server reads them.
+"""The cache of exports that were made only to try a model. No server reads them.
 
 `exports/SOURCE/REVISION` is a repository of its own, so two folders of one name never collide, and
 a folder may change its task.
@@ -26,9 +26,9 @@ class ExportCache:
 
     @contextmanager
     def claim(self, source: str, revision: str, in_use: ExitStack) -> Iterator[Repository]:
-        """Keeps other runs on `source` waiting, and removes its other revisions.
+        """Locks the cache of `source`, removes its other revisions, and yields this one's folder.
 
-        None of them removes this one until `in_use` is closed.
+        No other run removes this revision until `in_use` is closed.
         """
         folder = Path(source).expanduser()
         home = self._root / _digest(folder.resolve() if folder.is_dir() else source)

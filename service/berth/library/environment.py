@@ -15,7 +15,7 @@ from berth.errors import BerthError, invalid, within_field
 from berth.options import option_in, variable_of
 from berth.repository.layout import Repository
 
-# On a GPU, `auto` is ONNX Runtime, so a device that is meant for one suits the other.
+# On a GPU, `auto` is ONNX Runtime, so BERTH_DEVICE applies to both of these backends.
 _SHARE_DEVICES = {"auto", "onnxruntime"}
 
 
@@ -25,7 +25,7 @@ def repository_at(repo: str | os.PathLike[str] | None) -> Repository:
 
 
 def settings_with(**arguments: Any) -> Settings:
-    """An argument that is not None overrides its variable."""
+    """Builds settings from the `BERTH_*` variables. Arguments override them, unless None."""
     given = {name: value for name, value in arguments.items() if value is not None}
     found = dict(_variables(given))
     # Variables that are meant for one backend must not fail a call that names another.

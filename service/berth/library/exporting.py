@@ -41,7 +41,7 @@ class _Export(Protocol[P]):
 
 
 def _with_keywords_of(arguments: Callable[P, object]) -> Callable[..., _Export[P]]:
-    """Shows the keywords to type checkers too."""
+    """`with_keywords` as a decorator, typed so that type checkers see the keywords too."""
     return partial(with_keywords, arguments)
 
 

@@ -1,4 +1,4 @@
-"""Which model a name or a source stands for. Looking one up never changes the repository."""
+"""Resolves a name or a source to a model. A lookup never changes the repository."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,9 +19,9 @@ from berth.repository.releases import read_release
 class ResolvedModel:
     repository: Repository
     reference: Reference
-    """With its version, so that a damaged live version is an error, and no older one answers."""
+    """Always has a version, so that a damaged live version fails instead of falling back."""
     source: str | None = None
-    """Set for a cached export, whose name and version may be another model's in the repository."""
+    """Set for a cached export, whose `reference` may name another model in the repository."""
 
     def preview(self) -> tuple[Path, Manifest]:
         """The version's folder and manifest. Its weights are not read."""
@@ -35,7 +35,10 @@ class ResolvedModel:
 
 @contextmanager
 def find_model(repository: Repository, wanted: str, settings: Settings) -> Iterator[ResolvedModel]:
-    """A name in the repository, or else a folder or hub id. Load it before the block ends."""
+    """Finds a name in the repository, or else a folder or hub id, which is exported if needed.
+
+    Load the model before the block ends.
+    """
     name, names = wanted.partition("@")[0], repository.names()
     with ExitStack() as in_use:
         if name in names:
@@ -83,7 +86,7 @@ def _exported(
         )
     with ExportCache(settings.cache_dir).claim(source, revision, in_use) as cache:
         if not (reference := _export_in(cache, name, revision)):
-            start_backend(settings).close()  # A backend that cannot start is not worth an export.
+            start_backend(settings).close()  # Fail before the export if the backend cannot start.
             reference = export(cache, options)
         return ResolvedModel(cache, reference, source)
 
@@ -101,7 +104,7 @@ def _default_export(source: str) -> ExportOptions:
 def _export_in(
     repository: Repository, name: str, revision: str, weights: bool = True
 ) -> Reference | None:
-    """The newest intact version that is what an export of `revision` with no options gives."""
+    """Finds the newest intact version that equals an export of `revision` with no options."""
     from berth.exporter.defaults import Changes
 
     for version in reversed(repository.versions(name)):

@@ -1,4 +1,4 @@
-"""`berth.load` and what it gives."""
+"""`berth.load`, and the `Model` that it returns."""
 
 import os
 import threading
@@ -79,7 +79,7 @@ class Model(Generic[ResultT]):
         return {name: vars(self)[name] for name in ("name", "version", "task", "labels", "_origin")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """It loads on first use: an error here would kill a pool's worker, and hang the pool."""
+        """Defers loading to first use: an error here would kill a worker, and hang its pool."""
         vars(self).update(state)
         self._start_unopened()
 
@@ -87,7 +87,7 @@ class Model(Generic[ResultT]):
         self._runner, self._opening, self._is_closed = None, threading.Lock(), False
 
     def _open(self) -> Runner:
-        if runner := self._runner:  # With no lock, which a fork may have left held.
+        if runner := self._runner:  # Skip the lock, which a fork may have left held.
             return runner
         with self._opening:
             self._check_not_closed()
@@ -166,7 +166,7 @@ def load(
     """Load `NAME` or `NAME@VERSION` from `repo`, or a hub id or folder, exported to a cache.
 
     Arguments that are left out come from the `BERTH_*` variables, as for `berth predict`.
-    `task` refuses a model of any other task, and tells a type checker what the results are.
+    With `task`, a model of any other task is refused, and type checkers know the results' type.
     """
     if threads is not None and threads < 1:
         raise BerthError("threads must be at least 1.")

@@ -18,18 +18,19 @@ class Origin:
     root: Path
     reference: Reference
     source: str | None
-    """For a cached export, which another machine can make again."""
+    """The source of a cached export, from which another machine can export it again."""
     identity: dict[str, Any]
-    """The checksums, and all else that decides an answer."""
+    """The checksums, and everything else that affects the model's answers."""
     arguments: dict[str, Any]
-    """As `load` was given them. Other settings are those of the process that reopens it."""
+    """The arguments of `load`. Other settings come from the process that reopens the model."""
 
     @classmethod
     def of(cls, found: ResolvedModel, runner: Runner, arguments: dict[str, Any]) -> Self:
         manifest, source = runner.model.manifest, found.source
         if source and (folder := Path(source).expanduser()).is_dir():
             source = str(folder.absolute())
-        elif source and not manifest.source.revision.startswith("sha256:"):  # As an adapter's is.
+        # An adapter's revision is a digest, which the hub cannot resolve.
+        elif source and not manifest.source.revision.startswith("sha256:"):
             source = f"{source.partition('@')[0]}@{manifest.source.revision}"
         root = found.repository.root.absolute()
         return cls(root, runner.model.reference, source, describe_model(manifest), arguments)
@@ -46,8 +47,8 @@ class Origin:
         except BerthError as error:
             where = self.source or self.root
             raise BerthError(
-                f"cannot reopen the pickled {self.reference}, which needs {where} to be as it "
-                f"was, on this machine too: {error}"
+                f"cannot reopen the pickled {self.reference}, which needs {where} to be "
+                f"unchanged and available on this machine:  {error}"
             ) from error
 
     def _open(self, wanted: str, settings: Settings) -> Runner:

@@ -1,4 +1,4 @@
-"""A model that is found and not yet loaded, so that a command can refuse its mistakes first."""
+"""A model that is found but not yet loaded, so that a command can check its options first."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -30,7 +30,7 @@ class Pending:
 
     @property
     def version(self) -> str:
-        """`NAME@VERSION`. A source that is not deployed has its commit or digest for a version."""
+        """`NAME@VERSION`. A source outside the repository has its commit or digest as VERSION."""
         if self.found.source is None:
             return str(self.found.reference)
         revision = self.manifest.source.revision.rpartition(":")[2][:_REVISION_SHOWN]

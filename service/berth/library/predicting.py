@@ -14,7 +14,7 @@ from berth.tasks.columns import columns_of, flatten
 def predict_rows(
     runner: Runner, rows: Iterable[FileRow], options: Options, next_may_wait: Callable[[], bool]
 ) -> Iterator[tuple[FileRow, Cells]]:
-    """Each row with its result, the task's plain values first; or else with an `error`."""
+    """Yields each row with its result, the task's flat columns first, or with an `error`."""
     task = task_for(runner.model.manifest, options)
     for row, outcome in runner.run(map(_job, rows), options, next_may_wait):
         if isinstance(outcome, BerthError):

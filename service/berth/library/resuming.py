@@ -5,7 +5,7 @@ from typing import Any
 from berth.files.reading import DataFile
 from berth.repository.manifest import Manifest, sha256
 
-# Every other field counts, and so will any that is added.
+# The manifest fields that affect no answer. All others must match, including any added later.
 _CHANGE_NO_ANSWER = {
     "exported_by",
     "created",

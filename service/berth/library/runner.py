@@ -1,4 +1,4 @@
-"""One model's engine, for callers that do not await."""
+"""A synchronous interface to the engine, for one model."""
 
 import asyncio
 import atexit
@@ -24,7 +24,7 @@ KeyT = TypeVar("KeyT")
 
 Options = Mapping[str, Any]
 Outcome = list[Any] | BerthError
-"""A result for each of a job's inputs, or why there are none."""
+"""A result for each of a job's inputs, or the error that failed the job."""
 
 _PART_JOBS = 256
 _PART_CHARACTERS = 64_000
@@ -33,7 +33,10 @@ _PARTS_IN_FLIGHT = 2
 
 
 class Runner:
-    """The engine has a thread and an event loop of its own, so the caller may be inside another."""
+    """Runs one model's engine on its own thread and event loop.
+
+    The caller may therefore be inside another event loop.
+    """
 
     def __init__(self, repository: Repository, reference: Reference, settings: Settings) -> None:
         settings = replace(
@@ -56,7 +59,7 @@ class Runner:
         atexit.register(self.close)
 
     def stop(self) -> None:
-        """Safe in any thread, the engine's own included."""
+        """Asks the engine to stop, without waiting. Safe in any thread, even the engine's."""
         with suppress(RuntimeError):  # Already closed.
             self._loop.call_soon_threadsafe(self._stopping.set)
 

@@ -24,15 +24,15 @@ logger = logging.getLogger(__name__)
 class Timing:
     runtime: str
     latency_ms: float
-    """Of one text alone, on up to 8 cores."""
+    """The latency of a single text, on up to 8 cores."""
     texts_per_second: float
-    """With a full batch on each core."""
+    """The throughput, with a full batch on each core."""
     is_default: bool
-    """Whether a server with these flags would use it."""
+    """Whether a server with these flags would use this runtime."""
 
 
 def time_runtimes(pending: Pending, length: int, seconds: float) -> list[Timing]:
-    """Medians of interleaved rounds, the highest throughput first."""
+    """Times each runtime, as the median of interleaved rounds. Highest throughput first."""
     with ExitStack() as stack:
         loaded = _load_each(pending, stack)
         threads = stack.enter_context(ThreadPoolExecutor(max(b.slots for b, _ in loaded.values())))
@@ -58,7 +58,7 @@ def time_runtimes(pending: Pending, length: int, seconds: float) -> list[Timing]
 
 
 def _load_each(pending: Pending, stack: ExitStack) -> dict[str, tuple[Backend, LoadedModel]]:
-    """The one that the settings choose comes first. With `auto`, the rest of its race follow."""
+    """Loads the model on the configured backend, and then, with `auto`, on its other choices."""
 
     def load(name: str) -> tuple[Backend, LoadedModel]:
         settings = replace(pending.settings, backend=name)
