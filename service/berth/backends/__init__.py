@@ -10,15 +10,15 @@ class Registration:
     cpu: str = ""
     cuda: str = ""
     remote: str = ""
-    """In place of both, where another server holds the weights."""
+    """Replaces `cpu` and `cuda` for a backend whose weights are on another server."""
     settings: tuple[str, ...] = ()
-    """Those that no other backend takes."""
+    """The settings that only this backend takes."""
     extra: str = ""
-    """Berth's extra that installs it, which is also the module that it needs."""
+    """The pip extra that installs the backend. The module that it needs has the same name."""
     is_for_gpus: bool = False
-    """Then it takes the CPU only if `--device` says so."""
+    """If set, the backend defaults to a GPU, and runs on the CPU only with `--device cpu`."""
     takes_budget: bool = True
-    """Whether `Backend.memory_factors` holds for it on the CPU, as --max-memory needs."""
+    """Whether --max-memory works: `Backend.memory_factors` must be accurate on the CPU."""
 
 
 BACKENDS = {
@@ -29,7 +29,7 @@ BACKENDS = {
     "onnxruntime": Registration(
         cpu="berth.backends.onnx_runtime:CpuBackend", cuda="berth.backends.gpu:CudaBackend"
     ),
-    # It starts threads for each model, and takes 3 to 16 times the size of its files.
+    # OpenVINO starts threads for each model, and uses 3 to 16 times the model's size on disk.
     "openvino": Registration(
         cpu="berth.backends.openvino:OpenVinoBackend", extra="openvino", takes_budget=False
     ),

@@ -1,4 +1,4 @@
-"""Chooses for each version: Berth's own kernels where they are known to win, or else by a race."""
+"""`--backend auto`: Berth's kernels where they are known to be fastest, or else a timed race."""
 
 import logging
 import platform
@@ -22,7 +22,7 @@ from berth.tokenization.batch import TokenBatch
 
 logger = logging.getLogger(__name__)
 
-# Ragged, as real batches are, since some runtimes compute on padding.
+# The lengths differ, as in real batches, since some runtimes also compute on padding.
 _RACE_LENGTHS, _RACE_SECONDS = (24, 40, 56, 72), 1.0
 # A runtime must take less than this share of the leader's time, so that noise changes no choice.
 _CLEAR_WIN = 0.95
@@ -41,7 +41,7 @@ class AutoBackend(Backend):
             return self._open_on("onnxruntime", version)
         if not self._races:
             return self._open_natively(version) or self._open_on("onnxruntime", version)
-        # A remembered winner may have won on another model of this kind.
+        # The cached winner may have been timed on a similar model, and may fail on this one.
         for name in dict.fromkeys([self._winner(version), "onnxruntime", "native"]):
             if session := self._open_if_right(name, version):
                 return session
@@ -59,10 +59,11 @@ class AutoBackend(Backend):
     def _winner(self, version: Version) -> str:
         """The fastest runtime for this kind of model, from the cache or else by a race."""
         race = self._race_for(version.manifest)
-        if self.settings.has_many_models:  # The budget has no room for a second copy.
+        if self.settings.has_many_models:  # A race needs a second copy, beyond the budget.
             if not race.winner:
                 logger.info(
-                    "Using ONNX Runtime for %s. Run `berth bench` on it to find the fastest one.",
+                    "Using ONNX Runtime for %s. Run `berth bench` on it to find the fastest "
+                    "backend.",
                     version.reference,
                 )
             return _within_budget(race)
@@ -72,7 +73,8 @@ class AutoBackend(Backend):
             with race.alone():
                 # Shared weights would stay in memory if the kernels lost.
                 return race.winner or self._run_race(race, replace(version, open_shared=None))
-        except OSError as error:  # Workers that each raced could choose different runtimes.
+        # Without a shared record, workers could choose different runtimes.
+        except OSError as error:
             logger.warning(
                 "Using ONNX Runtime for %s, since no race can be recorded in --cache-dir: %s",
                 version.reference,
@@ -81,7 +83,7 @@ class AutoBackend(Backend):
             return "onnxruntime"
 
     def _run_race(self, race: RememberedRace, version: Version) -> str:
-        """Each runtime meets the leader so far, so that only two are in memory at once."""
+        """Times each runtime against the fastest so far, so that only two are in memory."""
         batch, leader, all_ran = sample_batch(version.manifest, _RACE_LENGTHS), None, True
         for name in entrants(version.manifest):
             session = self._open_if_right(name, version)
@@ -95,7 +97,7 @@ class AutoBackend(Backend):
         return winner
 
     def _open_if_right(self, name: str, version: Version) -> Session | None:
-        """The version on one runtime, if that loads it and gives its stored answers."""
+        """Opens the version on a runtime. None if it fails to load or to match its probes."""
         try:
             session = self._open_on(name, version)
             replay_probes(session, version.manifest)
@@ -111,7 +113,7 @@ class AutoBackend(Backend):
             logger.warning("Using ONNX Runtime for %s, since %s", version.reference, error)
             return None
         try:
-            # The stored answers are the graph's, and the kernels round int8 otherwise.
+            # The probes came from the ONNX graph, and the kernels round int8 differently.
             if version.manifest.precision == "int8":
                 replay_probes(session, version.manifest)
         except BerthError:
@@ -139,12 +141,12 @@ class AutoBackend(Backend):
 
 
 def _suits_native(manifest: Manifest, files: Collection[str]) -> bool:
-    # fp16 is for GPUs, so its graph is what export must judge.
+    # fp16 is meant for GPUs, which run the ONNX graph, so export must validate the graph.
     return DESCRIPTION_FILE in files and manifest.precision != "fp16" and _has_kernels()
 
 
 def entrants(manifest: Manifest) -> list[str]:
-    """The runtimes that may serve a version. The gate has not judged OpenVINO's int8."""
+    """The runtimes that may serve a version. Not OpenVINO in int8, which export never checks."""
     has_openvino = manifest.precision != "int8" and is_installed("openvino")
     return ["native", "onnxruntime", *["openvino"] * has_openvino]
 

@@ -29,29 +29,29 @@ class DeviceLostError(Exception):
 
 @dataclass(frozen=True)
 class Version:
-    """What a backend opens."""
+    """A model version, with everything that a backend needs to load it."""
 
     reference: Reference
     manifest: Manifest
     tensorizer: Tensorizer
     contents: Contents
-    """Its verified files. A remote backend gets no graph and no weights."""
+    """The version's verified files. A remote backend gets no graph and no weights."""
     max_masks: int
-    """The most that a row will have."""
+    """The most mask tokens that a sequence can have."""
     open_shared: Callable[[], int] | None = None
-    """Opens a file in memory, which is the same for this version in each of a server's workers."""
+    """Opens an in-memory file that all of a server's workers share for this version."""
 
 
 @dataclass(frozen=True)
 class Padding:
-    """How a batch is padded, beyond each row to the longest."""
+    """The padding that a batch gets, in addition to padding each sequence to the longest."""
 
     lengths: Sequence[int] = ()
-    """To the first of these that holds it."""
+    """Length buckets. A batch is padded to the first length that fits it."""
     rows: int | None = None
-    """To this many rows."""
+    """A fixed batch size to pad to."""
     masks: int | None = None
-    """To this many masks. A row that has more takes several runs."""
+    """A fixed number of masks to pad to. A sequence with more takes several runs."""
 
 
 class Session(ABC):
@@ -60,9 +60,9 @@ class Session(ABC):
     padding: Padding | None = None
     """Set by a session whose matmuls run on padding, so that the scheduler charges for it."""
     max_rows: int | None = None
-    """Of a batch, if it takes no more."""
+    """The most sequences in a batch, if the session has a limit of its own."""
     backend: str = ""
-    """The name of the backend that runs it, where that is not the one in the settings."""
+    """The backend that runs the session, if it differs from the one in the settings."""
 
     @property
     def available(self) -> bool:
@@ -71,7 +71,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, batch: TokenBatch, *, intra_op: bool = False) -> Floats:
-        """`[sequences, width]`, `[tokens, width]` or `[masks, width]`, by the model's head.
+        """Runs a batch. Returns `[n, width]`, where `n` counts its sequences, tokens or masks.
 
         For a batch with a `top_k` it may return `[masks, 2, top_k or more]`: the best tokens' ids,
         best first, and their probabilities.
@@ -82,7 +82,7 @@ class Session(ABC):
 
 
 class Backend(ABC):
-    """One for all of an engine's models. Its constructor raises if it cannot run here.
+    """Loads and runs all of an engine's models. The constructor raises if it cannot run here.
 
     The defaults suit a backend that computes on this process's cores.
     """
@@ -92,9 +92,9 @@ class Backend(ABC):
     batch_tokens = 512
     """The default of `--max-batch-tokens`. On a core, a larger batch is no faster per token."""
     runs_int8 = True
-    """Without it, a version that holds both precisions is served in fp32 alone."""
+    """If False, a version that holds both int8 and fp32 is served in fp32 only."""
     runs_in_caller = False
-    """Whether a one-core run is all on the calling thread, and so has that thread's priority."""
+    """Whether a single-core run stays on the calling thread, and so keeps its priority."""
 
     def __init__(self, settings: BackendSettings) -> None:
         self.settings = settings
@@ -103,13 +103,13 @@ class Backend(ABC):
         self.slots = settings.threads
         """How many batches run at once."""
         self.intra_op_threads = min(settings.threads, _MAX_INTRA_OP_THREADS)
-        """How many slots an intra-op run takes. With 1 there are none."""
+        """How many slots an intra-op parallel run takes. 1 disables such runs."""
 
     @abstractmethod
     def open(self, version: Version) -> Session: ...
 
     def memory_factors(self, manifest: Manifest) -> tuple[float, float]:
-        """The memory that a version takes, loaded and while it loads, over its files' size."""
+        """A version's memory once loaded, and its peak while loading, per byte of its files."""
         return (2.2, 3.2) if manifest.precision in ("fp16", "bf16") else (1.5, 2.6)
 
     def close(self) -> None:  # noqa: B027  Most hold nothing to close.

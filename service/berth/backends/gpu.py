@@ -90,11 +90,11 @@ class GpuRunner(GraphRunner):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False
-        # Asked for a provider that cannot load, ONNX Runtime takes the CPU's and raises nothing.
+        # If a provider cannot load, ONNX Runtime silently falls back to the CPU.
         self._session = create_session(graph, options, providers)
         for name, _ in providers:
             if name not in self._session.get_providers():
-                raise BerthError(f"ONNX Runtime left out {name}")
+                raise BerthError(f"ONNX Runtime could not load {name}")
 
     def run(self, feeds: Feeds, *, intra_op: bool = False) -> Floats:
         output: Floats = self._session.run(None, feeds)[0]
@@ -140,7 +140,7 @@ def check_padded(reference: Reference, manifest: Manifest) -> None:
 
 
 def _export_arguments(manifest: Manifest) -> list[str]:
-    """Those that make the same model again."""
+    """The `berth export` arguments that reproduce this model."""
     source = manifest.source
     local = source.revision.startswith("sha256:")
     arguments = [source.id if local else f"{source.id}@{source.revision}"]
@@ -180,6 +180,9 @@ def tensorrt_providers(
 def engine_cache_key(
     manifest: Manifest, profiles: Mapping[str, Profile], gpu: str, tensorrt: int
 ) -> str:
-    """ONNX Runtime would use a cached engine again after the weights or its own version changed."""
+    """The cache key of a TensorRT engine.
+
+    Without it, ONNX Runtime would reuse an engine after the weights or its own version changed.
+    """
     parts = (manifest.checksums, manifest.precision, profiles, gpu, tensorrt, ort.__version__)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

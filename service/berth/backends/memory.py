@@ -4,6 +4,6 @@ import ctypes
 
 
 def release_free_memory() -> None:
-    """glibc would keep the pages of a freed model, and of the copies that loading makes."""
+    """Trims the heap. glibc would keep the pages of freed models and of load-time copies."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

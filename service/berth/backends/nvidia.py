@@ -21,11 +21,11 @@ _NAME_BYTES = 256
 
 
 def log_unused_gpu(options: BackendOptions) -> None:
-    """Says how to use a GPU that `auto` leaves idle, as it does until that path has been tested."""
+    """Logs how to use a GPU that `auto` leaves idle, since the GPU path is not yet tested."""
     if options.backend != "auto" or options.device is not None:
         return
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    # Device files, since starting the driver would cost a CPU server time and memory.
+    # Look for device files, since starting the driver would cost a CPU server time and memory.
     if not is_hidden and any(_DEVICES.glob("nvidia[0-9]*")):
         logger.info(
             "This machine has an NVIDIA GPU, which --backend auto does not use. To try it, add "
@@ -34,7 +34,7 @@ def log_unused_gpu(options: BackendOptions) -> None:
 
 
 def gpu_name(index: int) -> str:
-    """Through the driver, which numbers GPUs as the runtimes do."""
+    """Asks the CUDA driver for a GPU's name. The driver numbers GPUs as the runtimes do."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:

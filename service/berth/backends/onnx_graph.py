@@ -47,7 +47,7 @@ class OnnxGraph:
         return bytes(self._model.SerializeToString())
 
     def split_tables(self) -> Weights:
-        """Make each embedding table an input of the graph, and return what they must be given."""
+        """Turns each embedding table into a graph input, and returns the arrays to feed."""
         graph, tables = self._model.graph, {}
         for node in graph.node:
             if node.op_type == "Gather" and (table := self.weights.get(node.input[0])) is not None:
@@ -60,7 +60,7 @@ class OnnxGraph:
         return tables
 
     def split_weights(self) -> Weights:
-        """Make every weight an input of the graph, and return what they must be given."""
+        """Turns every weight into a graph input, and returns the arrays to feed."""
         weights = dict(self.weights)
         self._remove(weights)
         self._model.graph.input.extend(_as_input(name, array) for name, array in weights.items())
@@ -81,7 +81,7 @@ def _as_input(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
 
 
 def find_all(message: Message, kind: type[MessageT]) -> Iterator[MessageT]:
-    """At any depth: in attributes, subgraphs, functions and sparse tensors as well."""
+    """Yields every `kind`, even inside attributes, subgraphs, functions and sparse tensors."""
     if isinstance(message, kind):
         yield message
     if not isinstance(message, onnx.TensorProto | onnx.ValueInfoProto):

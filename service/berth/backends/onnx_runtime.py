@@ -27,7 +27,7 @@ class CpuBackend(Backend):
 
 
 class OnnxRuntime(GraphRunner):
-    """Runs a graph in one of two sessions, single-thread or intra-op: each has fixed threads."""
+    """Runs an ONNX graph. A session's threads are fixed, so intra-op runs have their own."""
 
     def __init__(self, graph: OnnxGraph | Path, threads: int = 1, *, lean: bool = False) -> None:
         """A file's weights stay mapped, so give a path only if nobody else writes to it.
@@ -73,7 +73,7 @@ def open_session(
 def create_session(
     graph: OnnxGraph | Path, options: ort.SessionOptions, providers: Sequence[object]
 ) -> ort.InferenceSession:
-    """With no fallback, which would build the session again from weights that are gone by then."""
+    """Creates a session with fallback off, since a fallback would read freed weights."""
     if isinstance(graph, Path):
         return ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
     # The session copies these while it is created.

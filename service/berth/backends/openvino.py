@@ -25,7 +25,7 @@ class OpenVinoBackend(Backend):
 
 
 class OpenVino(GraphRunner):
-    """Runs a graph that is compiled twice: with a stream for each core, and with one on all."""
+    """Runs a graph compiled twice: with a stream per core, and with one intra-op stream."""
 
     def __init__(self, graph: OnnxGraph, threads: int, intra_op_threads: int) -> None:
         core = openvino.Core()
@@ -54,7 +54,10 @@ class OpenVino(GraphRunner):
 
 
 def _read(core: Any, graph: OnnxGraph) -> Any:
-    """OpenVINO takes external weights only from files. So they go in as inputs, and are bound."""
+    """Builds an OpenVINO model from a graph in memory.
+
+    OpenVINO reads external weights only from files, so they enter as inputs and become constants.
+    """
     weights = graph.split_weights()
     model = core.read_model(graph.serialize())
     for parameter in model.get_parameters():

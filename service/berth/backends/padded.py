@@ -63,7 +63,7 @@ class PaddedSession(Session):
 
 
 def unpadded(batch: TokenBatch, output: Floats) -> Floats:
-    """A graph's output without its spare rows, tokens and masks, where any value may stand."""
+    """Strips the padding from a graph's output. Padded positions may hold any value."""
     output = output[: len(batch)]
     if output.ndim == 2:
         return output

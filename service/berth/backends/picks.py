@@ -12,7 +12,7 @@ from berth.tokenization.tokenizer import Integers
 
 @dataclass(frozen=True)
 class Picker:
-    """What a `Head` says of its picks, without its weights."""
+    """Selects the tokens that a `Head` reads (its picks), without holding the head's weights."""
 
     picks: str | None
     pad_id: int | None = None

@@ -1,4 +1,4 @@
-"""Outputs that export stores and loading replays, so that a faulty model does not serve."""
+"""Probes: sample outputs stored at export and replayed at load, to catch a faulty model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from berth.tokenization.batch import TokenBatch, cumulative
 _STORED_VALUES = 64
 # Other CPUs round differently, and in int8 one rounding can move a value by a whole step.
 _TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1, "int8": 1e-1}
-# An embedding's values are far below 1, so its error is a share of this many times the largest.
+# Embedding values are far below 1, so their error is relative to this multiple of the largest.
 _EMBEDDING_SCALE = 3
 
 
@@ -36,7 +36,7 @@ def record_probe(runner: GraphRunner, feeds: Feeds) -> Probe:
 
 
 def batch_of(inputs: Mapping[str, ArrayLike]) -> TokenBatch:
-    """The batch in a graph's padded inputs.
+    """Converts a graph's padded inputs back to a `TokenBatch`.
 
     Spare mask positions stay, as masks on the first token: Berth 0.1.0 stored their values.
     """
@@ -72,7 +72,9 @@ def replay_probes(session: Session, manifest: Manifest, *, intra_op: bool = Fals
         expected = np.array(probe.values, np.float32)
         # Logits near zero differ by much of their size on another CPU, but do not vanish.
         if expected.any() and not actual.any():
-            raise BerthError("its outputs here are all zero. Remove it, and export it here.")
+            raise BerthError(
+                "its outputs here are all zero. Remove the version, and export it on this machine."
+            )
         scale = 1.0
         if manifest.vectors:
             scale = min(scale, _EMBEDDING_SCALE * float(np.abs(expected).max())) or scale
@@ -80,7 +82,8 @@ def replay_probes(session: Session, manifest: Manifest, *, intra_op: bool = Fals
         if not error <= tolerance:
             raise BerthError(
                 f"its outputs here differ from those stored at export by {error:.2g}, and "
-                f"{manifest.precision} allows {tolerance:g}. Remove it, and export it here."
+                f"{manifest.precision} allows {tolerance:g}. Remove the version, and export it on "
+                "this machine."
             )
 
 

@@ -18,7 +18,7 @@ class Profile:
 
 
 def shape_profiles(manifest: Manifest, max_rows: int, max_masks: int) -> dict[str, Profile]:
-    """For each input. The range always holds the manifest's probes."""
+    """The shape range of each input. It always covers the manifest's probes."""
     length = manifest.limits.max_length
     largest = {"batch": max_rows, "sequence": length, "masks": min(max_masks, length)}
     for probe in manifest.probes:
@@ -38,7 +38,7 @@ def shape_profiles(manifest: Manifest, max_rows: int, max_masks: int) -> dict[st
 
 
 def length_buckets(max_length: int) -> list[int]:
-    """16, 24, 32, 48...: few changes of shape, for at most a third of padding."""
+    """Lengths to pad to: 16, 24, 32, 48... Few shapes, and padding is at most a third."""
     powers = (_SHORTEST_BUCKET << shift for shift in range(max_length.bit_length()))
     lengths = (length for power in powers for length in (power, power * 3 // 2))
     return [*(length for length in lengths if length < max_length), max_length]

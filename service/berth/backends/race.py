@@ -22,12 +22,12 @@ from berth.tokenization.batch import TokenBatch, cumulative
 _FEWEST_ROUNDS = 3
 # Another process's race takes seconds, but it must load the model in each runtime too.
 _LOCK_SECONDS = 300
-# Of /proc/cpuinfo, for x86 and for Arm.
+# The keys in /proc/cpuinfo that identify an x86 or Arm CPU.
 _CPU_KEYS = ("model name", "flags", "CPU implementer", "CPU part", "Features")
 
 
 def sample_batch(manifest: Manifest, lengths: Sequence[int]) -> TokenBatch:
-    """Rows of these lengths, of the tokens that export stored with the version."""
+    """Builds sequences of these lengths from the tokens of the version's first probe."""
     stored = batch_of(manifest.probes[0].inputs)
     cut = np.minimum(lengths, manifest.limits.max_length)
     ids, cu_seqlens = np.resize(stored.input_ids, cut.sum()), cumulative(cut)
@@ -43,7 +43,7 @@ def sample_batch(manifest: Manifest, lengths: Sequence[int]) -> TokenBatch:
 def interleaved(
     runs: Mapping[str, Callable[[], object]], seconds: float, most_rounds: int | None = None
 ) -> dict[str, list[float]]:
-    """Each run's times, after a warm-up, in rounds that take about `seconds` in all."""
+    """Times the runs in alternating rounds, after a warm-up, for about `seconds` in all."""
     for run in runs.values():
         run()
     times: dict[str, list[float]] = {name: [] for name in runs}
@@ -59,7 +59,7 @@ def interleaved(
 
 
 class RememberedRace:
-    """The winner among some runtimes, for models of one architecture, size and precision."""
+    """The cached fastest runtime on this CPU, for one architecture, size and precision."""
 
     def __init__(self, cache_dir: Path, manifest: Manifest, runtimes: Sequence[str]) -> None:
         model = manifest.architecture, manifest.attention_length, manifest.task, manifest.precision

@@ -17,21 +17,28 @@ _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """Those that `predict`, `evaluate` and `berth.load` take too."""
+    """The backend settings that `serve` shares with `predict`, `evaluate` and `berth.load`."""
 
-    backend: Annotated[str, setting("Backend", f"{', '.join(BACKENDS)}.")] = "auto"
+    backend: Annotated[
+        str, setting("Backend", f"The runtime that runs the models: {', '.join(BACKENDS)}.")
+    ] = "auto"
     device: Annotated[
         str | None,
-        setting("Backend", "Default: cpu, or cuda for tensorrt and torch.", metavar="cpu|cuda[:N]"),
+        setting(
+            "Backend",
+            "The device to run on. Default: cpu, or cuda for tensorrt and torch.",
+            metavar="cpu|cuda[:N]",
+        ),
     ] = None
     threads: Annotated[
-        int, setting("Backend", "Cores for inference. Default: the CPU quota.", min=1)
+        int,
+        setting("Backend", "The number of CPU cores for inference. Default: the CPU quota.", min=1),
     ] = field(default_factory=usable_cores)
     max_batch_size: Annotated[
         int | None,
         setting(
             "Backend",
-            "Sequences in a batch. Default: 64 on a CPU, and 256 on a GPU or Triton.",
+            "The most sequences in a batch. Default: 64 on a CPU, and 256 on a GPU or Triton.",
             min=1,
         ),
     ] = None
@@ -39,7 +46,7 @@ class BackendOptions:
         int | None,
         setting(
             "Backend",
-            "Tokens in a batch. Default: 512 on a CPU, and 8192 on a GPU or Triton.",
+            "The most tokens in a batch. Default: 512 on a CPU, and 8192 on a GPU or Triton.",
             min=1,
         ),
     ] = None
@@ -64,7 +71,9 @@ class BackendOptions:
     triton_tls: Annotated[bool, setting("Triton", "Connect to Triton with TLS.")] = False
     triton_ca_file: Annotated[
         Path | None,
-        setting("Triton", "Connect to Triton with TLS, and trust the authorities in this file."),
+        setting(
+            "Triton", "Connect to Triton with TLS, and trust the CA certificates in this file."
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -101,17 +110,22 @@ class BackendOptions:
 
 @dataclass(frozen=True)
 class BackendSettings(BackendOptions):
-    triton_batches: Annotated[int, setting("Triton", "Batches in flight to Triton.", min=1)] = 8
+    triton_batches: Annotated[
+        int, setting("Triton", "The most batches in flight to Triton at once.", min=1)
+    ] = 8
     request_timeout: Annotated[
-        float, setting("Limits", "Seconds after which a request is dropped.", min=0.001)
+        float,
+        setting(
+            "Limits", "Drop a request that has not finished after this many seconds.", min=0.001
+        ),
     ] = 300.0
 
     @property
     def has_many_models(self) -> bool:
-        """Then a model should have no threads of its own, and no second copy of its weights."""
+        """Whether to save memory: no threads and no second copy of the weights per model."""
         return False
 
     @property
     def may_race(self) -> bool:
-        """If not, `auto` takes Berth's kernels wherever they run."""
+        """Whether `auto` may time the runtimes. If not, it uses Berth's kernels if they run."""
         return True

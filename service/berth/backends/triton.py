@@ -1,4 +1,4 @@
-"""Models that a pool of Triton servers computes."""
+"""`--backend triton`: runs models on a pool of Triton servers."""
 
 import logging
 import math
@@ -62,7 +62,7 @@ class TritonBackend(Backend):
 
 
 class TritonModel(GraphRunner):
-    """Always asks for its own version: the one whose tokenizer made the ids."""
+    """A model on Triton. Calls name the exact version, whose tokenizer made the token ids."""
 
     def __init__(
         self, pool: TritonPool, reference: Reference, manifest: Manifest, timeout: float
@@ -72,7 +72,7 @@ class TritonModel(GraphRunner):
         self._which: dict[str, Any] = {
             "model_name": reference.name,
             "model_version": str(reference.version),
-            # gRPC takes an infinite timeout for one that has passed.
+            # gRPC treats an infinite timeout as already expired.
             "client_timeout": timeout if math.isfinite(timeout) else None,
         }
         config = pool.call(reference, lambda client: client.get_model_config(**self._which)).config
@@ -90,7 +90,7 @@ class TritonModel(GraphRunner):
         return self._pool.has(self._reference)
 
     def run(self, feeds: Feeds, *, intra_op: bool = False) -> Floats:
-        """An operator may have lowered Triton's batch size below the gateway's."""
+        """Runs a batch, in parts if Triton's batch size is lower than the gateway's."""
         rows = len(feeds["input_ids"])
         step = self._max_rows or rows
         parts = [self._infer(feeds, slice(start, start + step)) for start in range(0, rows, step)]

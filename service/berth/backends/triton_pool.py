@@ -1,4 +1,4 @@
-"""The Triton servers behind one name: which there are, what each has ready, and whose turn it is.
+"""Discovers, health-checks and load-balances the Triton replicas behind one host name.
 
 gRPC's own balancing resolves a name again only after a disconnect, and knows nothing of model
 versions. So the pool keeps a client for each address, and polls them itself.
@@ -51,7 +51,7 @@ class _Replica:
 
 
 class TritonPool:
-    """Its clients live on an event loop of their own, which any thread may call into."""
+    """A client for each replica. They run on their own event loop, which any thread may call."""
 
     def __init__(self, url: str, *, tls: bool = False, ca_file: Path | None = None) -> None:
         host, _, port = url.rpartition(":")
@@ -92,7 +92,7 @@ class TritonPool:
         return any(map(self._accepts, self.copies(model)))
 
     def call(self, model: Reference, action: Callable[[Any], Awaitable[T]]) -> T:
-        """Run `action(client)` on a replica that has `model`, and once more if that one is down."""
+        """Runs `action(client)` on a replica that has `model`. Fails over to one other."""
         return self._wait_for(self._call(model, action))
 
     async def _disconnect(self) -> None:
@@ -117,7 +117,7 @@ class TritonPool:
             ]
             if not able:
                 break
-            # The least busy, and among equals each in turn.
+            # Choose the least busy replica, and break ties by round robin.
             self._turn += 1
             first = self._turn % len(able)
             replica = min(able[first:] + able[:first], key=lambda replica: len(replica.calls))
@@ -127,10 +127,10 @@ class TritonPool:
             replica.calls.remove(call)
             if not call.cancelled() and not _is_unavailable(call.exception()):
                 return call.result()
-            # It may only have been full. Whether it stays in the pool is for its index to say.
+            # The replica may only have been overloaded. A health check decides whether it stays.
             self._start_health_check(replica)
         if replica:
-            raise BackendUnavailableError(f"Triton at {self.url} did not take the batch")
+            raise BackendUnavailableError(f"Triton at {self.url} did not accept the batch")
         if self.copies(model):
             raise BackendUnavailableError(f"Triton at {self.url} has no verified copy of {model}")
         if any(other.healthy for other in self._replicas):
@@ -151,7 +151,7 @@ class TritonPool:
 
     async def _poll(self) -> None:
         known = {replica.address: replica for replica in self._replicas}
-        addresses = await self._resolve() or list(known)  # A name that fails keeps its last ones.
+        addresses = await self._resolve() or list(known)  # If DNS fails, keep the last addresses.
         self._replicas[:] = [  # In place: views share the list.
             known.pop(address) if address in known else self._connect(address)
             for address in addresses
@@ -164,7 +164,7 @@ class TritonPool:
             self._start_health_check(replica)
 
     def _start_health_check(self, replica: _Replica) -> asyncio.Task[None]:
-        """Each on its own, so that a replica that hangs delays no other."""
+        """Checks a replica in its own task, so that a hung replica delays no other."""
         if replica.health_check is None or replica.health_check.done():
             replica.health_check = asyncio.create_task(self._check_health(replica))
         return replica.health_check
@@ -201,7 +201,7 @@ class TritonPool:
             if replica.healthy:
                 logger.warning("Triton at %s is unavailable: %s", replica.address, error.message())
             replica.ready, replica.healthy = {}, False
-            # One that refuses may still be finishing its work. One that hangs never will.
+            # A replica that refuses calls may still finish its work. A hung replica never will.
             if error.status() == str(grpc.StatusCode.DEADLINE_EXCEEDED):
                 for call in replica.calls:
                     call.cancel()

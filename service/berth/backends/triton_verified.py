@@ -1,4 +1,4 @@
-"""Uses only the Triton replicas whose weights are the ones that the gateway's tokenizer is for.
+"""Sends requests only to Triton replicas whose weights match the gateway's version.
 
 Triton tells only a name and a version, and may be restarted on other files under the same ones.
 So each copy that it loads must give the answers stored at export before it gets a request.
@@ -20,7 +20,7 @@ from berth.repository.layout import Reference
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-# For a reload that the pool's poll did not notice.
+# Recheck this often, to catch a reload that the pool's poll missed.
 _RECHECK_SECONDS = 30.0
 _RETRY_SECONDS = 2.0
 
@@ -79,7 +79,7 @@ class VerifiedTritonModel(GraphRunner):
             return
         except BerthError as error:
             failure = str(error)
-        except Exception as error:  # It may pass, and is no reason to drop a copy that was right.
+        except Exception as error:  # May be transient, so keep the copy's earlier verdict.
             failure, seconds = earlier.failure if earlier else first_line(error), _RETRY_SECONDS
         self._verdicts[copy] = _Verdict(failure, time.monotonic() + seconds)
 

@@ -17,5 +17,5 @@ def why_unavailable() -> str | None:
 
 
 def has_int16_attention() -> bool:
-    """Whether the kernels here multiply 16-bit integers in attention. Arm's gain nothing by it."""
+    """Whether attention uses int16 multiplies on this CPU. On Arm they are no faster."""
     return platform.machine() == "x86_64" and not why_unavailable()

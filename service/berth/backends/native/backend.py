@@ -19,7 +19,7 @@ from berth.backends.native import _core
 from berth.backends.native.plan import Keep, record_plan
 from berth.backends.native.shared import SharedArrays
 
-# A head that is wider than this scores the vocabulary.
+# A head with more outputs than this is assumed to score the whole vocabulary.
 _WIDEST_HEAD = 4096
 
 

@@ -33,9 +33,10 @@ Keep = Callable[[Array], Array]
 def record_plan(
     encoder: Encoder, max_length: int, instruction_set: str, keep: Keep | None = None
 ) -> _core.Plan:
-    """The plan keeps no view of the encoder's arrays, which would keep their whole file.
+    """Records the encoder's forward pass as a plan for the C++ core.
 
-    `keep` makes its copies of the large ones, if they are not to be in its own memory.
+    The plan copies the encoder's arrays, since a view would keep the whole file in memory.
+    If given, `keep` copies the large arrays, for example into memory that workers share.
     """
     plan = _core.Plan(instruction_set)
     try:
@@ -48,7 +49,7 @@ def record_plan(
 class Recorder:
     def __init__(self, plan: _core.Plan, max_length: int, keep: Keep | None = None) -> None:
         self._plan, self._keep = plan, keep
-        # Layers share their positions. A cached method would be a cycle, and keep the plan alive.
+        # Layers share position tables. A cached method would form a cycle and keep the plan alive.
         self._rope_cache, self._tables = (
             cache(partial(Rotary.rope_cache, length=max_length)),
             cache(_tables_of),
@@ -123,12 +124,12 @@ class Recorder:
 
 
 def _widened(weight: Array) -> Array:
-    """A CPU multiplies fp16 and bf16 in fp32."""
+    """Converts fp16 and bf16 weights to fp32, in which a CPU multiplies them."""
     return weight.astype(np.float32) if weight.dtype == np.float16 else _readable(weight)
 
 
 def _readable(array: Array) -> Array:
-    """The core reads no bf16."""
+    """Converts bf16, which the core cannot read, to fp32."""
     return array.astype(np.float32) if array.dtype == BFLOAT16 else array
 
 

@@ -13,7 +13,10 @@ _CACHE_LINE = 64
 
 
 class SharedArrays:
-    """Each worker keeps the same arrays in the same order, so a second writing changes nothing."""
+    """Copies arrays into a memory file that workers share.
+
+    Every worker writes the same arrays in the same order, so a repeated write changes nothing.
+    """
 
     def __init__(self, descriptor: int, stored_bytes: int) -> None:
         self._file = os.fdopen(descriptor, "r+b")
@@ -33,5 +36,5 @@ class SharedArrays:
         return np.frombuffer(self._memory, array.dtype, array.size, start).reshape(array.shape)
 
     def close(self) -> None:
-        """The arrays stay."""
+        """Closes the file. The arrays stay valid."""
         self._file.close()

@@ -53,7 +53,7 @@ def _by_bucket(x: Tensor, table: Tensor | None) -> Tensor | None:
 
 
 def _check(spec: Attention, max_length: int) -> None:
-    """What the fused kernels take on trust."""
+    """Validates the shapes, which the fused kernels do not check."""
     heads, size, position = spec.heads, spec.head_size, spec.position
     checks = [len(spec.query.weight) == heads * size, heads % spec.key_heads == 0]
     checks += [len(layer.weight) == spec.key_heads * size for layer in (spec.key, spec.value)]

@@ -24,7 +24,7 @@ from berth.tokenization.batch import TokenBatch, finite_sequences
 
 logger = logging.getLogger(__name__)
 
-# The oldest whose source the GPU path was written against.
+# The oldest torch release whose source the GPU code was written against.
 _FIRST_FOR_GPUS = Release("2.11")
 # Ampere. Neither the Triton language nor flash attention supports an older GPU.
 _MIN_COMPUTE_CAPABILITY = (8, 0)

@@ -21,7 +21,7 @@ _ALIGNMENT = 4
 
 @dataclass(frozen=True)
 class Shape:
-    """The room in a buffer. Spare tokens belong to no row, and spare rows are empty."""
+    """A buffer's capacity. Spare tokens belong to no sequence, and spare sequences are empty."""
 
     tokens: int
     rows: int
@@ -33,7 +33,7 @@ class Shape:
 
     @property
     def sections(self) -> list[slice]:
-        """In the order of `Batch`'s fields."""
+        """The buffer's slice for each of `Batch`'s tensors, in field order."""
         sections, start = [], 0
         for size in (*[self.tokens] * 4, self.rows + 1, self.outputs, self.rows + 1):
             sections.append(slice(start, start + size))
@@ -46,7 +46,7 @@ class Shape:
 
 
 def bucket_shapes(max_tokens: int, max_rows: int, max_length: int) -> list[Shape]:
-    """Smallest first. Spare rows cost next to nothing, so only the tokens have buckets."""
+    """The shapes to capture, smallest first. Only tokens are bucketed: spare rows are cheap."""
     shapes = []
     for tokens in (*_SMALL_BUCKETS, *range(_BUCKET_STEP, _LARGEST_BUCKET + 1, _BUCKET_STEP)):
         rows = min(tokens, max_rows)
@@ -63,7 +63,7 @@ class Batch:
     ids: Tensor
     token_type_ids: Tensor
     table_positions: Tensor
-    """Into the table of positions."""
+    """Each token's index into the position embedding table."""
     position_ids: Tensor
     """Each token's index in its row."""
     cu_seqlens: Tensor
@@ -72,9 +72,9 @@ class Batch:
     """The tokens whose outputs are read."""
     cu_outputs: Tensor
     longest: int
-    """No row is longer. Attention would skip the queries past it, with no error."""
+    """An upper bound on sequence length. Attention would silently skip queries beyond it."""
     dtype: torch.dtype
-    """Of the states between matmuls."""
+    """The dtype of the hidden states between matmuls."""
 
     @classmethod
     def of(cls, buffer: Tensor, shape: Shape, dtype: torch.dtype) -> Self:
@@ -107,7 +107,7 @@ class Packed:
 
 
 class Packer:
-    """Checks every index, since a bad one on a GPU breaks the device for the whole process."""
+    """Packs a batch and checks every index, since a bad index breaks the GPU for the process."""
 
     def __init__(self, encoder: Encoder, max_length: int, has_token_types: bool) -> None:
         embeddings = encoder.embeddings

@@ -20,17 +20,20 @@ logger = logging.getLogger(__name__)
 
 
 class Gpu:
-    """One batch's input and another's output are copied while a third computes."""
+    """A GPU's three streams, so that uploads and downloads overlap with compute."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         streams = (torch.cuda.Stream(device) for _ in range(3))  # type: ignore[no-untyped-call]
         self.upload, self.compute, self.download = streams
         self.queueing = threading.Lock()
-        """Held to queue on `compute`: graphs share their memory, and a capture takes the stream."""
+        """Guards `compute`: CUDA graphs share memory, and a capture needs the whole stream."""
 
     def settle(self) -> None:
-        """After a fault such as a bad address, every later CUDA call in the process fails too."""
+        """Waits for queued work, and raises `DeviceLostError` if the GPU has failed.
+
+        After a fault such as a bad address, every later CUDA call in the process fails too.
+        """
         try:
             with self.queueing:
                 self.compute.synchronize()
@@ -51,10 +54,10 @@ class CudaRunner(PlanRunner):
         super().__init__(plan)
         self._gpu, self._dtype = gpu, dtype
         self._graphs: list[Captured] = []
-        torch.cuda.current_stream(gpu.device).synchronize()  # It made the weights.
+        torch.cuda.current_stream(gpu.device).synchronize()  # Wait for the weights' upload.
 
     def capture(self, shapes: Sequence[Shape], sample: Packed) -> None:
-        """Largest first, so that the others fit in the memory that it took."""
+        """Captures a CUDA graph per shape, largest first, so that the rest reuse its memory."""
         gpu, pool = self._gpu, torch.cuda.graph_pool_handle()
         for shape in reversed(shapes):
             host = torch.empty(shape.size, dtype=torch.int32)
@@ -79,7 +82,7 @@ class CudaRunner(PlanRunner):
         try:
             return self._run(packed, dtype, finish)
         except Exception:
-            self._gpu.settle()  # While the traceback keeps the batch's tensors.
+            self._gpu.settle()  # Wait now, while the traceback keeps the batch's tensors alive.
             raise
 
     def _run(self, packed: Packed, dtype: torch.dtype, finish: Finish) -> Floats:

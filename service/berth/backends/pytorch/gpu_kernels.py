@@ -17,7 +17,7 @@ def add_norm(
     width: constexpr,
     tile: constexpr,
 ) -> None:
-    """One token."""
+    """Residual add and norm, for one token."""
     channels = tl.arange(0, tile)
     real, at = channels < width, tl.program_id(0).to(tl.int64) * width + channels
     total = tl.load(x + at, real, 0.0).to(tl.float32)
@@ -45,7 +45,7 @@ def rotate(
     tile_heads: constexpr,
     tile_channels: constexpr,
 ) -> None:
-    """One token."""
+    """Rotary position embedding, in place, for one token."""
     token = tl.program_id(0).to(tl.int64)
     head, channel = tl.arange(0, tile_heads)[:, None], tl.arange(0, tile_channels)[None, :]
     turn = rope_cache + tl.load(position_ids + token) * 2 * half + channel
@@ -87,7 +87,7 @@ def attend(
     tile_keys: constexpr,
     tile_channels: constexpr,
 ) -> None:
-    """One tile of one head's queries in one row, with a running softmax over tiles of keys."""
+    """Attention for one tile of queries, in one head of one sequence, with an online softmax."""
     tile, head, row = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.program_id(2)
     first_query = tl.load(cu_queries + row) + tile * tile_queries
     query_end = tl.load(cu_queries + row + 1)

@@ -15,7 +15,7 @@ _QUERIES_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class ScoreTerms:
-    """What is added to `q @ k`. Distances are laid out as in `DistanceBias`."""
+    """The masks and biases that apply to `q @ k`. Distances are laid out as in `DistanceBias`."""
 
     window: int | None = None
     causal: bool = False
@@ -45,7 +45,7 @@ class Kernels:
         eps: float,
         rms: bool,
     ) -> Tensor:
-        """The norm of the sum. `x` is left holding the sum."""
+        """Returns the norm of `x + residual`, and leaves the sum in `x`."""
         total = x.float() if residual is None else x.float() + residual
         if residual is not None:
             x.copy_(total)
@@ -54,7 +54,10 @@ class Kernels:
         return functional.layer_norm(total, weight.shape, weight, bias, eps).to(x.dtype)
 
     def rotate(self, x: Tensor, position_ids: Tensor, rope_cache: Tensor) -> None:
-        """In place. `x` is `[tokens, heads, size]`, and `rope_cache` has cosines, then sines."""
+        """Applies rotary position embeddings in place.
+
+        `x` is `[tokens, heads, size]`, and `rope_cache` has cosines, then sines.
+        """
         cos, sin = rope_cache[position_ids, None].chunk(2, -1)
         first, second = x.chunk(2, -1)
         x.copy_(torch.cat([first * cos - second * sin, second * cos + first * sin], -1))
@@ -62,7 +65,7 @@ class Kernels:
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, batch: Batch, picked: bool, terms: ScoreTerms
     ) -> Tensor:
-        """Each is `[tokens, heads, size]`, but `q` has only the picks if `picked`.
+        """Attention over `[tokens, heads, size]`. If `picked`, `q` has only the output tokens.
 
         `k` and `v` may have fewer heads.
         """

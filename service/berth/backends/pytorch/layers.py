@@ -1,4 +1,7 @@
-"""A plan's steps, but for attention. None may mix a spare token into a row: it can be NaN."""
+"""The steps of a plan, except attention.
+
+No step may mix a padding token into a sequence, because its values can be NaN.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -52,7 +55,7 @@ class AddNorm:
     def __call__(self, batch: Batch, x: Tensor, residual: Tensor | None) -> Tensor:
         shape, size = x.shape, len(self._weight)
         if residual is None and shape[1] % size == 0:
-            x = x.reshape(-1, size).contiguous()  # It may be for each head.
+            x = x.reshape(-1, size).contiguous()  # The norm may apply to each head separately.
         # The fused kernel would read past the end of a shorter array.
         if any(v.shape != x.shape[1:] for v in (self._weight, self._bias) if v is not None) or (
             residual is not None and residual.shape != x.shape
@@ -118,7 +121,7 @@ def _reduced(batch: Batch, x: Tensor, how: str) -> Tensor:
 
 
 def _pooled(mode: Pooling, batch: Batch, x: Tensor, marks: Tensor | None) -> Tensor:
-    """Tokens that are true in `marks` are left out."""
+    """Pools each sequence's tokens, leaving out those that are true in `marks`."""
     reduced = partial(_reduced, batch)
     if mode == "cls":
         firsts = batch.cu_seqlens[:-1]

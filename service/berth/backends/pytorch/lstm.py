@@ -11,7 +11,7 @@ from berth.model.spec import Array, Lstm
 
 
 class MarkedLstm:
-    """It reads the rows' lengths back from the device, since cuDNN takes them on the host."""
+    """The LSTM step. It reads lengths back from the device: cuDNN needs them on the host."""
 
     def __init__(self, step: Lstm, weights: Weights) -> None:
         inputs, size = step.input_weight.shape[2], step.state_weight.shape[2]

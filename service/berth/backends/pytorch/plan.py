@@ -38,7 +38,10 @@ class Step:
 
 
 class Plan:
-    """Keeps no view of the encoder's arrays, which would keep their whole file."""
+    """An encoder's forward pass, as a list of steps.
+
+    It copies the encoder's arrays, since a view would keep the whole file in memory.
+    """
 
     def __init__(
         self, encoder: Encoder, max_length: int, device: torch.device, kernels: Kernels
@@ -65,7 +68,7 @@ class Plan:
 
 
 class Recorder:
-    """A value is the index of the step that gives it."""
+    """Records operations as steps. Each value is the index of the step that produces it."""
 
     def __init__(self, weights: Weights, max_length: int, kernels: Kernels) -> None:
         self.steps: list[Step] = []
@@ -110,7 +113,7 @@ class Recorder:
         return self._add(layer, q, k, v)
 
     def attend_folded(self, q: int, x: int, attention: Attention) -> int:
-        """Not folded, since a GPU gains little by it."""
+        """Runs ordinary attention, since folding gains little on a GPU."""
         joined = Linear.joined((attention.key, attention.value), attention.query.weight.dtype)
         k, v = self._columns(self.linear(x, joined), attention.key, attention.value)
         return self.attend(q, k, v, attention, picked=True)

@@ -10,7 +10,7 @@ from berth.backends.pytorch.batch import Batch, Packed
 from berth.backends.pytorch.plan import Plan
 
 Finish = Callable[[Tensor], Tensor]
-"""Takes from a plan's output what the host reads."""
+"""Selects the part of a plan's output that is copied to the host."""
 
 
 class PlanRunner:

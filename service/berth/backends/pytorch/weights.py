@@ -14,12 +14,12 @@ class Weights:
         self._arrays: list[Array] = []  # Kept, so that no other array gets their addresses.
 
     def copy(self, array: Array) -> Tensor:
-        if array.dtype == BFLOAT16:  # torch does not know numpy's.
+        if array.dtype == BFLOAT16:  # torch cannot convert numpy's bfloat16.
             return self.copy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(np.array(array, order="C")).to(self.device)
 
     def shared(self, array: Array) -> Tensor:
-        """Once for all who read the same memory, as layers do their positions' tables."""
+        """Copies an array only once, however many layers use it, as with position tables."""
         key = (array.ctypes.data, array.shape, array.strides, array.dtype)
         if key not in self._shared:
             self._shared[key] = self.copy(array)
