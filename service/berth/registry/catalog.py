@@ -1,4 +1,4 @@
-"""Answers questions about the routes in effect: what a name means, what serves, what failed."""
+"""Resolves model names against the current routes, and reports what serves and what failed."""
 
 import fnmatch
 import hashlib
@@ -103,8 +103,9 @@ class Catalog(Generic[ModelT]):
     def check_ready(self) -> None:
         if not self.has_started:
             raise NotReadyError("the models are loading")
-        # Trials do not count, since requests avoid an unavailable one. Nor does a failed load on
-        # demand, or one request would take every replica out of service.
+        # Canaries and shadows do not affect readiness: requests avoid them when they are
+        # unavailable. Nor does a failed on-demand load, or one request could take every replica
+        # out of service.
         routes = self.routes
         live = [route.live for route in routes.values() if route.live]
         needed = [*live, *(entry for route in routes.values() for entry in route.pinned)]
@@ -192,7 +193,7 @@ class RestrictedCatalog(Catalog[ModelT]):
         return any(pattern.match(name) for pattern in self._patterns)
 
     def check_ready(self) -> None:
-        # Patterns that match no model are no reason to try again later.
+        # A key whose patterns match no model must not get "not ready": a retry would not help.
         if not self.has_started or self.routes or self._wanted:
             super().check_ready()
 
@@ -205,7 +206,10 @@ def check_fits(task: type[AnyTask], name: str, manifest: Manifest) -> None:
 
 
 def _draw(canary: Entry, routing_key: str | None) -> float:
-    """A number in [0, 1). A key draws the same one on every replica, but not for every canary."""
+    """A number in [0, 1), fixed by the routing key and canary so that replicas agree.
+
+    It is random if there is no routing key.
+    """
     if not routing_key:
         return random.random()
     text = f"{canary.reference} {routing_key}".encode(errors="backslashreplace")
@@ -213,7 +217,7 @@ def _draw(canary: Entry, routing_key: str | None) -> float:
 
 
 def _only(entries: list[Entry], context: str) -> Entry:
-    """The newest version, provided that all are versions of one name."""
+    """Returns the newest version. Raises if the entries belong to several models."""
     if entries[0].name != entries[-1].name:
         names = _listed(list(dict.fromkeys(entry.name for entry in entries)))
         raise InvalidRequestError(f"{context} several models. Name one of: {names}.", field="model")

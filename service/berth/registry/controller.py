@@ -192,14 +192,15 @@ class Controller:
             self._files_at_start = {ref: version_files(self._repository, ref) for ref in lives}
         self._generation[0] = table.generation
         _log_changes(before, routes)
-        if not (policy.memory_budget or policy.remote):  # Behind Triton there is no load to save.
+        # With Triton, a standby would save no load time.
+        if not (policy.memory_budget or policy.remote):
             for old in filter(None, (route.live for route in before.values())):
                 if _is_rollback_target(old, routes):
                     self._standby, self._standby_since = old, time.monotonic()
 
     def _expire_standby(self, routes: Mapping[str, Route], starting: Iterable[Entry]) -> None:
         """Ends the standby when it is old, useless, or another version is about to load."""
-        # Not before a retry, or one broken version would end every standby.
+        # Ignore retries, or one broken version would end every standby.
         needs_room = any(
             entry.reference not in routes.get(entry.name, Route()).failures
             for entry in starting

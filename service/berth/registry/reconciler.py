@@ -13,7 +13,7 @@ from berth.registry.store import ModelT, Store
 from berth.repository.layout import Repository
 
 _IDLE_TICK_SECONDS = 0.125
-# While a switch is waiting for other workers.
+# The tick while a switch waits for other workers.
 _BUSY_TICK_SECONDS = 0.02
 
 

@@ -41,7 +41,7 @@ class Lease(Generic[ModelT]):
 
 
 class Router(Generic[ModelT]):
-    """The requests' way into the registry. Each of its waits ends at the request's timeout."""
+    """Routes requests to model versions. Every wait is bounded by the request's timeout."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Router(Generic[ModelT]):
         task: type[AnyTask] | None = None,
         timeout: float | None = None,
     ) -> Lease[ModelT]:
-        """The version that answers this request. With no `wanted`, the one that fits `task`."""
+        """Chooses a version and holds it in memory. With no `wanted`, chooses by `task`."""
         seconds = min(self._timeout, timeout or self._timeout)
         if not self._catalog.has_started:
             started = time.perf_counter()
@@ -140,7 +140,7 @@ class Router(Generic[ModelT]):
         return slot.is_decided
 
     async def _unrouted(self, wanted: str) -> Entry | None:
-        """A version that only its number reaches."""
+        """Finds a version that is in no route, and can be requested only as `NAME@VERSION`."""
         reference = None
         with suppress(BerthError):
             reference = Reference.parse(wanted)

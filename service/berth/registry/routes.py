@@ -111,7 +111,7 @@ def desired_route(
     """The route that `name` should have, assuming that every version not in `failed` loads.
 
     `failed` maps fingerprints to causes. `intact` has the versions that have served. A new
-    version that fails falls back to one of those, but nothing falls back past one.
+    version that fails falls back to an older one, but never to one older than an intact version.
     """
     if listing.error:
         return replace(current, failures={Reference(name): listing.error})
@@ -120,7 +120,7 @@ def desired_route(
     unpromoted = {*release.published, *release.unreadable}
 
     def entry_for(version: int) -> Entry | None:
-        """The repository's export of a version. If that is broken, the one that serves now."""
+        """A version's entry in the repository, or if that is broken, the entry serving now."""
         kept = serving.get(version)
         found = listing.versions.get(version, kept or _MISSING)
         if isinstance(found, Entry) and found.fingerprint not in failed:
@@ -132,7 +132,10 @@ def desired_route(
         return kept
 
     def first_usable(versions: Sequence[int]) -> Entry | None:
-        """The first version that has not failed, down to an intact one. Or else the live one."""
+        """The first version that has not failed, stopping at an intact one.
+
+        If there is none, the current live version stays.
+        """
         for version in versions:
             entry = entry_for(version)
             if entry and entry.manifest.staged and version in unpromoted:
@@ -151,7 +154,7 @@ def desired_route(
 
     candidates = release.candidates
     if policy.remote and current.live:
-        # Each Triton may have other versions, so only a promotion or a restart moves on.
+        # Triton replicas may hold different versions, so switch only on a promotion or restart.
         now = current.live.version
         is_promoted = release.history and now not in unpromoted
         candidates = list(reversed(release.history)) if is_promoted else [now]

@@ -32,7 +32,7 @@ from berth.repository.variants import PrecisionVariant, fp32_variant, int8_varia
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60.0
-"""A version that only requests for its number keep in memory is unloaded after this long."""
+"""A version that was loaded only for `NAME@VERSION` requests is unloaded after this idle time."""
 RETRY_SECONDS = 300.0
 """A failed load is retried after this long even if no file changed: memory may have come free."""
 LOAD_SECONDS = 1800.0
@@ -44,9 +44,9 @@ _QUIET_SECONDS = 0.5
 _PATIENCE_SECONDS = 1.0
 _COLLECT_SECONDS = 2.0
 _LOADS_AT_ONCE = 4
-# Otherwise a client that asks for every old version would fill the machine.
+# Caps on-demand versions, or a client that asks for every old version would exhaust memory.
 _MOST_WITHOUT_BUDGET = 4
-# The size of a parsed tokenizer, over that of its file.
+# A parsed tokenizer takes about this many times the size of its file.
 _TOKENIZER_FACTOR = 16
 _MEGABYTE = 1_000_000
 
@@ -72,7 +72,7 @@ ModelT = TypeVar("ModelT", bound=Loaded)
 
 
 class State(Enum):
-    """Where a slot is in its life."""
+    """A slot's lifecycle state."""
 
     QUEUED = auto()
     """Waiting for a loader thread, or for room in the budget."""
@@ -99,11 +99,11 @@ class Slot(Generic[ModelT]):
     evicts: bool = False
     """Whether its load may evict others. A shadow's may not."""
     size: int = 0
-    """Its share of the budget: bytes under `--max-memory`, with the peak while it loads, or 1."""
+    """The budget used: bytes under `--max-memory` (the peak while loading), or otherwise 1."""
     cause: str = ""
     """Why it did not load."""
     files: object = None
-    """The state of its files at the last attempt. A change brings the retry forward."""
+    """The state of the version's files at the last load. A change triggers an early retry."""
     retry_at: float = 0.0
     is_decided: bool = False
     """Whether the routes now take its failure into account."""
@@ -163,7 +163,7 @@ class Store(Generic[ModelT]):
         self._pinned: set[str] = set()
         self._awaiting_room: list[Slot[ModelT]] = []
         self._displaced: set[Entry] = set()
-        """Versions drained for the first of `_awaiting_room`, which must not overtake it."""
+        """Versions drained for the first load in `_awaiting_room`. They must not reload first."""
         self._loaded_since_report: set[str] = set()
         self._unfreed: list[weakref.ref[ModelT]] = []
         self._collected_at = 0.0
@@ -243,7 +243,8 @@ class Store(Generic[ModelT]):
             slot = Slot[ModelT](entry, files=version_files(self._repository, entry.reference))
             try:
                 self._footprint(entry)
-            except Exception as error:  # So that a rollout stops at a version that is too large.
+            # Fail now, so that a rollout stops at a version that is too large.
+            except Exception as error:
                 with self._lock:
                     if self._slots.setdefault(entry.fingerprint, slot) is slot:
                         self._fail(slot, error)
@@ -251,7 +252,7 @@ class Store(Generic[ModelT]):
     def reconcile(self, decided: Collection[str]) -> None:
         """Unloads what is no longer needed, and then loads the pinned versions that are missing.
 
-        `decided` has the failures that the routes take into account. Only those may expire.
+        `decided` has the failures that the routes already reflect. Only those may be retried.
         """
         with self._lock:
             slots = dict(self._slots)
@@ -408,7 +409,7 @@ class Store(Generic[ModelT]):
         return [s for s in slots if s.on_demand and s.entry.fingerprint not in self._pinned]
 
     def _reserve(self, slot: Slot[ModelT], size: int) -> bool:
-        """Evicts others until `size` fits. Returns False if nothing needs the load that much."""
+        """Evicts other versions until `size` fits. Returns False if the load is abandoned."""
         with self._lock:
             self._awaiting_room.append(slot)
             victims = self._await_room(slot, size)
@@ -427,7 +428,7 @@ class Store(Generic[ModelT]):
         return True
 
     def _await_room(self, slot: Slot[ModelT], size: int) -> list[Slot[ModelT]] | None:
-        """Returns the slots to evict. It gives up when the last waiting request does.
+        """Waits for room, and returns the slots to evict, or None if the load is abandoned.
 
         Loads go in order of arrival, or small models would keep taking a large one's room.
         """
@@ -458,7 +459,7 @@ class Store(Generic[ModelT]):
         return []
 
     def _victims(self, size: int, loaded: list[Slot[ModelT]]) -> list[Slot[ModelT]] | None:
-        """The idle slots whose eviction makes room for `size`, or None if all are too few."""
+        """The idle slots to evict so that `size` fits, or None if evicting all is not enough."""
         budget = self._policy.memory_budget or _MOST_WITHOUT_BUDGET
         lacking, victims = sum(slot.size for slot in self._counted()) + size - budget, []
         for candidate in loaded:
@@ -470,5 +471,5 @@ class Store(Generic[ModelT]):
 
 def _eviction_order(slot: Slot[ModelT]) -> tuple[bool, bool, float]:
     """Draining slots, then shadows, then the least recently used."""
-    # A shadow is always used just after its live version, yet must go before it.
+    # A shadow is always used just after its live version, so plain LRU would evict the wrong one.
     return slot.state is State.READY, slot.evicts, slot.last_used

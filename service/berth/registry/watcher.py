@@ -1,4 +1,4 @@
-"""Polls the repository, and tells a deletion from a copy in progress."""
+"""Polls the repository, and distinguishes a deletion from a copy in progress."""
 
 import logging
 import time
@@ -82,7 +82,7 @@ class Watcher:
         return self._releases != earlier or now - self._polled_at >= interval
 
     def _read(self, serving: Iterable[Entry]) -> None:
-        """Lists each name. One whose folders or release are coming and going keeps its listing."""
+        """Lists each model. A model whose files are missing or changing keeps its old listing."""
         repository, releases = self._repository, set(self._release_files())
         folders = (repository.version_folder(entry.name, entry.version) for entry in serving)
         watched = {p: file_state(p) for p in (*folders, *releases, *self._expected_releases)}
@@ -123,7 +123,7 @@ class Watcher:
 
     def _all_files(self) -> dict[object, object]:
         repository = self._repository
-        # The ledger tells the start of a copy from the end of a deletion.
+        # The ledger distinguishes the start of a copy from the end of a deletion.
         files: dict[object, object] = {LEDGER_FILE: file_state(repository.root / LEDGER_FILE)}
         for name in repository.names():
             with suppress(PermissionError):  # The name's listing reports it.
