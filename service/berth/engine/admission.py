@@ -21,12 +21,12 @@ from berth.errors import OverloadedError
 T = TypeVar("T")
 
 SMALL_BYTES = 16 * 1024
-"""The largest body or reply that is not counted, so that large ones cannot crowd it out."""
+"""Bodies and replies up to this size are not counted, so large ones cannot starve them."""
 
 # Requests of each size have threads of their own, so that none waits for a much larger one.
 _LANE_CHARACTERS = (16_000, 128_000, 1_000_000, math.inf)
 _FIRST_SECONDS_PER_CHARACTER = 1e-6
-# The estimate of speed follows about this many of the latest requests.
+# The speed estimate is a moving average over about this many requests.
 _SPEED_MEMORY_REQUESTS = 4
 # A key may hold this many times the bytes that it leaves free: alone, three quarters of the limit.
 _HELD_PER_FREE_BYTE = 3
@@ -34,7 +34,7 @@ _HELD_PER_FREE_BYTE = 3
 
 def check_wait(wait: float, max_wait: float, timeout: float) -> None:
     """Raises `OverloadedError` if an expected wait is too long for a request with this timeout."""
-    # Admitted up to the deadline itself, every request would be dropped just as it ran.
+    # Allow only half the timeout, or an admitted request would expire just as it ran.
     limit = min(max_wait, timeout / 2)
     if wait > limit:
         whose = "--max-queue-wait" if limit == max_wait else "half of its timeout"
@@ -109,7 +109,7 @@ class _Lane:
             result = tokenize()
         except BaseException as error:
             future.set_exception(error)
-            del future  # Or the error and its traceback would keep each other in memory.
+            del future  # Break the reference cycle through the error's traceback.
             return
         speed = (time.perf_counter() - started) / characters
         self.seconds_per_character += (speed - self.seconds_per_character) / _SPEED_MEMORY_REQUESTS
@@ -155,7 +155,7 @@ class PendingBytes:
     """A limit on the bytes that all requests hold together, across all workers.
 
     Bytes that are held cannot be taken back, so each named API key must leave some free for the
-    others, as a switch's ports do with its buffer.
+    others.
     `check_size` raises for a size that is too large by itself.
     """
 
@@ -182,10 +182,10 @@ class PendingBytes:
         """Raises unless a request that holds `counted` bytes may hold `size`."""
         others = self._counter.others + self.total - counted
         free = self._limit - others - size
-        # A worker knows only its own part of a key's bytes, and takes the others' to be alike.
+        # A worker sees only its own share of a key's bytes, and assumes other workers hold as many.
         same_key = (self._held_by[key_name] - counted) * len(self._counter.parts)
         if others and free < 0:
-            cause = f"{self._what} hold the limit"
+            cause = f"{self._what} have reached the limit"
         elif key_name and same_key and same_key + size > _HELD_PER_FREE_BYTE * free:
             cause = f"this API key's {self._what} hold its share of the limit"
         else:
@@ -203,7 +203,10 @@ class Share:
         self._closed = False
 
     def add(self, count: int) -> None:
-        """Counts more bytes. A lone request passes, or a low limit would refuse it for ever."""
+        """Counts more bytes, and raises if they do not fit.
+
+        A request that is alone may exceed the shared limit, or a low limit would always refuse it.
+        """
         pending = self._pending
         with pending._lock:
             self._size += count

@@ -23,14 +23,14 @@ _LONG_RUN_TOKENS = 1024
 
 
 class Cost(NamedTuple):
-    """What a sequence costs beside no longer neighbour, with the padding that is paid for."""
+    """What one sequence costs to run, including the padding that it would get alone."""
 
     masks: int
     length: int
     tokens: int
-    """Its length, times the runs that its masks take."""
+    """The length, times the number of runs that the sequence's masks need."""
     work: int
-    """Its tokens, plus as many as would cost what its attention does."""
+    """The tokens, plus the cost of attention expressed in tokens."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BatchLimits:
 
     max_rows: int
     max_tokens: int
-    """The most tokens in a batch, with the padding that is paid for. A longer row runs alone."""
+    """The most tokens in a batch, counting computed padding. A longer sequence runs alone."""
     paddable: bool = True
     padding: Padding | None = None
     """The padding that the backend computes on, or None where padding costs only attention."""
@@ -51,7 +51,7 @@ class BatchLimits:
 
     @cached_property
     def minor_tokens(self) -> int:
-        """The part of a batch that delays a small request only a little."""
+        """How many tokens can join a small request's batch without delaying it much."""
         return min(self.max_tokens, max(_SMALLEST_SHARE_TOKENS, self.max_tokens // 4))
 
     def may_mix(self, shortest: int, longest: int) -> bool:
@@ -90,7 +90,7 @@ Taken = dict[RequestT, list[int]]
 
 @dataclass(slots=True)
 class _QueueEntry:
-    """A request's sequences in the order in which they run. Those before `start` have left."""
+    """A request's sequences, in running order. Those before `start` have left the queue."""
 
     line: "_ModelQueue[Any]"
     indices: list[int]
@@ -100,7 +100,7 @@ class _QueueEntry:
     start: int = 0
 
     def count(self, sign: int) -> None:
-        """Adds what is left of it to the totals of its line and queue, or takes that away."""
+        """Adds this entry's remaining work to the queues' totals, or with `sign` -1 removes it."""
         line, rows = self.line, len(self.indices) - self.start
         line.queue.rows += sign * rows
         line.queue.tokens += sign * self.tokens
@@ -117,20 +117,20 @@ class _ModelQueue(Generic[RequestT]):
     def __init__(self, queue: "Queue[Any, RequestT]") -> None:
         self.queue, self.work = queue, 0
         self.requests: OrderedDict[RequestT, _QueueEntry] = OrderedDict()
-        # Admission reads this on every request of an overload, so it is kept and not searched for.
+        # Kept as a running total, since under overload admission reads it for every request.
         self.work_by_rows_left: Counter[int] = Counter()
 
 
 class Queue(Generic[ModelT, RequestT]):
     """One API key's waiting sequences. Models take turns, and so do the requests of one model.
 
-    What arrives while a batch runs goes ahead of that batch's model and requests.
+    A request that arrives while a batch runs goes ahead of that batch's model and requests.
     """
 
     def __init__(self) -> None:
         self._lines: OrderedDict[ModelT, _ModelQueue[RequestT]] = OrderedDict()
         self._last_served: list[RequestT] = []
-        """The requests in the latest batch that have rows left. Their model's line is the last."""
+        """The latest batch's unfinished requests. Their model is last in `_lines`."""
         self.rows = self.tokens = self.work = 0
 
     @property
@@ -179,7 +179,7 @@ class Queue(Generic[ModelT, RequestT]):
         """The next batch: the sequence whose turn it is, and others of similar length.
 
         `guests` are other keys' queues for the same model, which may add to the batch.
-        `all_tokens` is what waits in every key's queue.
+        `all_tokens` is the number of tokens waiting in all keys' queues.
         """
         model, line = next(iter(self._lines.items()))
         limits = model.batch_limits
@@ -192,9 +192,9 @@ class Queue(Generic[ModelT, RequestT]):
             turns.extend(guest._lines[model].requests.items())
         shortest = longest = turns[0][1].costs[turns[0][1].start]
         masks, tokens, rows = shortest.masks, 0, 0
-        # Each mask costs an output as wide as the vocabulary. So only rows with equally many share
-        # a batch, which holds no more masks than it may rows. But a fixed batch computes its spare
-        # rows anyway, so nothing is saved by leaving one empty.
+        # Each mask costs an output as wide as the vocabulary. So a batch takes only sequences with
+        # the same number of masks, and at most `max_rows` masks in all. A fixed-size batch is
+        # filled regardless, since it computes its empty rows anyway.
         is_fixed = bool(limits.fixed_rows)
         max_rows = limits.max_rows if is_fixed else max(1, limits.max_rows // (masks or 1))
         while turns and rows < max_rows:
@@ -232,7 +232,7 @@ class Queue(Generic[ModelT, RequestT]):
         return [(model, line.work) for model, line in self._lines.items()]
 
     def work_ahead(self, turns: float) -> Iterator[tuple[ModelT, float]]:
-        """For each model, about how much work is done while each of its requests has `turns`."""
+        """Estimates each model's work that runs while each of its requests gets `turns` turns."""
         for model, line in self._lines.items():
             by_rows = line.work_by_rows_left.items()
             yield model, sum(work * min(1, turns / rows) for rows, work in by_rows)
@@ -249,7 +249,7 @@ class Queue(Generic[ModelT, RequestT]):
 
 
 class Batches(Protocol[BatchT]):
-    """A queue, as `Cores` takes from it."""
+    """The interface that `Cores` needs from a queue."""
 
     tokens: int
 
@@ -272,7 +272,7 @@ class Cores:
         """The next batch, and the cores that it holds until they are released."""
         before = queue.tokens
         model, batch = queue.take(self.free)
-        # On many cores, a few batches end sooner in turn, each on all cores, than side by side.
+        # On many cores, a few batches finish sooner one by one on all cores than side by side.
         little_waits = queue.tokens <= (before - queue.tokens) * (self._intra_op // 4)
         is_intra_op = little_waits and not self._intra_op_running and self.free >= self._intra_op
         cores = self._intra_op if is_intra_op else 1

@@ -34,9 +34,9 @@ class Work:
     request: Request
     budget: RequestBudget
     seconds: float
-    """Its timeout."""
+    """The request's timeout."""
     deadline: float
-    """When that timeout ends, by the event loop's clock."""
+    """When the request times out, by the event loop's clock."""
     trace: Trace
     on_prepared: Callable[[Prepared[Any]], None] | None = None
 
@@ -63,7 +63,7 @@ class Coalescer:
     def __init__(self, run: Run, queued: Callable[[str], int]) -> None:
         self._run, self._queued = run, queued
         self._open: dict[tuple[AnyTask, str], _Group] = {}
-        """The group that is forming, by the task as it is bound to one model, and by key."""
+        """The groups that are still forming, by bound task and API key name."""
 
     async def run(self, work: Work) -> list[Any]:
         key_name = work.trace.key_name
@@ -82,7 +82,7 @@ class Coalescer:
         try:
             results = await answer
         except asyncio.CancelledError:
-            if group.running:  # Its input must leave the queue, so the others start again.
+            if group.running:  # The cancelled input must leave the queue, so rerun the others.
                 group.running.cancel()
                 _send_alone(group)
             raise
@@ -102,7 +102,7 @@ class Coalescer:
             _send_alone(group)
 
     async def _run_together(self, group: _Group) -> None:
-        """Answers every member. After any error but a timeout, each runs alone to get its own."""
+        """Runs a group. After any error but a timeout, members rerun alone, to isolate it."""
         first, prepared = group.members[0][0], list[Prepared[Any]]()
         inputs = [work.request.inputs[0] for work, _ in group.members]
         joined = replace(

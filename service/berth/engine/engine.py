@@ -41,13 +41,15 @@ ResultT = TypeVar("ResultT")
 
 
 class Usage(TypedDict):
-    tokens: Annotated[int, Field(description="Tokens that the model read, special ones included.")]
+    tokens: Annotated[
+        int, Field(description="Tokens that the model read, including special tokens.")
+    ]
 
 
 class Reply(TypedDict, Generic[ResultT]):
     model: str
     version: int
-    results: Annotated[list[ResultT], Field(description="One per input, in order.")]
+    results: Annotated[list[ResultT], Field(description="One result for each input, in order.")]
     usage: Usage
 
 
@@ -172,9 +174,9 @@ class Engine:
     ) -> Reply[Any]:
         """Answers a request given as plain data. Cancelling drops its sequences from the queue.
 
-        A caller that has a `model` from `router.lease` gives it. `route_defaults` are those of
-        another service's API. `on_prepared` sees the tokenized request. Results may hold arrays:
-        see `Task.plain`.
+        Pass `model` if it is already leased from `router.lease`. `route_defaults` are the option
+        defaults of another service's API. `on_prepared` is called with the tokenized request.
+        Results may hold arrays: see `Task.plain`.
         """
         trace = trace or Trace()
         budget = RequestBudget(self.settings.limits)
@@ -184,7 +186,7 @@ class Engine:
             budget.check("inputs", len(inputs), "max_inputs")
         limit = self.settings.request_timeout
         seconds = min(limit, timeout or limit)
-        # Before a model is chosen, so that a bad request loads none.
+        # Validate before choosing a model, so that a bad request loads nothing.
         checked = None if model else validate(task.request_type, payload)
         sent = SentRequest(task, payload, route_defaults, checked)
         wanted = checked.model if checked else None

@@ -13,13 +13,13 @@ from berth.engine.batching import Batched, Cost, Queue, RequestT, Taken
 class FairClock:
     """Start-time fair queueing: of the keys that wait, the one that has used least goes next.
 
-    A key saves up nothing while it is idle. It comes back level with the latest turn's start, and
-    so ahead of the key that had that turn.
+    An idle key earns no credit. It rejoins at the virtual time at which the latest turn started,
+    which puts it ahead of the key that had that turn.
     """
 
     def __init__(self) -> None:
         self.waiting: dict[str, int] = {}
-        """Each key that waits, and the number of its latest turn since it began to, or 0."""
+        """Each waiting key, and the number of its latest turn, or 0 if it has had none yet."""
         self._used: defaultdict[str, float] = defaultdict(float)
         self._now = 0.0
         self._turns = 0
@@ -45,7 +45,7 @@ class FairClock:
         self._used[key] += amount
 
     def debt(self, key: str) -> float:
-        """How much more a waiting key has used than the one whose turn it is."""
+        """How much more a waiting key has used than the key whose turn it is."""
         return self._used[key] - self._now
 
     def others_get(self, key: str, amount: float, backlog_of: Callable[[str], float]) -> float:
@@ -131,13 +131,14 @@ class FairQueue(Generic[ModelT, RequestT]):
     def _sharing_a_batch(self, keys: list[str]) -> list[str]:
         """The first key, and the others whose whole queues are small and fit in its next batch.
 
-        So many quiet keys still fill a batch together, and a flood lengthens no other key's batch.
+        This lets many low-traffic keys fill a batch together, while a flooding key cannot make
+        another key's batch slower.
         """
         first, sharing = self._queues[keys[0]], keys[:1]
         model = first.next_model
         limits = model.batch_limits
         rows, tokens = limits.max_rows - first.rows, limits.max_tokens - first.tokens
-        # Or a key that often rides along would run up a debt, and pay it all when a flood came.
+        # Cap the debt, or a key that often shares batches would starve when another key floods.
         most_debt = model.seconds_for(limits.max_tokens)
         for key in keys[1:]:
             if self._clock.debt(key) > most_debt:

@@ -30,12 +30,12 @@ class DecodingError(Exception):
 
 @dataclass(slots=True)
 class Completed:
-    """What one batch's outputs completed."""
+    """The inputs that one batch finished."""
 
     work: int = 0
     """The work of the inputs that now have all of their outputs."""
     run_again: dict["Job", list[int]] = field(default_factory=dict)
-    """The sequences of the close calls among them."""
+    """The sequences to run again in fp32, because their int8 result was a close call."""
 
 
 @dataclass(slots=True)
@@ -55,7 +55,7 @@ class Job:
     `batch` has the packed inputs' sequences, then those that the other inputs share, and then each
     other input's. The packed inputs are decoded together at their end. Any other input is decoded
     as soon as its own sequences and the shared ones have run, so that large outputs do not pile up.
-    `count_bytes` is told the size of results as they come, and may raise to refuse the job.
+    `count_bytes` is called with the size of each result, and may raise to refuse the job.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Job:
         self._packed_count = self._packed_left = len(packed.inputs) if packed else 0
         self._packed_outputs: Floats | None = None
         self._owners: list[_Input] = []
-        """The input of each sequence after the packed ones. The first input owns those shared."""
+        """The input that owns each unpacked sequence. The first input owns the shared ones."""
         rows = list(next((own.shared for own in prepared.encoded.values()), ()))
         self._shared = range(self._packed_count, self._packed_count + len(rows))
         self._shared_outputs: dict[int, Logits] = {}
@@ -111,7 +111,7 @@ class Job:
         model: LoadedModel,
         completed: Completed,
     ) -> None:
-        """Takes `model`'s output for `sequences`, which are `batch`. Decodes what is complete."""
+        """Stores `model`'s output for `sequences`, run as `batch`, and decodes finished inputs."""
         if self._owners:
             views = batch.split(output, per_sequence=model.manifest.has_output_per_sequence)
             for sequence, view in zip(sequences, views, strict=True):
@@ -214,7 +214,7 @@ class Job:
 
     def _finish(self, indices: Sequence[int], results: list[Any]) -> None:
         with self._lock:
-            if not (everything := self._results):  # It has failed.
+            if not (everything := self._results):  # The job has failed.
                 return
             for index, result in zip(indices, results, strict=True):
                 everything[index] = result

@@ -33,9 +33,9 @@ from berth.tokenization.tokenizer import parse_tokenizer
 
 logger = logging.getLogger(__name__)
 
-# The estimate of speed follows about this many of the latest tokens.
+# The speed estimate is a moving average over about this many tokens.
 _SPEED_MEMORY_TOKENS = 4096
-# Close calls are rare, so their share needs more.
+# Close calls are rare, so their share is averaged over more tokens.
 _SHARE_MEMORY_TOKENS = 32_768
 
 
@@ -145,7 +145,7 @@ class LoadedModel:
 
 @dataclass(slots=True)
 class SentRequest:
-    """A request as it was sent. Each version that it reaches adds its own defaults."""
+    """A request before defaults are applied. Each version that runs it adds its own."""
 
     task: type[AnyTask]
     payload: Options
@@ -215,7 +215,7 @@ def load_model(
         model.second_pass = second_pass
     elif recheck:
         logger.info("%s runs in fp32 alone: this backend does not run int8", reference)
-    model.manifest = manifest  # Of the whole version, and not of the variant that answers first.
+    model.manifest = manifest  # The whole version's manifest, not the first-pass variant's.
     return model
 
 

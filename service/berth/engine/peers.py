@@ -8,7 +8,7 @@ from berth.registry.reconciler import Link
 
 @dataclass(frozen=True)
 class SharedCounter:
-    """A total, of which each worker writes only its own part."""
+    """A counter summed over all workers. Each worker writes only its own part."""
 
     parts: MutableSequence[int] = field(default_factory=lambda: [0])
     index: int = 0

@@ -1,4 +1,4 @@
-"""The engine as an API key with patterns sees it."""
+"""A view of the engine for an API key that may use only some models."""
 
 import re
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class RestrictedEngine(Engine):
         return getattr(self._whole, name)
 
     def check_models_ready(self) -> None:
-        """Readiness is the whole server's. Its cause is told only if that is the key's own."""
+        """Checks the whole server's readiness, but names a cause only in the key's own models."""
         try:
             return self._whole.check_models_ready()
         except NotReadyError:

@@ -56,7 +56,7 @@ class Scheduler:
             worker.start()
 
     def submit(self, model: LoadedModel, job: Job, timeout: float | None = math.inf) -> None:
-        """Queues all of a job's sequences, or none. A job with no `timeout` is admitted already.
+        """Queues all of a job's sequences, or none. A `timeout` of None skips admission control.
 
         Cancelling the job's future drops the sequences that still wait.
         """
@@ -79,7 +79,7 @@ class Scheduler:
     def admit(
         self, key_name: str, model: LoadedModel, rows: int, work: int, timeout: float
     ) -> None:
-        """Raises if a key's request of this size would wait too long for others' work."""
+        """Raises `OverloadedError` if the work queued ahead would delay this request too long."""
         if not self._queue.rows:
             return
         with self._changed:
@@ -91,7 +91,7 @@ class Scheduler:
         return self._queue.rows_of(key_name)
 
     def has_room(self, *, for_one_core: bool) -> bool:
-        """Whether nothing waits, and one core is free. Without `for_one_core`, all must be."""
+        """Whether the queue is empty and all cores are free, or with `for_one_core` any core."""
         return not self._queue.rows and self._cores.free >= (
             1 if for_one_core else self._cores.total
         )
@@ -102,7 +102,7 @@ class Scheduler:
             return self._queue.backlog() / self._cores.total
 
     def _discard(self, model: LoadedModel, ended: "weakref.ref[Job]", _: Future[Any]) -> None:
-        """Drops what an ended job still has waiting.
+        """Removes a finished or cancelled job's sequences from the queue.
 
         The reference is weak, or a job and its future would keep each other in memory.
         """
@@ -206,7 +206,7 @@ class Scheduler:
             self._resubmit(model.second_pass.model, completed.run_again)
 
     def _resubmit(self, model: LoadedModel, taken: Taken[Job]) -> None:
-        """Queues second passes. Admission priced them when it let their requests in."""
+        """Queues fp32 rechecks. They skip admission control, which has already counted them."""
         costs = {job: model.batch_limits.costs(job.batch.select(own)) for job, own in taken.items()}
         with self._changed:
             if not self._closed:

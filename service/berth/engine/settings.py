@@ -1,4 +1,4 @@
-"""How an engine runs."""
+"""The engine's settings."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Settings(BackendSettings):
             "Options",
             (
                 "Seconds between checks of the repository for new versions. With 0, the "
-                "server follows no change."
+                "server does not check."
             ),
             min=0,
         ),
@@ -50,14 +50,16 @@ class Settings(BackendSettings):
     ] = None
     capture: Annotated[
         str | None,
-        setting("Capture", "Write inputs and results here, as JSON Lines.", metavar="DIR"),
+        setting(
+            "Capture", "Write inputs and results to this folder, as JSON Lines.", metavar="DIR"
+        ),
     ] = None
     capture_share: Annotated[
         float,
         setting(
             "Capture",
-            "The share of inputs to write. Those that are unsure, or on which a shadow differs, "
-            "are always written.",
+            "The share of inputs to capture, from 0 to 1. An input is always captured if its "
+            "result is unsure, or if a shadow disagrees.",
             metavar="X",
         ),
     ] = 1.0
@@ -89,7 +91,7 @@ class Settings(BackendSettings):
             )
         if self.max_memory and not self.registration.takes_budget:
             raise BerthError(
-                f"--max-memory cannot tell how much --backend {self.backend} will take. "
+                f"--max-memory cannot tell how much memory --backend {self.backend} will use. "
                 "Use --backend auto."
             )
 
@@ -123,7 +125,7 @@ class Settings(BackendSettings):
     def registry_policy(
         self, wanted: Sequence[Reference], *, workers: int = 1, trials: bool = True
     ) -> Policy:
-        # Behind Triton, polling is also how models load once Triton is there.
+        # Always poll with Triton, since polls also retry loads until Triton is available.
         interval = self.poll_interval or (Settings.poll_interval if self.remote else 0)
         budget = -(-self.memory_budget // workers)
         return Policy(tuple(wanted), interval, budget, self.remote, trials)

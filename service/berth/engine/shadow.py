@@ -1,7 +1,7 @@
 """Sends copies of answered requests to a shadow version, and counts how often it agrees.
 
-The reply is complete before a copy is made. A copy runs only while nothing waits, and on a thread
-that the kernel stops for any other, so a request that arrives meanwhile still has every core.
+The reply is complete before a copy is made. A copy runs only while the queue is empty, on a thread
+of the lowest priority, so a request that arrives meanwhile still gets every core.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ from berth.tokenization.batch import TokenBatch
 logger = logging.getLogger(__name__)
 
 _MOST_COPIES = 4
-# Of a larger request, the first inputs are copied.
+# If a request is larger than this, only its first inputs are copied.
 _MOST_CHARACTERS = 32_000
 _WAIT_SECONDS, _POLL_SECONDS = 0.2, 0.01
 
@@ -82,10 +82,10 @@ class Shadows:
         backend: Backend,
     ) -> None:
         self._store, self._limits, self._metrics = store, limits, metrics
-        # Where a run cannot be stopped, it starts only while nothing else runs.
+        # If a run cannot be preempted, it starts only while nothing else runs.
         self._has_spare_capacity = partial(live.has_room, for_one_core=backend.runs_in_caller)
         self._copies: set[asyncio.Task[Differences | None]] = set()
-        # Only the run has the lowest priority: a thread that is stopped must not hold the GIL.
+        # Only inference gets the lowest priority: a preempted thread must not hold the GIL.
         self._tokenizer = ThreadPoolExecutor(1, "berth-shadow-tokenizer")
         self._runner = ThreadPoolExecutor(
             1, "berth-shadow", _take_lowest_priority if backend.runs_in_caller else None
@@ -148,7 +148,7 @@ class Shadows:
         try:
             model = await slot.wait()
             bound, job = await loop.run_in_executor(self._tokenizer, self._encode, model, answered)
-            # Its own queue and metrics, so that admission and autoscaling see nothing of it.
+            # A separate queue and metrics keep shadows out of admission control and autoscaling.
             self._scheduler = self._scheduler or Scheduler(
                 cores=1, intra_op_cores=1, max_wait=math.inf, metrics=Metrics()
             )
@@ -164,11 +164,11 @@ class Shadows:
     def _encode(self, model: LoadedModel, answered: Answered) -> tuple[AnyTask, Job]:
         budget = RequestBudget(self._limits)
         task, request = answered.sent.bind(model, budget, answered.other_labels)
-        # One by one: a batch would be tokenized on every core.
+        # Tokenize one by one, since a batch would use every core.
         return task, Job(Prepared.of(task.encode(item, request, budget) for item in request.inputs))
 
     def _in_background(self, model: LoadedModel) -> LoadedModel:
-        """A copy of `model` that runs at low priority, and so keeps a speed of its own."""
+        """A copy of `model` that runs at low priority, with a separate speed estimate."""
         twin = copy(model)
         twin.session = _Background(model.session, self._runner, self._has_spare_capacity)
         if second := model.second_pass:
@@ -194,5 +194,5 @@ class _Background(Session):
 
 
 def _take_lowest_priority() -> None:
-    with suppress(AttributeError, OSError):  # Linux has it, for each thread.
+    with suppress(AttributeError, OSError):  # Only Linux has SCHED_IDLE, which is per thread.
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

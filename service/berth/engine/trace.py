@@ -1,4 +1,4 @@
-"""What is learnt about one request as it goes."""
+"""The identity and timings that are recorded for one request."""
 
 import time
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Trace:
     """The name of the request's API key."""
     started: float = field(default_factory=time.perf_counter)
     load: float = 0.0
-    """The wait for its model to load."""
+    """The wait for the model to load."""
     tokenize: float = 0.0
     queue: float = 0.0
     """The wait until its first sequence ran."""
