@@ -75,7 +75,7 @@ def _app_of(gateway: Gateway, endpoints: Sequence[Endpoint], *, needs_key: bool)
 
 
 class _Unmatched:
-    """Answers 405 or 404, or redirects a path that has a slash too many, behind the API key."""
+    """Answers 405 or 404, or redirects a trailing slash. The API key is checked first."""
 
     def __init__(self, gateway: Gateway, endpoints: Sequence[Endpoint], *, needs_key: bool) -> None:
         self._gateway, self._needs_key = gateway, needs_key

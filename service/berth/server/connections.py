@@ -43,7 +43,7 @@ class _Parser(httptools.HttpRequestParser):
     """
 
     plain_head = b""
-    """The head that has just been read, less its offer. It is parsed again."""
+    """The request head just read, without its Upgrade header, to be parsed again."""
 
     def drop_offer(self, url: bytes, headers: list[tuple[bytes, bytes]]) -> None:
         start = b"%b %b HTTP/%b" % (self.get_method(), url, self.get_http_version().encode())

@@ -11,7 +11,7 @@ _READABLE = [REQUEST_ID, "retry-after", "server-timing", "x-berth-model", "x-ber
 
 
 def with_cors(app: ASGIApp, origins: Sequence[str] | None) -> ASGIApp:
-    """A preflight needs no API key, since a browser sends none with it."""
+    """Adds CORS. A preflight needs no API key, since a browser sends none with it."""
     if not origins:
         return app
     return CORSMiddleware(

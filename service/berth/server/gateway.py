@@ -14,7 +14,7 @@ from berth.server.settings import GatewaySettings
 from berth.server.tracing import open_spans
 
 _MOST_CACHED_ENGINES = 4096
-# One connection is in reserve for every so many of `--max-connections`.
+# One spare connection is reserved for this many of `--max-connections`.
 _CONNECTIONS_PER_SPARE = 10
 
 
@@ -29,7 +29,7 @@ class ConnectionReserve:
         self._in_progress: Counter[str] = Counter()
 
     def enter(self, key_name: str, *, is_surplus: bool) -> bool:
-        """Count a request until `leave`, unless it is past the limit and its key has enough."""
+        """Counts a request until `leave`. False if it is past the limit and its key's share."""
         if is_surplus and self._in_progress[key_name] >= self._free:
             return False
         self._in_progress[key_name] += 1
@@ -74,7 +74,10 @@ class Gateway:
             )
 
     def identify(self, authorization: bytes, trace: Trace) -> Engine | None:
-        """The engine that a request's API key reaches, if it is valid. `trace` gets its name."""
+        """The engine as the request's API key sees it, or None for an invalid key.
+
+        The key's name is recorded in `trace`.
+        """
         if (grant := self.keys.grant_of_bearer(authorization)) is None:
             return None
         trace.key_name = grant.name

@@ -44,7 +44,7 @@ class GrpcListener:
         timeout_ms = int(settings.read_timeout * 1000)
         options = {
             "grpc.max_receive_message_length": settings.max_body_bytes,
-            # Only workers reuse it, or two servers would silently share a port.
+            # Only workers reuse the port, or two servers would silently share it.
             "grpc.so_reuseport": int(settings.workers > 1),
             "grpc.max_allowed_incoming_connections": -(
                 -settings.max_connections // settings.workers
@@ -193,7 +193,9 @@ class _Interceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             share.add(len(message))
             return handler.request_deserializer(message)
         except DecodeError:
-            raise InvalidRequestError("the message is not this call's protobuf") from None
+            raise InvalidRequestError(
+                "the message is not a valid protobuf for this method"
+            ) from None
         finally:
             del message  # An error's traceback would keep it until the next garbage collection.
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # Every command imports this module.
 logger = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
-# The least length also catches most swapped columns, which would put a key in the log.
+# The minimum length also catches most swapped columns, which would put a key in the log.
 _KEY = re.compile(r"[!-~]{16,}")
 _PATTERN = re.compile(r"[A-Za-z0-9*?][A-Za-z0-9._*?-]{0,127}")
 _MOST_BYTES = 1024 * 1024
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.5
 
 
 class Grant(NamedTuple):
-    """What a key stands for."""
+    """An API key's name, and the models that it may use."""
 
     name: str
     patterns: frozenset[str] = frozenset("*")
@@ -36,11 +36,11 @@ class Grant(NamedTuple):
 
 
 Grants = dict[bytes, Grant]
-"""Each key's grant by its digest, so that the time of a look-up tells nothing about a key."""
+"""Grants by the key's digest, so that a lookup's timing reveals nothing about a key."""
 
 
 class Keys:
-    """The valid keys, read again as their file changes. An unusable file leaves them in force."""
+    """The valid keys, reloaded when their file changes. A broken file keeps the old keys."""
 
     def __init__(self, key: str | None, file: Path | None, metrics: "Metrics") -> None:
         self.are_required = bool(key or file)
@@ -105,7 +105,7 @@ def read_key_file(file: Path) -> Grants:
         key, grant = _parse_line(words, where)
         if grants.setdefault(_digest(key.encode()), grant).name != grant.name:
             raise BerthError(f"{where} gives an earlier key another name.")
-        # Or a rotation that forgot the patterns would open every model to the new key.
+        # Otherwise a rotation that forgot the patterns would open every model to the new key.
         if by_name.setdefault(grant.name, grant) != grant:
             raise BerthError(f"{where} must have the same patterns as its name's earlier line.")
     if not grants:
@@ -127,7 +127,7 @@ def _parse_line(words: list[str], where: str) -> tuple[str, Grant]:
     if not all(map(_PATTERN.fullmatch, patterns)):
         raise BerthError(
             f"{where} must have only patterns after its key: model names, which may hold * and ?, "
-            "with spaces between them. A pattern is no version, source id or comment."
+            "with spaces between them. Versions, source ids and comments are not allowed there."
         )
     return key, Grant(name, frozenset(patterns or "*"))
 

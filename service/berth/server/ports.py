@@ -1,4 +1,4 @@
-"""Takes the server's ports, and says where it listens."""
+"""Binds the server's ports, and logs where it listens."""
 
 import logging
 import socket

@@ -84,7 +84,7 @@ class Responder:
             self._engine.metrics.count(trace, OverloadedError.code)
             limit = gateway.settings.max_connections
             raise OverloadedError(
-                f"the server has its limit of {limit} connections (--max-connections)", 1
+                f"the server has reached its limit of {limit} connections (--max-connections)", 1
             )
         if not (request.is_authorized or purpose.is_public):
             raise gateway.unauthorized(trace)
@@ -120,7 +120,9 @@ class Responder:
         declared = int(request.headers.get(b"content-length", 0))
         self._gateway.check_body_size(declared)
         if request.headers.get(b"content-encoding", b"identity") != b"identity":
-            raise InvalidJsonError("the body is compressed (Content-Encoding). Send it as it is.")
+            raise InvalidJsonError(
+                "the body is compressed (Content-Encoding). Send it uncompressed."
+            )
         if 0 < declared <= SMALL_BYTES:
             return None
         return self._gateway.bodies.open(request.trace.key_name)

@@ -24,7 +24,7 @@ from berth.server.settings import GatewaySettings
 
 OnStart = Callable[[Callable[[], None]], None]
 
-# At Python's 700, the requests in flight alone start a collection, which then finds nothing.
+# At Python's default of 700, requests in flight alone trigger collections that free nothing.
 _GC_ALLOCATIONS = 5000
 
 

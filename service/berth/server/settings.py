@@ -110,7 +110,9 @@ class GatewaySettings:
     ] = None
     cors_allow_origin: Annotated[
         list[str] | None,
-        _security("Let pages from this origin call the server; * for any.", metavar="ORIGIN"),
+        _security(
+            "Allow CORS requests from this origin, or * for any. Repeatable.", metavar="ORIGIN"
+        ),
     ] = None
     tls_cert_file: Annotated[
         Path | None, _security("Use TLS on every port, with this PEM certificate chain.")
@@ -120,12 +122,16 @@ class GatewaySettings:
         Path | None,
         _security("Require client certificates signed by the authorities in this PEM file."),
     ] = None
-    max_body_bytes: Annotated[int, _limit("Bytes in a request.")] = 4 * _MEBIBYTE
-    max_pending_bytes: Annotated[int, _limit("Bytes in all requests in progress.")] = 64 * _MEBIBYTE
-    max_json_depth: Annotated[int, _limit("Levels of nesting in a body.", min=8, max=500)] = 32
-    max_connections: Annotated[int, _limit("Open connections on each port.", max=2**31 - 1)] = (
-        10_000
-    )
+    max_body_bytes: Annotated[int, _limit("The most bytes in a request's body.")] = 4 * _MEBIBYTE
+    max_pending_bytes: Annotated[
+        int, _limit("The most bytes in the bodies of all requests in progress.")
+    ] = 64 * _MEBIBYTE
+    max_json_depth: Annotated[
+        int, _limit("The most levels of nesting in a JSON body.", min=8, max=500)
+    ] = 32
+    max_connections: Annotated[
+        int, _limit("The most open connections on each port.", max=2**31 - 1)
+    ] = 10_000
     read_timeout: Annotated[
         float,
         _limit(
@@ -162,7 +168,7 @@ class GatewaySettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TeiGatewaySettings(GatewaySettings):
-    """Those of `berth tei`. Like TEI, it opens no second port for gRPC."""
+    """The listener settings of `berth tei`. Like TEI, it opens no second port for gRPC."""
 
     has_grpc: ClassVar[bool] = False
 

@@ -36,7 +36,7 @@ class Spans:
     """Records spans. The SDK reads the standard variables, and sends from a thread."""
 
     def __init__(self, exporter_module: str) -> None:
-        # It would quote a caller's malformed `tracestate`.
+        # This logger would quote a caller's malformed `tracestate`.
         logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
         service = {"service.name": "berth", "service.version": __version__}
         resource = Resource.create(service).merge(OTELResourceDetector().detect())

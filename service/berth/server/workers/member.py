@@ -17,7 +17,7 @@ from berth.server.workers.worker import Assignment, run_worker
 if TYPE_CHECKING:
     from berth.server.workers.services import Services
 
-# Not fork: neither threads nor a GPU outlive one.
+# Spawn, because neither threads nor a CUDA context survive a fork.
 PROCESSES = multiprocessing.get_context("spawn")
 
 SILENCE_SECONDS = 15.0
@@ -107,7 +107,7 @@ class Member:
         self.metrics = self._call("metrics") or self.metrics
 
     def _call(self, function: str) -> Any:
-        """Calls the worker. Returns None if it has died, as a silent one has by the deadline."""
+        """Calls the worker. Returns None if it has died or does not answer in time."""
         with suppress(TimeoutError, ConnectionError):
             return self._control.call(function, timeout=LOAD_SECONDS)
         return None

@@ -14,7 +14,7 @@ from berth.registry.controller import Controller, DesiredState, Follower, StoreR
 from berth.server.workers.channel import Descriptor
 from berth.server.workers.member import Member
 
-# A worker that takes longer is reported as it was before.
+# A worker that takes longer to answer is reported with its previous metrics.
 _SCRAPE_SECONDS = 2
 # How the workers' values of a metric are joined. Any other is a sum.
 _JOINED_BY: dict[str, Callable[[float, float], float]] = {
@@ -114,6 +114,6 @@ def _merged(families: Iterable[Metric]) -> list[Metric]:
 
 
 def _lasting(families: Iterable[Metric]) -> list[Metric]:
-    """The metrics to keep of a dead worker, since Prometheus takes a fall for a restart."""
+    """The metrics to keep from a dead worker. Prometheus would read their drop as a restart."""
     kept = ("counter", "histogram")
     return [f for f in families if f.type in kept or f.name == "process_start_time_seconds"]

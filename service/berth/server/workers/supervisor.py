@@ -40,7 +40,7 @@ def supervise(
 ) -> None:
     if sys.platform != "linux":
         raise BerthError("--workers needs Linux, which spreads a port's connections over them.")
-    # Bound and never listening, these keep the numbers that a port of 0 was given.
+    # These sockets never listen. They reserve the ports, including those chosen for a port of 0.
     with (
         claim_listeners(gateway, shared=True) as listeners,
         claim_port(gateway.host, gateway.grpc_port, "--grpc-port", shared=True) as grpc,
@@ -59,7 +59,10 @@ def supervise(
 
 
 def _lock(port: socket.socket, flag: str) -> socket.socket:
-    """Claims a port by name. Until one listens, nothing else keeps two servers from sharing it."""
+    """Locks a port with an abstract Unix socket, so that two servers cannot share it.
+
+    Until one of them listens, nothing else would prevent that.
+    """
     host, number, *_ = port.getsockname()
     lock = socket.socket(socket.AF_UNIX)
     try:

@@ -56,7 +56,7 @@ def run_worker(
     services: Connection,
 ) -> None:
     """A worker's main function. It answers calls on `control`, and makes them on the others."""
-    # Ctrl-C reaches every process, and the supervisor's order would then count as a second one.
+    # Ctrl-C reaches every process, so the supervisor's stop would count as a second Ctrl-C.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     if job.index:  # Only one worker logs each load and unload.
