@@ -1,1 +1,1 @@
-"""One adapter for each API. An adapter knows no socket, API key or ASGI: `server/` has those."""
+"""An adapter for each API. Sockets, API keys and ASGI belong to `server/`."""

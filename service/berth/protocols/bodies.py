@@ -15,7 +15,7 @@ from berth.engine.engine import Reply
 from berth.errors import InvalidJsonError, LimitExceededError
 
 _VALUES_PER_INPUT = 32
-# Writing this many embeddings hardly delays the event loop.
+# Up to this many results are serialized on the event loop, since that hardly delays it.
 _INLINE_RESULTS = 16
 _TOKENS_PER_RESULT = 64
 _VALUES_AT_A_TIME = 1024
@@ -90,7 +90,7 @@ def _listed(values: Any) -> object:
 
 
 def weight_of(reply: Reply[Any]) -> int:
-    """The work of writing a reply, in results. A long text's windows or tokens count as many."""
+    """The cost of serializing a reply, in results. A long text counts as several."""
     return max(len(reply["results"]), reply["usage"]["tokens"] // _TOKENS_PER_RESULT)
 
 

@@ -41,10 +41,10 @@ class CohereRequest(CompatRequest):
     rank_fields: list[Text] | None = Field(None, max_length=64, fail_fast=True)
     max_tokens_per_doc: Count | None = None
     max_chunks_per_doc: Count | None = None
-    relevant_spans: CohereSpans | None = Field(None, description="Berth finds no spans.")
+    relevant_spans: CohereSpans | None = Field(None, description="Only `disabled` is supported.")
     top_k: Count | None = Field(None, description="Other rerankers' name for `top_n`.")
     raw_scores: bool | None = Field(
-        None, description="Logits, in place of their sigmoid. MaxSim is always raw."
+        None, description="Return logits, without the sigmoid. MaxSim scores are always raw."
     )
     normalize: bool | None = Field(None, description="If false, the same as `raw_scores`.")
 
@@ -119,7 +119,7 @@ def _text(index: int, document: dict[str, Any], keys: list[str]) -> str:
 
 
 def _echoes(documents: list[Any], texts: list[str]) -> list[Any]:
-    """Each document's JSON for the reply. Writing it first checks the fields that are not read."""
+    """Serializes each document for the reply. Doing so early validates the unread fields."""
     echoes = []
     for index, (document, text) in enumerate(zip(documents, texts, strict=True)):
         fields = {"text": text} | (document if isinstance(document, dict) else {})

@@ -70,12 +70,12 @@ class HttpRequest:
     parser: JsonParser
     trace: Trace
     headers: Mapping[bytes, bytes]
-    """By lowercase name."""
+    """The headers, by lowercase name."""
     path_params: Mapping[str, str]
     errors: ErrorFormat
     """The endpoint's format. A handler that delegates to another API replaces it."""
     is_authorized: bool = True
-    """False for a request to a public endpoint that lacks the API key which others require."""
+    """False if the server requires an API key, and a request to a public endpoint has none."""
     body: bytes = b""
 
     def json(self) -> object:
@@ -128,12 +128,12 @@ class Endpoint:
     _: KW_ONLY
     purpose: Purpose = Purpose.METADATA
     tag: str = ""
-    """Its heading in `/docs`."""
+    """The endpoint's heading in `/docs`."""
     task: str = ""
-    """For the metrics and the log, where the path alone decides the task."""
+    """The task's name for metrics and logs, if the path alone decides it."""
     operation_id: str = ""
     errors: ErrorFormat = BERTH_ERRORS
     error_statuses: tuple[int, ...] = ()
     """The statuses that the schema lists one by one. With none, it has one default error."""
     is_supported: bool = True
-    """If not, the endpoint only explains why, and the schema lists no success."""
+    """If False, the endpoint always returns an error, and the schema lists no success."""

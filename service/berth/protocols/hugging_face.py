@@ -49,12 +49,14 @@ _Words = Annotated[str | list[str], must_be("a text or a list of texts")]
 
 
 class HuggingFaceParameters(CompatRequest):
-    """Each applies to some tasks. A request may also give them beside `inputs`."""
+    """Each parameter applies only to some tasks. They may also be given beside `inputs`."""
 
     top_k: Count | None = None
     function_to_apply: Literal["sigmoid", "softmax", "none"] | None = None
     raw_scores: bool | None = None
-    candidate_labels: _Words | None = Field(None, description="Asks an NLI model for zero-shot.")
+    candidate_labels: _Words | None = Field(
+        None, description="Labels for zero-shot classification with an NLI model."
+    )
     hypothesis_template: Text | None = None
     multi_label: bool | None = None
     aggregation_strategy: Text | None = None
@@ -98,7 +100,7 @@ class _ScoredRequest(ClassifyRequest):
 
 
 class ScoredClassification(Classification):
-    """Classification with the client's choice of activation. A score may be no confidence."""
+    """Classification with the client's choice of activation, so scores may be raw logits."""
 
     request_type = _ScoredRequest  # type: ignore[assignment]
     reports_confidences = False

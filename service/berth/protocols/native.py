@@ -24,37 +24,45 @@ from berth.tasks import AnyTask, routed_tasks, task_of_version
 
 
 class RecheckEntry(TypedDict):
-    threshold: Annotated[float, Field(description="The margin, in logits, of a close call.")]
+    threshold: Annotated[
+        float,
+        Field(description="An int8 result with a smaller margin, in logits, runs again in fp32."),
+    ]
     backend: str
 
 
 class ModelEntry(TypedDict):
     id: str
     object: Literal["model"]
-    created: Annotated[int, Field(description="When it was exported, in Unix seconds.")]
+    created: Annotated[int, Field(description="When the version was exported, in Unix seconds.")]
     owned_by: Literal["berth"]
     version: int
-    role: Annotated[Role | None, Field(description="Null where only its number reaches it.")]
-    share: Annotated[float, Field(description="Of the requests for its name.")]
-    loaded: Annotated[bool, Field(description="Whether it is in memory now.")]
+    role: Annotated[
+        Role | None,
+        Field(description="Null for a version that serves only requests for NAME@VERSION."),
+    ]
+    share: Annotated[float, Field(description="The version's share of its model's requests.")]
+    loaded: Annotated[bool, Field(description="Whether the version is in memory now.")]
     task: str
     route: str
     labels: list[str]
     multi_label: bool
     max_length: int
     defaults: Annotated[
-        dict[str, Any], Field(description="Its stored values for options that a request omits.")
+        dict[str, Any], Field(description="The stored values for options that a request omits.")
     ]
-    prompts: Annotated[dict[str, str], Field(description="An embedding model's, by name.")]
+    prompts: Annotated[dict[str, str], Field(description="An embedding model's prompts, by name.")]
     precision: str
-    backend: Annotated[str, Field(description="The one that runs it here, once it is loaded.")]
+    backend: Annotated[
+        str, Field(description="The backend that runs the version, once it is loaded.")
+    ]
     recheck: Annotated[
         RecheckEntry | None, Field(description="Set where close calls are run again in fp32.")
     ]
     architecture: str
     source: str
     revision: str
-    checks: Annotated[list[str], Field(description="The checks that it passed at export.")]
+    checks: Annotated[list[str], Field(description="The checks that the version passed at export.")]
 
 
 class Failure(TypedDict):
@@ -72,7 +80,9 @@ class ModelList(TypedDict):
     object: Literal["list"]
     data: list[ModelEntry]
     failed: Annotated[list[Failure], Field(description="Versions that could not be loaded.")]
-    not_live: Annotated[list[Version], Field(description="Other versions, reached by number.")]
+    not_live: Annotated[
+        list[Version], Field(description="Other versions, which can be requested as NAME@VERSION.")
+    ]
 
 
 class Health(TypedDict):
@@ -92,7 +102,7 @@ async def _list_models(request: HttpRequest) -> HttpResponse:
         Failure(id=reference.name, version=reference.version, error=cause)
         for reference, cause in catalog.failures.items()
     ]
-    # A client that keeps one entry for each id keeps the last, so that is the live one.
+    # List the live version last, since a client that indexes by id keeps the last entry.
     described = (_describe(engine, entry) for entry in catalog.entries)
     data = sorted(described, key=lambda model: (model["id"], model["role"] == "live"))
     listed = {(each["id"], each["version"]) for each in (*data, *failed)}

@@ -29,7 +29,9 @@ class OpenAiRequest(CompatRequest):
     model: Text | None = None
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Count | None = None
-    input_type: Text | None = Field(None, description="Not OpenAI's: `query` or `document`.")
+    input_type: Text | None = Field(
+        None, description="`query` or `document`. An extension to OpenAI's API."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +101,7 @@ async def embed(call: CompatCall, request: OpenAiRequest) -> dict[str, Any]:
     return {
         "object": "list",
         "model": replies[0]["model"],
-        "data": (  # Made as it is written.
+        "data": (  # A generator, consumed while the reply is serialized.
             {"object": "embedding", "index": index, "embedding": _pack(v) if packed else v}
             for index, v in enumerate(vectors)
         ),
@@ -110,7 +112,8 @@ async def embed(call: CompatCall, request: OpenAiRequest) -> dict[str, Any]:
 async def _ask(call: CompatCall, inputs: list[str]) -> list[Reply[Any]]:
     """Embed the inputs, in two requests if they exceed the default `--max-inputs`.
 
-    Clients fill OpenAI's batch, which is twice that default. A limit that was changed is kept.
+    Clients send batches of OpenAI's maximum size, which is twice that default. If the operator
+    changed `--max-inputs`, that limit is enforced instead.
     """
     limit = call.engine.settings.limits.max_inputs
     if len(inputs) <= limit or limit != RequestLimits.max_inputs:

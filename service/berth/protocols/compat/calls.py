@@ -54,9 +54,9 @@ class CompatCall:
     truncated: int = 0
     tokens: int = 0
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """The route's own, for options that neither the request nor the version gives."""
+    """The route's defaults, for options that neither the request nor the version sets."""
     request: dict[str, Any] = field(default_factory=dict)
-    """In Berth's names, with every default."""
+    """The request under Berth's field names, with all defaults applied."""
     headers: dict[str, str] = field(default_factory=dict)
     prepared: list[Prepared[Any]] = field(default_factory=list)
     """Each request to the engine, as it was tokenized."""
@@ -104,7 +104,7 @@ class CompatCall:
         trace.inference += before[2]
         self.results += len(reply["results"])
         self.tokens += reply["usage"]["tokens"]
-        # This check alone follows the model's run, since only a result says if it was truncated.
+        # Only this check runs after inference, since only a result shows if it was truncated.
         cut_side = self.request.get("truncation_side", manifest.tokenizing.truncation_side)
         if request.get("overflow") == "window":  # Then only the request's own limits cut a text.
             given = {name: v for name, v in given.items() if fields.get(name) != "overflow"}
@@ -112,7 +112,7 @@ class CompatCall:
         self.truncated += sum(truncated)
         if broken := options.first_broken(given, self.prepared[-1], truncated, cut_side):
             raise LimitExceededError(
-                f"too long, and this route cannot cut it as {broken[1]} asks. Shorten it.",
+                f"too long, and this route cannot truncate it as {broken[1]} asks. Shorten it.",
                 field=given_as["inputs"],
                 index=broken[0],
             )

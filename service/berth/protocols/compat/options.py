@@ -1,7 +1,7 @@
-"""Honours or refuses each field that is not a route's own, but would change its answer.
+"""Honours or refuses the fields that a route does not define, but that would change its answer.
 
 Such fields are options of Berth, transformers' pipelines, TEI, vLLM, Jina and Voyage.
-Clients send many by default, so a value that asks for what Berth does anyway passes.
+Clients send many by default, so a value is accepted if it matches what Berth does anyway.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -40,7 +40,7 @@ _ALIASES = {
     "truncation_direction": "truncation_side",
     **dict.fromkeys(_OVERFLOW_FIELDS, "overflow"),
 }
-# What these add to a result has no place in another service's reply.
+# Other services' replies have no field for what these options add.
 _NOT_IN_REPLIES = {"threshold", "return_windows"}
 _TOKENIZER_FIELDS = ("tokenizer_kwargs", "tokenize_kwargs")
 _TOKENIZER_OPTIONS = {"truncation", "max_length", "padding", "add_special_tokens"}
@@ -168,7 +168,8 @@ def first_broken(
 ) -> tuple[int, str] | None:
     """The first input that was not truncated as a field asks, and that field's name.
 
-    Berth accepts such a field until it would change an answer. `side` is where Berth truncated.
+    A truncation option that Berth cannot honour is refused only if an input needs it.
+    `side` is the end that Berth truncated.
     """
     asked = [name for name in _TRUNCATION_FIELDS if given.get(name) is not None]
     for index, longest in sorted(prepared.longest().items()) if asked else ():

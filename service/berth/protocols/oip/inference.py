@@ -103,7 +103,7 @@ def _options(parameters: Mapping[str, Any], parser: JsonParser) -> dict[str, Any
     for name, value in options.items():
         if name in ("model", "inputs"):
             raise InvalidRequestError("unknown parameter", field=name)
-        if isinstance(value, str) and name in structured:  # A parameter holds no list or object.
+        if isinstance(value, str) and name in structured:  # Lists and objects arrive as JSON text.
             try:
                 options[name] = parser.parse(value)
             except InvalidJsonError:

@@ -141,7 +141,8 @@ def _split(request: HttpRequest) -> tuple[InferRequest, list[InputTensor]]:
         start += size or 0
     if start != len(body):
         raise InvalidRequestError(
-            "the sizes do not add up to what follows the JSON", field="binary_data_size"
+            "the sizes do not add up to the number of bytes after the JSON",
+            field="binary_data_size",
         )
     return asked, inputs
 

@@ -51,7 +51,7 @@ class InputTensor:
         elements = self._unpack(self.data, count) if isinstance(self.data, bytes) else self.data
         if len(elements) != count:
             raise InvalidRequestError(
-                f"its data is not the {count} texts of its shape", field=self.name
+                f"its data does not have the {count} texts that its shape declares", field=self.name
             )
         return [self._text(index, element) for index, element in enumerate(elements)]
 
