@@ -44,7 +44,7 @@ class Progress(TrainerCallback):
 
 
 class Saving(TrainerCallback):
-    """Saves by elapsed time, since an epoch may take a second or a day."""
+    """Saves a checkpoint by elapsed time, since an epoch may take a second or a day."""
 
     def __init__(self, output: RunFolder) -> None:
         self._output, self._saved = output, time.monotonic()

@@ -24,7 +24,7 @@ class Destination:
     changes: Changes
 
     def check(self, output: Path) -> None:
-        """Refuse what can be told with no model."""
+        """Runs the checks that need no model."""
         model = self.repository.model_folder(check_name(self.name))
         if output.resolve().is_relative_to(model.resolve()):
             raise BerthError(f"{model} is for the published versions. Give another --output.")

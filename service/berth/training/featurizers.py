@@ -28,7 +28,7 @@ NO_TARGET = -100
 """The index that torch's losses ignore."""
 
 _CONTEXT = 1
-# BERT's recipe: of the chosen tokens these become the mask, these any token, and the rest stay.
+# BERT's recipe: 80% of the chosen tokens become the mask, 10% a random token, and 10% stay.
 _MASKED, _SWAPPED = 0.8, 0.1
 
 
@@ -36,27 +36,27 @@ _MASKED, _SWAPPED = 0.8, 0.1
 class TrainRow:
     row: TokenSequence
     targets: dict[str, Any]
-    """By the names under which transformers' models take them."""
+    """The targets, under the argument names that transformers' models take."""
 
 
 @dataclass(frozen=True, slots=True)
 class EvalItem:
     rows: list[TokenSequence]
     result: Callable[[Iterable[Logits]], Any]
-    """From each row's output to what the task's scorer takes."""
+    """Converts the rows' outputs to the result that the task's scorer takes."""
 
 
 class Featurizer(ABC):
     def __init__(self, task: AnyTask, examples: Iterable[Example]) -> None:
         self.task = task
         self.options = self._options_for(examples)
-        """Of the requests that the model is scored on."""
+        """The request options that the model is scored with."""
 
     @abstractmethod
     def train_rows(self, example: Example) -> list[TrainRow]: ...
 
     def warnings(self) -> list[str]:
-        """About the labels that `train_rows` could not give as they were written."""
+        """Warnings about labels that `train_rows` had to change or leave out."""
         return []
 
     def for_epoch(self, item: TrainRow, seed: Sequence[int]) -> TrainRow:
@@ -90,13 +90,13 @@ class WholeTexts(Featurizer):
             gold = manifest.labels.index(gold)
         elif abs(gold) > np.finfo(np.float32).max ** 0.25:
             raise BerthError(f"the score {gold:g} is too large to learn. Scale the scores down")
-        # A label is of the whole text, and may not hold for each of its windows.
+        # A label applies to the whole text, and may not hold for each of its windows.
         [row] = self._encode(example, overflow="truncate").rows
         return [TrainRow(row, {"labels": gold})]
 
 
 class Spans(Featurizer):
-    """A window that lacks the answer learns to point at its first token, which stands for none."""
+    """Question answering. A window without the answer learns to point at its first token."""
 
     def _options_for(self, examples: Iterable[Example]) -> dict[str, Any]:
         return {} if all(example.gold for example in examples) else {"allow_no_answer": True}
@@ -113,7 +113,7 @@ class Spans(Featurizer):
         # An answer that no window holds whole is taken from the one that has most of it.
         most = max(map(len, covered))
         if example.gold and not most:
-            raise BerthError("the tokenizer makes no token of the answer")
+            raise BerthError("the tokenizer produces no token for the answer")
         spans = (found[[0, -1]].tolist() if len(found) == most > 0 else (0, 0) for found in covered)
         return [
             TrainRow(row, {"start_positions": first, "end_positions": last})
@@ -159,12 +159,12 @@ class TaggedWindows(Featurizer):
 
 
 class Masking(Featurizer):
-    """Fill-mask trains on plain text, with other tokens masked in each epoch."""
+    """Fill-mask: trains on plain text, and masks different tokens in each epoch."""
 
     def train_rows(self, example: Example) -> list[TrainRow]:
         tensorizer = self.task.tensorizer
         tokens = tensorizer.tokenize(example.texts["text"])
-        # Windows of one size leave no scrap at the end, and need less padding.
+        # Equal windows leave no short remainder, and need less padding.
         count = max(1, -(-len(tokens) // tensorizer.room(1)))
         spans = windows.sliding(len(tokens), max(1, -(-len(tokens) // count)), 0)
         rows = (tensorizer.join(tokens[span]) for span in spans)
@@ -211,7 +211,7 @@ FEATURIZERS: dict[heads.HeadKind, type[Featurizer]] = {
 
 
 def _token_keys(ids: Integers, offsets: Integers) -> Iterable[tuple[int, ...]]:
-    """What tells a text's tokens apart. Offsets alone do not: tokens may share a character."""
+    """A key for each token. Offsets alone are not unique: tokens may share a character."""
     return zip(ids.tolist(), *offsets.T.tolist(), strict=True)
 
 

@@ -22,11 +22,11 @@ from berth.training.training_set import TrainingSet
 
 logger = logging.getLogger(__name__)
 
-# With more, fine-tuning has steps enough to do the rest.
+# The most rows to fit the head on. With more data, fine-tuning has enough steps to do the rest.
 _MOST_ROWS = 5000
 _DENSE_NAMES = ("pooler.dense", "classifier.dense", "head.dense", "pre_classifier")
 _DENSE_GAIN = 0.2
-# Fine-tuning nearly always helps, and a row or two out of twenty are chance.
+# Keep the frozen model only if fine-tuning broke this many rows. Fewer may be chance.
 _LEAST_ROWS_LOST = 3
 
 
@@ -37,14 +37,14 @@ class FrozenStart:
         self._trainer, self._dataset = trainer, dataset
         self._model = cast(Any, trainer.model)
         loss = BalancedLoss(_targets(dataset.items), len(dataset.labels))
-        if not trainer.args.label_smoothing_factor:  # That is a loss of the caller's choice.
+        if not trainer.args.label_smoothing_factor:  # Keep the loss that the caller chose.
             trainer.compute_loss_func = loss
         self._fit(loss, seed)
         self._answers = dataset.answers(trainer.run)
         self._weights = {k: v.to("cpu", copy=True) for k, v in self._model.state_dict().items()}
 
     def choose(self, *, keep_best: bool) -> Report:
-        """After fine-tuning. Leaves in the model the weights to save."""
+        """Compares the frozen and fine-tuned models, and leaves the one to save in the trainer."""
         answers = self._dataset.answers(self._trainer.run)
         frozen, fine_tuned = map(self._dataset.scorer.score, (self._answers, answers))
         pairs = zip(self._answers, answers, strict=True)
@@ -82,13 +82,13 @@ def _is_right(gold: str | frozenset[str], result: Any) -> bool:
 
 
 def _merit(metrics: Metrics) -> float:
-    """Accuracy alone would overlook rare labels, and macro F1 alone hangs on their few rows."""
+    """Accuracy plus macro F1. Accuracy overlooks rare labels, and macro F1 is noisy on them."""
     return float(metrics.get("accuracy", metrics.get("micro_f1")) + metrics["macro_f1"])
 
 
 @torch.no_grad()
 def _make_head_linear(model: Any) -> None:
-    """The dense layer before the output then passes the pooled vector on, undistorted.
+    """Makes the head's hidden dense layer pass the pooled vector through, undistorted.
 
     tanh and GELU are nearly linear around 0, and DistilBERT's ReLU is linear above it.
     """

@@ -10,8 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 _FOLDS = 5
 # scikit-learn's C, for features whose mean squared length is 1.
 _INVERSE_PENALTIES = (1, 3, 10, 30, 100, 300, 1000)
-# A label's rows weigh one over their "effective number" (Cui and others, 2019), which levels off
-# at this. So small sets are nearly balanced, and labels with many rows are not weighted at all.
+# A label's weight is the inverse of its "effective number" of rows (Cui and others, 2019), which
+# levels off at this value. So small sets are nearly balanced, and large labels get equal weights.
 _ENOUGH_ROWS = 200
 
 
@@ -29,7 +29,7 @@ class BalancedLoss:
         self._weights = weights * len(targets) / (weights * rows).sum(0)  # A mean of 1.
 
     def of_each(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """From `[..., rows, labels]` to `[..., rows]`."""
+        """Each row's loss, `[..., rows]`, from logits of shape `[..., rows, labels]`."""
         weights, logits = self._weights.to(logits.device), logits.float()
         if not self._multi_label:
             wanted = one_hot(targets, self.labels) * weights
@@ -40,17 +40,17 @@ class BalancedLoss:
     def __call__(
         self, outputs: dict[str, Tensor], targets: Tensor, num_items_in_batch: int | None = None
     ) -> Tensor:
-        """As the Trainer's `compute_loss_func`."""
+        """The batch's mean loss, with the signature of the Trainer's `compute_loss_func`."""
         total = self.of_each(outputs["logits"], targets).sum()
         return total / (num_items_in_batch or targets.numel())
 
 
 def fit_logistic(features: Tensor, targets: Tensor, loss: BalancedLoss) -> tuple[Tensor, Tensor]:
-    """A linear layer's weight and bias."""
+    """Fits logistic regression, and returns it as a linear layer's weight and bias."""
     centre = features.mean(0)
     scale = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
     inputs = torch.cat([(features - centre) / scale, torch.ones(len(features), 1)], dim=1)
-    # Dealt out by label. The last fold is empty, so its model learns from every row.
+    # Folds are stratified by label. The last fold is empty, so its model learns from every row.
     label = targets.argmax(1) if targets.ndim > 1 else targets
     fold = label.argsort(stable=True).argsort() % _FOLDS
     left_out = (torch.arange(_FOLDS + 1)[:, None] == fold).float()
@@ -59,7 +59,7 @@ def fit_logistic(features: Tensor, targets: Tensor, loss: BalancedLoss) -> tuple
     weights = torch.zeros(_FOLDS + 1, loss.labels, inputs.shape[1], requires_grad=True)
 
     def losses() -> Tensor:
-        """Under each fold's model, of each row."""
+        """Each row's loss under each fold's model."""
         return loss.of_each((weights @ inputs.T).mT, targets)
 
     def minimize(inverse_penalty: float) -> None:
@@ -79,7 +79,7 @@ def fit_logistic(features: Tensor, targets: Tensor, loss: BalancedLoss) -> tuple
         ).step(objective)  # type: ignore[no-untyped-call]
 
     least, best = torch.inf, weights.detach()[-1].clone()
-    for inverse_penalty in _INVERSE_PENALTIES:  # Each starts from the one before.
+    for inverse_penalty in _INVERSE_PENALTIES:  # Each fit starts from the previous one.
         minimize(inverse_penalty)
         if (unseen := float((losses().detach() * left_out).sum())) >= least:
             break

@@ -28,9 +28,11 @@ logger = logging.getLogger(__name__)
 
 
 def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str]) -> list[str]:
-    """A source that has the data's labels keeps its own order and spelling, and so its head.
+    """Chooses the new model's labels.
 
-    A tagger needs only the data's kinds of entity, and keeps its own scheme of tags.
+    If the source already has the data's labels, its order and spelling are kept, and so is its
+    head. A tagger needs only the data's entity types, and keeps its own tagging scheme.
+
     """
     own = _own_labels(checkpoint.config, options)
     is_ordered = options.labels and (not options.is_tagger or tag_set.are_tags(options.labels))
@@ -55,7 +57,7 @@ def trainable_model(
     has_own_outputs = is_sequence_task or options.is_tagger
     is_new |= has_own_outputs and not _head_fits(checkpoint.config, options, dataset.labels)
     if is_new:
-        logger.info("The head is new, so the figures before training are those of chance.")
+        logger.info("The head is new, so its scores before training are no better than chance.")
     can_be_fitted = is_sequence_task and bool(dataset.labels and dataset.items)
     is_fitted = is_new and can_be_fitted and not options.random_head
     if pooling.has_pooling_layer(model) and (is_new or not is_sequence_task):
@@ -103,7 +105,7 @@ def _config(checkpoint: Checkpoint, options: TrainOptions, dataset: TrainingSet)
 
 
 def _turn_off_head_dropout(model: Any) -> None:
-    """Under a fitted head, its noise on what all rows share drowns what tells them apart."""
+    """Disables the head's dropout, whose noise would drown the differences between rows."""
     for module in set(model.modules()) - set(model.base_model.modules()):
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
@@ -118,7 +120,10 @@ def _own_labels(config: Any, options: TrainOptions) -> list[str]:
 
 
 def _head_fits(config: Any, options: TrainOptions, labels: list[str]) -> bool:
-    """Another task's head, or one for other labels, may have the same name and shape."""
+    """Whether the source's head can be reused.
+
+    Another task's head, or one for other labels, may have the same name and shape.
+    """
     own = _own_labels(config, options)
     if (config.problem_type == MULTI_LABEL) != options.multi_label:
         return False

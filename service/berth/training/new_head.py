@@ -41,7 +41,7 @@ def new_output_layer(model: Any, dataset: TrainingSet) -> Iterator[None]:
 
 
 def output_layer(model: Any) -> torch.nn.Linear:
-    """Each architecture has its own name for it."""
+    """Finds the head's last linear layer, which each architecture names differently."""
     encoder = set(model.base_model.modules())
     *_, last = (
         module

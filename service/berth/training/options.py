@@ -18,7 +18,7 @@ _tuning = partial(Option, group="Hyperparameters")
 
 
 class TrainOptions(BaseModel):
-    """With the source and the data, these decide the result."""
+    """The options that, with the source and the data, determine the trained model."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
@@ -27,16 +27,27 @@ class TrainOptions(BaseModel):
     task: Annotated[
         str,
         Option(
-            "classification, regression, token_classification, question_answering or fill_mask."
+            "The task to train for: classification, regression, token_classification, "
+            "question_answering or fill_mask."
         ),
     ]
     labels: Annotated[
         Names,
-        Option("Classes or tags, for the file's 0, 1 and so on. Default: its own.", metavar="A,B"),
+        Option(
+            "The class or tag names, in the order of the file's labels 0, 1 and so on. "
+            "Default: the file's own labels.",
+            metavar="A,B",
+        ),
     ] = None
-    multi_label: Annotated[bool, Option("A row has any number of labels.")] = False
+    multi_label: Annotated[
+        bool, Option("Multi-label classification: a row has any number of labels.")
+    ] = False
     random_head: Annotated[
-        bool, _tuning("Start a new classifier at random, on the first token.")
+        bool,
+        _tuning(
+            "Start a new classifier with random weights on the first token, instead of "
+            "fitting it to the frozen encoder first."
+        ),
     ] = False
     max_length: Annotated[
         int | None,
@@ -47,17 +58,24 @@ class TrainOptions(BaseModel):
         Field(ge=SHORTEST_LIMIT),
     ] = None
     epochs: Annotated[
-        float | None, _tuning(f"Passes over the rows. Default: {EPOCHS:g}."), Field(gt=0)
+        float | None, _tuning(f"Passes over the training data. Default: {EPOCHS:g}."), Field(gt=0)
     ] = None
     batch_size: Annotated[
-        int | None, _tuning("Default: 16, or fewer for long rows."), Field(ge=1)
+        int | None,
+        _tuning("Rows in a training batch. Default: 16, or fewer for long rows."),
+        Field(ge=1),
     ] = None
     learning_rate: Annotated[
-        float | None, _tuning(f"At its peak. Default: {LEARNING_RATE:g}."), Field(gt=0, le=1)
+        float | None,
+        _tuning(f"The peak learning rate. Default: {LEARNING_RATE:g}."),
+        Field(gt=0, le=1),
     ] = None
     seed: Annotated[
         int,
-        _tuning("For the split, the head, the order and the masks. Default: 0."),
+        _tuning(
+            "The random seed for the held-out split, the new head, the row order and the masks. "
+            "Default: 0."
+        ),
         Field(ge=0, lt=2**32),
     ] = 0
 
@@ -110,14 +128,16 @@ class TrainOptions(BaseModel):
 
 
 class RunOptions(TrainOptions):
-    """The rest of a run. The fields with an `Option` are the flags of `berth train`."""
+    """All of a run's options. The fields with an `Option` are the flags of `berth train`."""
 
     output: Annotated[
         PathLike, Option("A new folder for the checkpoint.", metavar="DIR"), SkipValidation
     ]
-    resume: Annotated[bool, Option("Go on with the run in --output.")] = False
+    resume: Annotated[bool, Option("Resume the interrupted run in --output.")] = False
     name: Annotated[str | None, Option("Export the result under this name.")] = None
-    stage: Annotated[bool, Option("Publish it without going live. See berth promote.")] = False
+    stage: Annotated[
+        bool, Option("Publish the version without making it live. See berth promote.")
+    ] = False
     # A caller in Python passes these through to the Trainer.
     optimizer: SkipValidation[Callable[[Any], Any] | None] = None
     callbacks: SkipValidation[Sequence[Any]] = ()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 _MARK = "berth_pooling_layer"
-"""The key of config.json which says that the last layer is such a one."""
+"""The key in config.json that marks the last layer as an added pooling layer."""
 _VALUE = re.compile(r"\.(value|value_proj|v|v_lin|v_proj)$")
 _OUTPUT = re.compile(r"(attention\.output\.dense|\.o|\.out_lin|\.o_proj)$")
 # The mean is added to the first token's own state, and must drown it without overflowing fp16.
@@ -20,7 +20,7 @@ _GAIN = 64
 
 
 def pool_by_mean(model: Any) -> None:
-    """For a model of one of Berth's families, whose blocks are known to end in a norm."""
+    """Adds mean pooling. Only for Berth's families, whose blocks are known to end in a norm."""
     config = model.config
     if hasattr(config, "classifier_pooling"):  # ModernBERT has a setting for it.
         config.classifier_pooling = "mean"
@@ -36,14 +36,14 @@ def has_pooling_layer(model: Any) -> bool:
 
 
 def hold_pooling_layer(model: Any) -> None:
-    """It has nothing to learn, and its dropout would only blur the mean."""
+    """Freezes the pooling layer and disables its dropout, which would only blur the mean."""
     for module in _layers(model)[-1].requires_grad_(False).modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
 
 
 def remove_pooling_layer(model: Any) -> None:
-    """It makes all tokens alike, which is of no use to a head for each token."""
+    """Removes the pooling layer, which makes all tokens alike and so ruins a per-token head."""
     del _layers(model)[-1]
     model.config.num_hidden_layers -= 1
     delattr(model.config, _MARK)

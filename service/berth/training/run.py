@@ -69,7 +69,7 @@ def run(
                 report = {"source": source.id, **_sizes(corpus, dataset, options)}
                 report |= {"run": identity, "before": trainer.score()}
                 output.begin(report)
-            # A resumed run fits it again, since the Trainer saves only the newest weights.
+            # A resumed run fits the head again, since the Trainer saves only the newest weights.
             start = FrozenStart(trainer, dataset, options.seed) if is_fitted else None
             logger.info(
                 "Training on %s rows, in batches of %d, on %s",
@@ -78,7 +78,7 @@ def run(
                 trainer.args.device,
             )
             steps = trainer.train(resume_from_checkpoint=str(saved) if saved else None).global_step
-        # Whoever says how to fine-tune gets the model that was trained so.
+        # A user who sets hyperparameters always gets the fine-tuned model.
         keep_best = not (
             options.epochs or options.learning_rate or options.optimizer or options.arguments
         )
@@ -147,7 +147,10 @@ def _torch_set_up() -> Iterator[None]:
 def _never_predicted(
     corpus: Corpus, dataset: TrainingSet, options: RunOptions, run: Callable[[Batch], Logits]
 ) -> list[str]:
-    """The labels that no held-out row gets. A rarer label is tried on its training rows."""
+    """The labels that the model never predicts on the held-out rows.
+
+    A label that no held-out row has is tried on its training rows instead.
+    """
     labels = result_labels(corpus.labels, options)
     predicted = _labels_in(result for _, result in dataset.answers(run))
     tested = {label for example in corpus.held_out.examples for label in labels_of(example)}

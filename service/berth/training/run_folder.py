@@ -47,7 +47,8 @@ class RunFolder:
                 raise BerthError(f"{self.folder} holds a trained model. Give another --output.")
             return
         own = {_WORK} if self._has_work() else set()
-        if own and (self._staged / _WHOLE).exists():  # It was stopped while it moved these.
+        # The run was stopped while moving these files.
+        if own and (self._staged / _WHOLE).exists():
             own |= set((self._staged / _WHOLE).read_text().splitlines())
         if others := sorted({path.name for path in self.folder.iterdir()} - own):
             raise BerthError(
@@ -61,7 +62,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:
-        """Keeps other runs out. One that fails with nothing saved leaves nothing behind."""
+        """Locks the folder. A run that fails before it saves anything leaves nothing behind."""
         existed = self.folder.exists()
         self.work.mkdir(parents=True, exist_ok=True)
         try:
@@ -82,13 +83,13 @@ class RunFolder:
                 if self._is_finished() or not self._has_progress():
                     shutil.rmtree(self.work)
                 else:
-                    logger.info("%s is unfinished. --resume goes on from there.", self.folder)
+                    logger.info("%s is unfinished. Add --resume to continue.", self.folder)
                 if not existed:
                     with suppress(OSError):
                         self.folder.rmdir()
 
     def earlier(self, run: Report) -> Report | None:
-        """The report of the run that is here, which must be the same as `run`."""
+        """The report of an earlier run in this folder. Raises if its settings differ from `run`."""
         if not (self._is_finished() or self._has_progress()):
             return None
         path = (self.folder if self._is_finished() else self.work) / REPORT_FILE
@@ -101,7 +102,7 @@ class RunFolder:
             what = _CHANGES.get(changed[0], f"--{changed[0].replace('_', '-')} has")
             raise BerthError(
                 f"{what} changed since the run in {self.folder}, so it cannot be resumed. "
-                "Give what it was given, or another --output."
+                "Use the same source, data and flags as before, or give another --output."
             )
         return report
 
@@ -117,7 +118,7 @@ class RunFolder:
 
     @contextmanager
     def finishing(self, report: Report) -> Iterator[Path]:
-        """The folder to write the model to. Its files then move to their place."""
+        """Yields a staging folder for the model, and then moves its files into the output."""
         self._staged.mkdir()
         yield self._staged
         _write(report, self._staged)
@@ -138,7 +139,7 @@ class RunFolder:
         return all((self.folder / name).exists() for name in (_LAST_FILE, REPORT_FILE))
 
     def _has_work(self) -> bool:
-        """Whether the folder of that name is a run's, and not the user's own."""
+        """Whether the `unfinished` folder belongs to a run, and not to the user."""
         names = {path.name for path in self.work.iterdir()} if self.work.is_dir() else None
         return names is not None and (names <= {_LOCK} or _SIGN in names)
 

@@ -57,5 +57,5 @@ def labels_of(example: Example) -> list[str]:
 
 
 def _tally(examples: Sequence[Example]) -> Counter[str | None]:
-    """None counts the rows themselves."""
+    """Counts the examples of each label. The key None counts all examples."""
     return Counter(label for example in examples for label in (None, *labels_of(example)))

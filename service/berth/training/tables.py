@@ -34,7 +34,7 @@ class NamedRows:
 
 
 def usable(name: str, examples: list[Example], left_out: LeftOut) -> list[Example]:
-    """The labelled examples. Refuses them all if any is bad, and counts the rest in `left_out`."""
+    """Returns the labelled examples, and counts the rest in `left_out`. Raises if any is bad."""
 
     def checked(example: Example) -> Example:
         if example.fault:
@@ -47,7 +47,7 @@ def usable(name: str, examples: list[Example], left_out: LeftOut) -> list[Exampl
 
 
 def read_table(data: Data, name: str, scorer: Scorer[Any], given: Named) -> NamedRows:
-    """`name` is for rows that come from no file."""
+    """Reads all rows. Messages use `name` for rows that come from no file."""
     columns = Columns(*scorer.layouts, given=given)
     if isinstance(data, str | PathLike):
         data = DataFile(Path(data).expanduser())
@@ -71,7 +71,7 @@ def is_tokenized(data: Data) -> bool:
 
 
 def convert_all(name: str, rows: Iterable[RowT], convert: Callable[[RowT], T]) -> list[T]:
-    """Refuses them all if any is bad, and names the first few."""
+    """Converts every row. If any is bad, raises an error that names the first few."""
     converted, faults = [], []
     for row in rows:
         try:
@@ -82,7 +82,7 @@ def convert_all(name: str, rows: Iterable[RowT], convert: Callable[[RowT], T]) -
         return converted
     (place, fault), *others = faults
     places = first_few([place for place, _ in others], len(others))
-    also = f"\nAlso bad: {places}. Mend or remove them." if others else ""
+    also = f"\nAlso bad: {places}. Fix or remove them." if others else ""
     raise BerthError(f"{name}, {place}: {fault}.{also}")
 
 

@@ -66,7 +66,7 @@ def completed(tags: Sequence[str]) -> list[str]:
 
 
 def record_of(text: str, gold: Marked) -> Cells:
-    """A row for a file. A text that was given by word stays so, since it is scored by word."""
+    """An example as a file's row. Input that came as words stays so, as it is scored by word."""
     if not gold.words:
         spans = [{**span._asdict(), "text": text[span.start : span.end]} for span in gold.entities]
         return {"text": text, "entities": spans}
@@ -95,7 +95,7 @@ def _tags_in(row: FileRow) -> list[str]:
 
 
 def _check_no_bare_numbers(table: NamedRows) -> None:
-    """A number would be read as a place among the new model's tags, whose order is Berth's own."""
+    """Refuses numeric tags with no names, which would be read in Berth's own tag order."""
     for row in table.rows:
         numbers = (as_whole(tag) for tag in ([] if row.numbering else _tags_in(row)))
         if (number := next((n for n in numbers if n is not None and n >= 0), None)) is not None:

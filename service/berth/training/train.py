@@ -56,10 +56,10 @@ def train(source: PathLike, data: Data, **keywords: Any) -> Report:
     """Fine-tune `source` into the folder `output`, and return the report of the run.
 
     `data` and `held_out` are files, or rows as dicts. A dataset whose rows have `input_ids` goes
-    to transformers' Trainer as it is, with `data_collator` if there is one. So do `callbacks`,
-    what `optimizer` makes of the model, and `arguments`, which are `TrainingArguments` by name.
-    `on_trained` gets the report before anything is published. The rest are the flags
-    of `berth train`.
+    to transformers' Trainer unchanged, with `data_collator` if there is one. The Trainer also gets
+    `callbacks`, the optimizer that `optimizer(model)` returns, and `arguments`, a dict of
+    `TrainingArguments`. `on_trained` is called with the report before anything is published.
+    The other keywords are the flags of `berth train`.
     """
     if not is_installed("torch", "accelerate"):
         raise missing_extra("torch", "training runs on torch")
@@ -68,7 +68,9 @@ def train(source: PathLike, data: Data, **keywords: Any) -> Report:
     except ValidationError as error:
         raise BerthError(f"{under_flag(invalid(error))}.") from error
     if options.optimizer is not None and not callable(options.optimizer):
-        raise BerthError("optimizer is a function that takes the model and makes the optimizer.")
+        raise BerthError(
+            "optimizer must be a function that takes the model and returns an optimizer."
+        )
     name, stage, defaults, prompts = options.name, options.stage, options.defaults, options.prompts
     for flag, value in {"--stage": stage, "--default": defaults, "--named-prompt": prompts}.items():
         if value and name is None:

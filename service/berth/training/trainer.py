@@ -18,7 +18,7 @@ from berth.training.training_set import Batch, TrainingSet
 
 
 class _OneDevice(transformers.TrainingArguments):
-    """The Trainer would use every GPU, and multiply the batch by their number."""
+    """Limits training to one GPU. The Trainer would use all, and multiply the batch size."""
 
     @property
     def n_gpu(self) -> int:
@@ -77,7 +77,7 @@ class Trainer(transformers.Trainer):
         return self._dataset.score(self.run)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        """For a caller's `eval_strategy`, and the callbacks that rest on it."""
+        """Scores the held-out rows, for a caller's `eval_strategy` and its callbacks."""
         metrics = {f"eval_{k}": v for k, v in self.score().items() if isinstance(v, float)}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(
@@ -103,7 +103,7 @@ class Trainer(transformers.Trainer):
 
 @contextmanager
 def writing_to(output: RunFolder) -> Iterator[None]:
-    """Neither safetensors nor torch raises `OSError` for a full disk."""
+    """Reports write failures. Neither safetensors nor torch raises `OSError` on a full disk."""
     try:
         yield
     except (SafetensorError, RuntimeError, OSError) as error:

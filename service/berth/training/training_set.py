@@ -52,7 +52,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
         if training.examples and not self.items:
             raise BerthError(f"{training.name} has no token that the model knows.")
         if cut := sum(any(item.row.truncated for item in own) for own in per_example):
-            logger.warning("%d of %d rows are too long, and are cut.", cut, len(per_example))
+            logger.warning("%d of %d rows are too long, and are truncated.", cut, len(per_example))
         for warning in self.featurizer.warnings():
             logger.warning("%s", warning)
 
@@ -86,7 +86,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
     def outputs(
         self, run: Callable[[Batch], Logits], rows: Iterable[TokenSequence]
     ) -> Iterator[Logits]:
-        """For each row. `run` gives what an exported graph would."""
+        """Yields each row's logits. `run` returns what an exported graph would."""
         rows = iter(rows)
         while batch := list(islice(rows, self.batch_size)):
             logits = run(self._tensors(batch))
@@ -112,7 +112,7 @@ class TrainingSet(torch.utils.data.Dataset[TrainRow]):
 
 def check_finite(values: Any) -> None:
     if not np.isfinite(values).all():
-        raise BerthError("the model's outputs are no longer numbers. Lower --learning-rate.")
+        raise BerthError("the model's outputs are NaN or infinite. Lower --learning-rate.")
 
 
 def _featurizer(
