@@ -48,7 +48,7 @@ class Origin:
             where = self.source or self.root
             raise BerthError(
                 f"cannot reopen the pickled {self.reference}, which needs {where} to be "
-                f"unchanged and available on this machine:  {error}"
+                f"unchanged and available on this machine: {error}"
             ) from error
 
     def _open(self, wanted: str, settings: Settings) -> Runner:

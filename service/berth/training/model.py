@@ -32,7 +32,6 @@ def choose_labels(checkpoint: Checkpoint, options: TrainOptions, found: list[str
 
     If the source already has the data's labels, its order and spelling are kept, and so is its
     head. A tagger needs only the data's entity types, and keeps its own tagging scheme.
-
     """
     own = _own_labels(checkpoint.config, options)
     is_ordered = options.labels and (not options.is_tagger or tag_set.are_tags(options.labels))
