@@ -36,4 +36,4 @@ def test_a_named_backend_is_timed_alone(tiny_repo):
     _, header, row = bench(
         tiny_repo, "score", "--backend=torch", "--device=cpu"
     ).stdout.splitlines()
-    assert (header.split()[0], row.split()[0], row.split()[-1]) == ("runtime", "torch", "yes")
+    assert (header.split()[0], row.split()[0], row.split()[-1]) == ("backend", "torch", "yes")

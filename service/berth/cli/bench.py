@@ -46,4 +46,4 @@ def bench(
         [t.runtime, f"{t.latency_ms:.2f}", f"{t.texts_per_second:.1f}", "yes" * t.is_default]
         for t in timings
     ]
-    typer.echo(table([["runtime", "latency, ms", "texts/s", "default"], *rows]))
+    typer.echo(table([["backend", "latency, ms", "texts/s", "default"], *rows]))

@@ -85,6 +85,7 @@ def _show_metrics(report: dict[str, Any]) -> None:
 def _next_steps(
     report: dict[str, Any], output: Path, repository: Repository, *, stage: bool
 ) -> Iterator[tuple[str, list[str]]]:
+    from berth.repository.releases import read_release
     from berth.training.run_folder import HELD_OUT_FILE
 
     if not (model := report.get("model")):
@@ -94,7 +95,7 @@ def _next_steps(
     yield "To score it again", ["evaluate", *scoring]
     if stage:
         name = Reference.parse(model).name
-        if len(repository.versions(name)) > 1:
+        if read_release(repository, name).live is not None:
             yield "To compare it with the live version", ["compare", name, *scoring]
         yield "To make it live", ["promote", model]
 
