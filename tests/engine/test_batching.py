@@ -246,3 +246,12 @@ def test_a_short_row_runs_beside_a_long_wide_one(total, long_ends_first):
     for count in held if long_ends_first else held[::-1]:
         cores.release(count)
     assert cores.free == total
+
+
+def test_the_core_that_a_long_run_shares_is_only_for_short_sequences():
+    cores, _ = cores_of(2)
+    long, short = (queue_of(["x" * length], model=USUAL) for length in (4096, 30))
+    assert cores.take(queue_of(["x" * 4096], model=USUAL))[2] == 2
+    assert (cores.can_start(long), cores.can_start(short)) == (False, True)
+    cores.release(2)
+    assert cores.can_start(long)

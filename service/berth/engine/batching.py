@@ -137,6 +137,12 @@ class Queue(Generic[ModelT, RequestT]):
     def next_model(self) -> ModelT:
         return next(iter(self._lines))
 
+    @property
+    def next_length(self) -> int:
+        """The tokens in the sequence whose turn it is."""
+        waiting = next(iter(self._lines[self.next_model].requests.values()))
+        return waiting.costs[waiting.start].tokens
+
     def holds_only(self, model: ModelT) -> bool:
         return len(self._lines) == 1 and model in self._lines
 
@@ -251,7 +257,11 @@ class Queue(Generic[ModelT, RequestT]):
 class Batches(Protocol[BatchT]):
     """The interface that `Cores` needs from a queue."""
 
+    rows: int
     tokens: int
+
+    @property
+    def next_length(self) -> int: ...
 
     def take(self, free_cores: int) -> BatchT: ...
 
@@ -265,6 +275,15 @@ class Cores:
     def __init__(self, total: int, intra_op: int) -> None:
         self.total = self.free = total
         self._intra_op, self._intra_op_running, self._lent = intra_op, False, 0
+
+    def can_start(self, queue: Batches[object]) -> bool:
+        """Whether a batch waits and a core is free for it.
+
+        The core that a long run shares is for short sequences. A second long one would slow both.
+        """
+        if not (queue.rows and self.free):
+            return False
+        return not self._lent or queue.next_length <= _LONG_RUN_TOKENS
 
     def take(
         self, queue: Batches[tuple[ModelT, Taken[RequestT]]]

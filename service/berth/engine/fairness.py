@@ -35,9 +35,16 @@ class FairClock:
         """The keys that wait, starting with the one whose turn it is."""
         keys = list(self.waiting)
         if len(keys) > 1:
-            keys.sort(key=lambda key: (self._used[key], self.waiting[key]))
+            keys.sort(key=self._rank)
         self._now = self._used[keys[0]]
         return keys
+
+    @property
+    def next_key(self) -> str:
+        return min(self.waiting, key=self._rank)
+
+    def _rank(self, key: str) -> tuple[float, int]:
+        return self._used[key], self.waiting[key]
 
     def charge(self, key: str, amount: float) -> None:
         self._turns += 1
@@ -107,6 +114,10 @@ class FairQueue(Generic[ModelT, RequestT]):
                 self._clock.charge(key, model.seconds_for(work - queue.work))
                 self._note_removal(key, rows, tokens)
         return model, batch
+
+    @property
+    def next_length(self) -> int:
+        return self._queues[self._clock.next_key].next_length
 
     def rows_of(self, key: str) -> int:
         return queue.rows if (queue := self._queues.get(key)) else 0

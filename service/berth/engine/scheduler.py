@@ -111,6 +111,8 @@ class Scheduler:
                 self._queue.discard(job.key_name, model, job)
                 if model.second_pass:
                     self._queue.discard(job.key_name, model.second_pass.model, job)
+                if self._cores.can_start(self._queue):  # The job may have held up shorter ones.
+                    self._changed.notify()
 
     def _work(self) -> None:
         taken: Taken[Job] = {}
@@ -132,11 +134,11 @@ class Scheduler:
 
     def _next_batch(self) -> tuple[LoadedModel, Taken[Job], int] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or (self._queue.rows and self._cores.free))
+            self._changed.wait_for(lambda: self._closed or self._cores.can_start(self._queue))
             if self._closed:
                 return None
             turn = self._cores.take(self._queue)
-            if self._queue.rows and self._cores.free:
+            if self._cores.can_start(self._queue):
                 self._changed.notify()
             return turn
 
