@@ -93,8 +93,8 @@ def test_help_shows_every_flag_and_an_example_that_parses(name):
     shown = command.get_help(typer.Context(command))
     flags = [p.opts[0] for p in command.params if p.param_type_name == "option"]
     assert sorted(re.findall(r"^  (--[\w-]+)", shown, re.M)) == sorted([*flags, "--help"])
-    [example] = re.findall(rf"^ +berth {name}(.*)", shown, re.M)
-    assert not command.make_context(name, shlex.split(example)).args
+    assert (examples := re.findall(rf"^ +berth {name}(.*)", shown, re.M))
+    assert not any(command.make_context(name, shlex.split(each)).args for each in examples)
     ungrouped = shown.partition("\nOptions:")[2].partition("\n\n")[0]
     assert 0 < ungrouped.count("\n  --") <= 12
 

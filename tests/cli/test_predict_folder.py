@@ -297,9 +297,11 @@ def test_an_output_that_is_set_aside_is_named_and_no_other_input_replaces_it(com
     write("feb/data.csv", "text\nsnow\n")
     assert command("predict", "score", "jan", "--output=out").exit_code == 0
     before = read("out/data.csv")
-    assert command("predict", "score", "jan", "--output=out", "--text-column=typo").exit_code == 1
+    with pytest.raises(BerthError, match="no file could be scored"):
+        command("predict", "score", "jan", "--output=out", "--text-column=typo")
     assert "not yet replaced, are kept as 'out/.berth-predict/" in caplog.text
-    assert command("predict", "score", "feb", "--output=out").exit_code == 1
+    with pytest.raises(BerthError, match="no file could be scored"):
+        command("predict", "score", "feb", "--output=out")
     assert "is the output of" in caplog.text
     assert command("predict", "score", "jan", "--output=out").exit_code == 0
     assert read("out/data.csv") == before
@@ -308,5 +310,6 @@ def test_an_output_that_is_set_aside_is_named_and_no_other_input_replaces_it(com
 def test_an_input_folder_is_not_taken_for_the_output_folder(command):
     write("jan/a.csv")
     write("feb/b.csv")
-    assert command("predict", "score", "jan", "feb", "--output=feb").exit_code == 1
+    with pytest.raises(BerthError, match="--output is the input folder"):
+        command("predict", "score", "jan", "feb", "--output=feb")
     assert outputs("feb") == ["b.csv"]

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from berth.capture_names import name_at
 from berth.engine.capture import recorder, writer
 from berth.engine.capture.folder import CaptureFolder, prepare_capture_folder
 from berth.engine.settings import Settings
 from berth.errors import BerthError
-from berth.files.capture_names import name_at
 from berth.repository.layout import Repository
 from berth.repository.promoting import start_trial
 from tests.support.checkpoints import constant_output, make_checkpoint

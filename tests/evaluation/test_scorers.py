@@ -129,7 +129,7 @@ def test_entities_as_tags_or_spans(read, record):
         ("classification", NAMES, {"label": " "}, "the label is empty"),
         ("classification", NAMES, {}, "no column for the label"),
         ("many", ["a", "b"], {"label": [0, 1]}, "may mean one label or both"),
-        ("many", NAMES, {"label": [1, 0, 0, 0]}, "does not fit"),
+        ("many", NAMES, {"label": [1, 0, 0, 0]}, "does not match the labels"),
         ("many", NAMES, {"label": "['News' 'Sport']"}, "printed numpy array"),
         ("regression", (), {"score": "1,250"}, "thousands or decimals"),
         ("regression", (), {"text": "Total", "text_pair": "", "score": 9}, "a total"),

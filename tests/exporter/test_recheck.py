@@ -151,8 +151,8 @@ def serve_with(monkeypatch):
             return Faulty(super().open(version), factors.get(version.manifest.precision, 1))
 
     factors, default = {}, Settings(threads=1)
-    monkeypatch.setattr("berth.exporter.checks.gate._KernelsFirst", lambda: default)
-    monkeypatch.setattr(serving, "Settings", lambda: default)
+    monkeypatch.setattr("berth.exporter.checks.gate.KernelsFirst", lambda: default)
+    monkeypatch.setattr(serving, "KernelsFirst", lambda: default)
     monkeypatch.setattr(
         serving, "start_backend", lambda s: (FaultyBackend if s is default else CpuBackend)(s)
     )

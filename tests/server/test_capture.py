@@ -141,7 +141,7 @@ def test_teis_own_scores_and_token_ids_give_no_wrong_row(tiny_repo, tmp_path):
         for model in ("tags", "topics"):
             body = {"inputs": "the news", "raw_scores": True}
             server.post(f"/models/{model}/predict", json=body).raise_for_status()
-        server.post("/models/vectors/embed", json={"inputs": [[5, 6], "a"]}).raise_for_status()
+        server.post("/models/vectors/embed", json={"inputs": [[2, 5, 3], "a"]}).raise_for_status()
         wait_until(lambda: counted(server, "written") == 3)
         assert counted(server, "dropped") == 0
     tags, topics, vector = captured(tmp_path)

@@ -3,6 +3,7 @@
 It runs as a process of its own, so that the server never carries transformers or torch.
 """
 
+import logging
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 from berth.cli import run_reporting_errors
 from berth.cli.logs import log_to_terminal
 from berth.errors import BerthError
+from berth.exporter.sources.layout import TOKENIZER
 from berth.exporter.tei.export import TeiExport, export_as_tei
 from berth.exporter.tei.files import ModelFiles
 from berth.library.cache import ExportCache
@@ -59,6 +61,9 @@ def _is_intact(repository: Repository) -> bool:
 def _export() -> None:
     log_to_terminal()
     job = _Job.model_validate_json(sys.stdin.read())
+    if TOKENIZER in job.files.paths:
+        # TEI ignores the tokenizer's settings, without which transformers would read it otherwise.
+        logging.getLogger("berth.exporter.sources.tokenizer.reading").setLevel(logging.ERROR)
     export_as_tei(Repository(job.root), job.files, job.wanted)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from berth.capture_names import capture_files, is_capture_file
 from berth.errors import BerthError, clip
-from berth.files.capture_names import capture_files, is_capture_file
 from berth.files.json_rows import read_json_lines
 from berth.files.rows import FileRow
 

@@ -71,17 +71,22 @@ def example_for(endpoint: Endpoint, models: Sequence[Entry]) -> Example | None:
     return Example({"name": entry.name, "version": str(entry.version)}, body)
 
 
+def _path_of(endpoint: Endpoint) -> str:
+    """The route's path, taking `/invocations` for `/`, of which it is another name."""
+    return endpoint.path.removesuffix("invocations")
+
+
 def _tasks_of(endpoint: Endpoint) -> Sequence[type[AnyTask]]:
     if own := [task for task in routed_tasks() if task.name == endpoint.task]:
         return own
     if endpoint.path == "/models/{name:path}":
         return _HUGGING_FACE
-    return _TASKS_BY_PATH_END.get(endpoint.path.rpartition("/")[2], [Tokenize])
+    return _TASKS_BY_PATH_END.get(_path_of(endpoint).rpartition("/")[2], [Tokenize])
 
 
 def _body(endpoint: Endpoint, entry: Entry) -> Json:
     """The endpoint's own example. Where the model decides the task, the inputs are that task's."""
-    manifest, path = entry.manifest, endpoint.path
+    manifest, path = entry.manifest, _path_of(endpoint)
     needs_labels = manifest.spans and "labels" not in manifest.defaults
     options = {"labels": _GLINER_LABELS} if needs_labels else {}
     if endpoint.task == Entities.name:

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from berth.capture_names import capture_files, files_of_day, name_at
 from berth.errors import BerthError
-from berth.files.capture_names import capture_files, files_of_day, name_at
 
 _LOCK_FILE = ".lock"
 _PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700

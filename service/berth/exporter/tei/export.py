@@ -123,8 +123,6 @@ def _encoder_files(paths: Mapping[str, Path]) -> dict[str, Path]:
     skipped = [*layout.MODULE_FILES]
     if has_whole_tokenizer := layout.TOKENIZER in paths:
         skipped += layout.TOKENIZER_FILES
-        # It would warn that transformers, without those settings, builds another tokenizer.
-        logging.getLogger("berth.exporter.sources.tokenizer.reading").setLevel(logging.ERROR)
     return {
         name: path
         for name, path in paths.items()
