@@ -40,7 +40,7 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.serve
 	$(BIN)/python -m docs.generate
 
-# Berth against its peers. Allow two hours on two cores, on an otherwise idle machine.
+# Berth against its peers. Allow 90 minutes on two cores, on an otherwise idle machine.
 # `make .venv-infinity/.installed` first adds Infinity to them.
 bench: $(VENV)/.bench
 	$(BIN)/python -m load_tests.bench $(ARGS)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from berth.backends.cores import usable_cores
 from berth.tasks import TASKS
 from load_tests.loads import Load
-from load_tests.models import LLAMA_CPP, MODELS, REPOSITORY, Model
+from load_tests.models import LLAMA_CPP, MODELS, REPOSITORY, WORKSPACE, Model
 
 INFINITY = Path(".venv-infinity/bin/infinity_emb")
 LLAMA_SERVER = LLAMA_CPP / "build/bin/llama-server"
@@ -112,6 +112,8 @@ def _berths(load: Load, precision: str) -> list[Contender]:
     entries = [serving("", precision)]
     if precision == "int8" and load.name in ("short", "answers"):
         entries.append(serving(", recheck", "recheck"))
+    if precision == "int8" and load.name == "short":
+        entries.append(serving(", capture", precision, f"--capture={WORKSPACE / 'captured'}"))
     if load.name in ("short", "mixed", "answers"):
         entries.append(serving(", ONNX Runtime", precision, "--backend=onnxruntime"))
     return entries
