@@ -56,7 +56,7 @@ def serve(
         list[str] | None,
         setting(
             "Options",
-            ("Serve only this model or version, and be ready only once it can serve. Repeatable."),
+            "Serve only this model or version, and be ready only once it can serve. Repeatable.",
             metavar="NAME[@VERSION]",
         ),
     ] = None,
@@ -119,11 +119,17 @@ def run_server(
     supervise(open_engine, repository, wanted, settings, gateway)
 
 
-def with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
+def given_key(flag: str | None, variable: str) -> str | None:
+    """The API key from `--api-key`, or else from `variable`. An empty key is an error."""
     # Typer takes an empty variable for an unset one, which would leave the server open.
-    api_key = os.environ.get("BERTH_API_KEY") if gateway.api_key is None else gateway.api_key
-    if api_key is not None and not (api_key := api_key.strip()):
-        raise BerthError("--api-key is empty. Give a key, or leave out the flag and BERTH_API_KEY.")
+    key = os.environ.get(variable) if flag is None else flag
+    if key is not None and not (key := key.strip()):
+        raise BerthError(f"--api-key is empty. Give a key, or leave out the flag and {variable}.")
+    return key
+
+
+def with_checked_keys(gateway: GatewaySettings) -> GatewaySettings:
+    api_key = given_key(gateway.api_key, "BERTH_API_KEY")
     if gateway.api_key_file:
         read_key_file(gateway.api_key_file)
     elif "BERTH_API_KEY_FILE" in os.environ:

@@ -16,7 +16,7 @@ import typer
 from berth.backends.base import Backend, start_backend
 from berth.cli.flags import with_flags
 from berth.cli.logs import LogFormat, log_as_a_server
-from berth.cli.serve import run_server, with_checked_keys
+from berth.cli.serve import given_key, run_server, with_checked_keys
 from berth.cli.tei_flags import TeiCommand, TeiFlags
 from berth.engine.settings import Settings
 from berth.errors import BerthError, clip
@@ -137,11 +137,8 @@ def _gateway(flags: TeiFlags, berths: GatewaySettings) -> GatewaySettings:
 
 
 def _api_key(given: str | None, berths: str | None) -> str | None:
-    # Typer takes an empty variable for an unset one, which would leave the server open.
-    if (key := os.environ.get("API_KEY") if given is None else given) is None:
+    if (key := given_key(given, "API_KEY")) is None:
         return berths
-    if not (key := key.strip()):
-        raise BerthError("--api-key is empty. Give a key, or leave out the flag and API_KEY.")
     if berths not in (None, key):
         raise BerthError("--api-key, or API_KEY, differs from BERTH_API_KEY. Give only one.")
     return key

@@ -62,7 +62,8 @@ def _export() -> None:
     log_to_terminal()
     job = _Job.model_validate_json(sys.stdin.read())
     if TOKENIZER in job.files.paths:
-        # TEI ignores the tokenizer's settings, without which transformers would read it otherwise.
+        # Like TEI, this export reads tokenizer.json alone. A warning that transformers would
+        # tokenize differently does not apply.
         logging.getLogger("berth.exporter.sources.tokenizer.reading").setLevel(logging.ERROR)
     export_as_tei(Repository(job.root), job.files, job.wanted)
 

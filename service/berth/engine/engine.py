@@ -105,14 +105,14 @@ class Engine:
         """The bytes of results being decoded, and of replies that clients have not yet taken."""
         self.metrics.gauge(
             "pending_reply_bytes",
-            ("Bytes in replies that clients have not yet read. See --max-pending-reply-bytes."),
+            "Bytes in replies that clients have not yet read. See --max-pending-reply-bytes.",
             lambda: replies.total,
         )
         self.draining = False
         """Whether the server is stopping: readiness fails, and requests are still answered."""
         self.metrics.gauge(
             "models_loaded",
-            ("Versions that are live, on trial or pinned, whether or not they are in memory."),
+            "Versions that are live, on trial or pinned, whether or not they are in memory.",
             lambda: len(catalog.entries),
         )
         self.metrics.gauge(

@@ -131,7 +131,7 @@ class Metrics:
         self._load_seconds = histogram("model_load_seconds", "Time to load and verify a version.")
         self._shadowed = counter(
             "shadow_inputs",
-            ("Inputs offered to a shadow. The outcome is agreed, differed, failed or skipped."),
+            "Inputs offered to a shadow. The outcome is agreed, differed, failed or skipped.",
             "outcome",
         )
 

@@ -44,7 +44,7 @@ class Settings(BackendSettings):
         str | None,
         setting(
             "Options",
-            ("A memory budget. Models then load on first use, and are evicted to stay within it."),
+            "A memory budget. Models then load on first use, and are evicted to stay within it.",
             metavar="2GB",
         ),
     ] = None
